@@ -1,0 +1,40 @@
+//! Bounds the look-ups in flight, since each holds sockets for as long as it goes unanswered. Slow look-ups have
+//! slots of their own, so names that get no answer do not hold up those that do.
+
+use std::pin::pin;
+use std::sync::LazyLock;
+
+use tokio::sync::Semaphore;
+
+use crate::clock;
+use crate::policy::{Micros, SECOND};
+use crate::system::FILE_LIMIT;
+
+/// Two record types, asked of two name servers, each up to three times from a new port.
+const SOCKETS_PER_LOOKUP: usize = 12;
+const SLOW_AFTER: Micros = SECOND;
+
+static FAST: LazyLock<Semaphore> = LazyLock::new(slots);
+static SLOW: LazyLock<Semaphore> = LazyLock::new(slots);
+
+/// The two kinds together take at most an eighth of the open files.
+fn slots() -> Semaphore {
+    Semaphore::new((*FILE_LIMIT / 16 / SOCKETS_PER_LOOKUP).clamp(1, 64))
+}
+
+/// A look-up that turns out slow while no slow slot is free is dropped, and starts again when one is.
+pub(super) async fn run<T>(look_up: impl AsyncFn() -> T, is_known_slow: bool) -> T {
+    if !is_known_slow {
+        let fast_slot = FAST.acquire().await;
+        let mut running = pin!(look_up());
+        if let Some(result) = clock::within(SLOW_AFTER, &mut running).await {
+            return result;
+        }
+        if let Ok(_slow_slot) = SLOW.try_acquire() {
+            drop(fast_slot);
+            return running.await;
+        }
+    }
+    let _slow_slot = SLOW.acquire().await;
+    look_up().await
+}
