@@ -1,5 +1,7 @@
 //! Certificates and keys → rustls configurations, for listeners and for upstreams.
 
+mod trust;
+
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
@@ -12,11 +14,12 @@ use rustls::server::{
     ClientHello, ParsedCertificate, ResolvesServerCert, ServerSessionMemoryCache, WebPkiClientVerifier,
 };
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
 use super::files::text_of;
 use super::pattern::covering;
 use super::reader::{Field, Section};
+use trust::Trusted;
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 const HAS_DEFAULT_VERSIONS: &str = "the default provider supports the default protocol versions";
@@ -41,11 +44,12 @@ impl PartialEq for Identity {
 
 impl ClientTls {
     pub fn to_rustls(&self, protocols: &[&[u8]]) -> Arc<ClientConfig> {
-        static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
-            LazyLock::new(|| root_store(rustls_native_certs::load_native_certs().certs));
-        let roots = if self.roots.is_empty() { SYSTEM_ROOTS.clone() } else { root_store(self.roots.clone()) };
+        static SYSTEM_ROOTS: LazyLock<Arc<Trusted>> =
+            LazyLock::new(|| Arc::new(Trusted::new(rustls_native_certs::load_native_certs().certs)));
+        let roots =
+            if self.roots.is_empty() { SYSTEM_ROOTS.clone() } else { Arc::new(Trusted::new(self.roots.clone())) };
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
-        let builder = builder.expect(HAS_DEFAULT_VERSIONS).with_root_certificates(roots);
+        let builder = builder.expect(HAS_DEFAULT_VERSIONS).dangerous().with_custom_certificate_verifier(roots);
         let mut config = match &self.identity {
             Some(Identity(key)) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone()))),
             None => builder.with_no_client_auth(),
@@ -84,10 +88,9 @@ pub(super) fn read_server(
         (None, None) => WebPkiClientVerifier::no_client_auth(),
         (None, Some(field)) => return field.error("this needs `client_ca`"),
         (Some(ca), mode) => {
-            let builder = WebPkiClientVerifier::builder_with_provider(root_store(certificates(&ca)?), PROVIDER.clone());
             let is_optional = mode.and_then(|mode| mode.choice(&[("required", false), ("optional", true)]));
-            let builder = if is_optional == Some(true) { builder.allow_unauthenticated() } else { builder };
-            builder.build().map_or_else(|why| ca.error(why), Some)?
+            let verifier = Trusted::new(certificates(&ca)?).for_clients(is_optional == Some(true));
+            Arc::new(verifier.map_or_else(|why| ca.error(why), Some)?)
         }
     };
     if tls.items().is_empty() {
@@ -137,12 +140,6 @@ impl ResolvesServerCert for ByName {
         let of_ingress = || self.of_ingresses.as_ref()?.find(hello.server_name()?);
         self.own.iter().find(fits).cloned().or_else(of_ingress).or_else(|| self.own.first().cloned())
     }
-}
-
-fn root_store(certificates: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(certificates);
-    Arc::new(store)
 }
 
 fn certificates(field: &Field) -> Option<Vec<CertificateDer<'static>>> {

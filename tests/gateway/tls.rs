@@ -1,6 +1,7 @@
 //! TLS from clients, with curl, and to upstreams.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
 
 use crate::support::*;
 
@@ -122,4 +123,58 @@ fn an_https_upstream_is_verified_and_sent_its_own_name() {
     assert_eq!(status("localhost", "tls: {cert: me.pem, key: me.key}", false), 502);
     assert_eq!(status("127.0.0.1", "tls: {ca: ca.pem, cert: me.pem, key: me.key}", false), 502);
     assert_eq!(status("localhost", "tls: {ca: ca.pem}", false), 502);
+}
+
+/// Writes `FILE.pem` and `FILE.key` for 127.0.0.1, marked as an authority's as `openssl req -x509` does.
+fn self_sign(folder: &Folder, file: &str, [from, until]: [i32; 2]) {
+    let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new(["127.0.0.1".to_owned()]).unwrap());
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    (params.not_before, params.not_after) = (date_time_ymd(from, 1, 1), date_time_ymd(until, 1, 1));
+    folder.write(&format!("{file}.pem"), params.self_signed(&key).unwrap().pem());
+    folder.write(&format!("{file}.key"), key.serialize_pem());
+}
+
+#[test]
+fn an_upstreams_self_signed_certificate_is_trusted_for_its_own_name_and_dates() {
+    let folder = Folder::new();
+    for (file, years) in
+        [("own", [2000, 2999]), ("other", [2000, 2999]), ("old", [2000, 2001]), ("early", [2998, 2999])]
+    {
+        self_sign(&folder, file, years);
+    }
+    for (presented, settings, complaint) in [
+        ("own", "ca: own.pem", None),
+        ("other", "ca: own.pem", Some("UnknownIssuer")),
+        ("own", "ca: own.pem, server_name: other.test", Some("not valid for name")),
+        ("old", "ca: old.pem", Some("expired")),
+        ("early", "ca: early.pem", Some("not valid yet")),
+    ] {
+        let folder_of_its_own = Folder::new();
+        let files = ["pem", "key"].map(|kind| folder.read(&format!("{presented}.{kind}")));
+        folder_of_its_own.write("a.pem", &files[0]).write("a.key", &files[1]);
+        let secure = folder_of_its_own.start(&format!("{LISTENER}}}\nroutes: {{all: {{respond: {{}}}}}}"));
+        let gateway = folder.start(&format!(
+            "upstreams: {{s: {{servers: 'https://{}', tls: {{{settings}}}}}}}\nroutes: {{all: {{upstream: s}}}}",
+            secure.address
+        ));
+        assert_eq!(gateway.get("/").status, if complaint.is_some() { 502 } else { 200 }, "{presented}, {settings}");
+        if let Some(complaint) = complaint {
+            gateway.await_log(complaint);
+        }
+    }
+}
+
+#[test]
+fn a_clients_self_signed_certificate_is_trusted_when_it_is_listed_and_in_date() {
+    let folder = Folder::new();
+    for (file, until) in [("a", 2999), ("ann", 2999), ("old", 2001), ("stranger", 2999)] {
+        self_sign(&folder, file, [2000, until]);
+    }
+    folder.write("clients.pem", folder.read("ann.pem") + &folder.read("old.pem"));
+    let gateway = folder.start(&format!("{LISTENER}, client_ca: clients.pem}}\nroutes: {{all: {{respond: {{}}}}}}"));
+    for (client, status) in [("ann", " 200"), ("old", " 000"), ("stranger", " 000")] {
+        let answer =
+            curl(&gateway, "a.test", &["-k", "--cert", &format!("{client}.pem"), "--key", &format!("{client}.key")]);
+        assert!(answer.starts_with(status), "{client}: {answer}");
+    }
 }
