@@ -1,15 +1,15 @@
 //! The sockets that the gateway listens on. One that stays in the file stays open through a reload.
 //!
-//! Each address is bound once and shared by the workers. `SO_REUSEPORT` is not used, so a second gateway on the same
-//! port fails at its start and does not take half the traffic unnoticed.
+//! Each address is bound once and shared by the workers. `SO_REUSEPORT` is set only while a reload moves a listener
+//! within its port, so a second gateway on that port fails at its start and does not take half the traffic unnoticed.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use crate::config::Config;
 use crate::config::listeners as config;
@@ -30,31 +30,42 @@ pub struct Listeners {
 
 impl Listeners {
     pub(super) fn changed_to(&self, config: &Config) -> anyhow::Result<Self> {
-        // "[::]" takes IPv4 too, unless the file gives IPv4 a listener of its own on that port.
-        let has_ipv4_twin =
-            |port| config.listeners.iter().any(|other| other.address.is_ipv4() && other.address.port() == port);
-        let listen = |wanted: &config::Listener, unclaimed: &mut Vec<&Listener>| {
-            let (socket, address) = match unclaimed.iter().position(|old| old.config.address == wanted.address) {
-                Some(index) => return Ok(Listener { config: wanted.clone(), ..unclaimed.remove(index).clone() }),
-                None => bind(wanted.address, has_ipv4_twin(wanted.address.port()))
-                    .with_context(|| format!("cannot listen on {}", wanted.address))?,
-            };
+        let admin = config::Listener::plain(config.admin.listen);
+        let (mut closing, mut closing_admin) = (self.clients.iter().collect(), self.admin.iter().collect());
+        let kept: Vec<_> = config.listeners.iter().map(|wanted| keep(wanted, &mut closing, config)).collect();
+        let kept_admin = keep(&admin, &mut closing_admin, config);
+        closing.append(&mut closing_admin);
+
+        let open = |wanted: &config::Listener| {
+            let (socket, address) = bind(wanted.address, is_only_ipv6(wanted.address, config), &closing)
+                .with_context(|| format!("cannot listen on {}", wanted.address))?;
             anyhow::Ok(Listener { socket, address, config: wanted.clone() })
         };
-        let mut unclaimed = self.clients.iter().collect();
-        let clients = config
-            .listeners
-            .iter()
-            .map(|wanted| listen(wanted, &mut unclaimed))
-            .collect::<Result<_, _>>()
-            .context("listen")?;
-        let admin = listen(&config::Listener::plain(config.admin.listen), &mut self.admin.iter().collect())
-            .context("admin.listen")?;
-        Ok(Self { clients, admin: Some(admin) })
+        let clients = config.listeners.iter().zip(kept).map(|(wanted, kept)| kept.map_or_else(|| open(wanted), Ok));
+        Ok(Self {
+            clients: clients.collect::<Result<_, _>>().context("listen")?,
+            admin: Some(kept_admin.map_or_else(|| open(&admin), Ok).context("admin.listen")?),
+        })
     }
 }
 
-fn bind(address: SocketAddr, only_v6: bool) -> io::Result<(Arc<TcpListener>, SocketAddr)> {
+/// Takes the socket that can go on serving as `wanted` out of `old`.
+fn keep(wanted: &config::Listener, old: &mut Vec<&Listener>, config: &Config) -> Option<Listener> {
+    let takes_same_families = |old: &Listener| {
+        old.address.ip() != Ipv6Addr::UNSPECIFIED
+            || SockRef::from(&*old.socket).only_v6().is_ok_and(|only| only == is_only_ipv6(wanted.address, config))
+    };
+    let index = old.iter().position(|old| old.config.address == wanted.address && takes_same_families(old))?;
+    Some(Listener { config: wanted.clone(), ..old.remove(index).clone() })
+}
+
+/// "[::]" takes IPv4 too, unless the file gives IPv4 a listener of its own on that port.
+fn is_only_ipv6(address: SocketAddr, config: &Config) -> bool {
+    config.listeners.iter().any(|other| other.address.is_ipv4() && other.address.port() == address.port())
+}
+
+/// Sockets in `closing` stay open until the reload has succeeded, and may overlap the new one until then.
+fn bind(address: SocketAddr, only_v6: bool, closing: &[&Listener]) -> io::Result<(Arc<TcpListener>, SocketAddr)> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(only_v6)?;
@@ -64,8 +75,18 @@ fn bind(address: SocketAddr, only_v6: bool) -> io::Result<(Arc<TcpListener>, Soc
     // Accepted connections inherit these two, which saves system calls on each.
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(120)))?;
-    socket.bind(&address.into())?;
-    socket.listen(i32::from(u16::MAX))?;
+
+    let share_port = |is_shared: bool| {
+        for old in closing.iter().filter(|old| old.address.port() == address.port()) {
+            SockRef::from(&*old.socket).set_reuse_port(is_shared)?;
+            socket.set_reuse_port(is_shared)?;
+        }
+        io::Result::Ok(())
+    };
+    share_port(true)?;
+    let listening = socket.bind(&address.into()).and_then(|()| socket.listen(i32::from(u16::MAX)));
+    share_port(false)?;
+    listening?;
     let bound = socket.local_addr()?.as_socket().unwrap_or(address);
     Ok((Arc::new(socket.into()), bound))
 }

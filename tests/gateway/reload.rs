@@ -1,6 +1,7 @@
 //! Changing the rules under traffic.
 
 use std::io::Write;
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rustix::process::Signal;
@@ -155,5 +156,39 @@ fn listeners_come_and_go_without_cutting_a_request() {
     let new = gateway.status()["listeners"][0].as_str().unwrap().parse().unwrap();
     assert_eq!([Wire::to(new).get("/").status, busy.message().unwrap().status], [200, 200]);
     assert_eq!(idle.until_closed(), "");
-    eventually("the old port is closed", || std::net::TcpStream::connect(gateway.address).is_err());
+    eventually("the old port is closed", || TcpStream::connect(gateway.address).is_err());
+}
+
+#[test]
+fn a_listener_moves_between_one_address_and_all_on_its_port() {
+    let (port, admin_port) = (free_port(), free_port());
+    let config = |hosts: &[&str], admin_host: &str| {
+        let listen: Vec<String> = hosts.iter().map(|host| format!("{host}:{port}")).collect();
+        format!(
+            "listen: {listen:?}\nadmin: {{listen: '{admin_host}:{admin_port}'}}\nroutes: {{all: {{respond: {{}}}}}}"
+        )
+    };
+    let gateway = start(&config(&["127.0.0.1"], "127.0.0.1"));
+    let serves_second_address = || {
+        let answer =
+            TcpStream::connect(("127.0.0.2", port)).and_then(|to| Wire::on(to).begin("GET /", &[], b"").head());
+        answer.is_ok_and(|answer| answer.status == 200)
+    };
+    for (hosts, is_on_all) in [
+        (&["0.0.0.0"][..], true),
+        (&["127.0.0.1"], false),
+        (&["[::]"], true),
+        (&["[::]", "127.0.0.1"], false),
+        (&["[::]"], true),
+    ] {
+        gateway.reload(&config(hosts, "127.0.0.1"));
+        eventually("the listener has moved", || serves_second_address() == is_on_all);
+        eventually("the first address is served", || gateway.connect().begin("GET /", &[], b"").head().is_ok());
+    }
+    gateway.reload(&config(&["0.0.0.0"], "0.0.0.0"));
+    assert_eq!(Wire::to(([127, 0, 0, 2], admin_port).into()).get("/healthz").status, 200);
+
+    let second = Folder::new();
+    second.write("tidegate.yaml", completed(&format!("listen: 0.0.0.0:{port}\nroutes: {{all: {{respond: {{}}}}}}")));
+    assert_eq!(Process::quiet(&mut second.command(BINARY, &["run"])).wait().code(), Some(1));
 }
