@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod callers;
+mod connections;
 mod dashboard;
 mod dead_letters;
 mod gauges;
@@ -12,19 +13,13 @@ mod selection;
 mod status;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{RawQuery, State};
 use axum::routing::{delete, get, post, put};
-use axum::{Extension, Json, Router, middleware};
+use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use tower::ServiceBuilder;
 
 use crate::control::{Gateway, Phase};
 use crate::policy::SECOND;
@@ -33,11 +28,11 @@ use crate::server::accept::Acceptor;
 use crate::telemetry::events::{self, Event};
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::traffic::Second;
+use connections::Connections;
 pub use mishaps::{Mishap, Mishaps};
 use problem::Problem;
 use selection::Selection;
 
-const MAX_CONNECTIONS: usize = 256;
 const MAX_BODY_BYTES: usize = 64 << 10;
 
 type Reply = Result<Json<Value>, Problem>;
@@ -51,8 +46,7 @@ struct Admin {
 
 pub async fn serve(gateway: Arc<Gateway>, crew: Arc<Crew>, demo: Option<Arc<Mishaps>>) {
     let mut listeners = gateway.listeners.subscribe();
-    let router = router(Admin { gateway, crew, demo });
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut connections = Connections::new(router(Admin { gateway, crew, demo }));
     let mut current: Option<Acceptor> = None;
     loop {
         let Some(listener) = listeners.borrow_and_update().admin.clone() else { return };
@@ -62,26 +56,9 @@ pub async fn serve(gateway: Arc<Gateway>, crew: Arc<Crew>, demo: Option<Arc<Mish
             Err(error) => return tracing::error!("cannot serve the admin port: {error}"),
         };
         tokio::select! {
-            () = accept_all(acceptor, &router, &places) => {}
+            () = connections.accept_all(acceptor) => {}
             _ = listeners.changed() => {}
         }
-    }
-}
-
-async fn accept_all(acceptor: &Acceptor, router: &Router, places: &Arc<Semaphore>) {
-    loop {
-        let (stream, peer) = acceptor.next().await;
-        let Ok(place) = places.clone().try_acquire_owned() else { continue };
-        let service = TowerToHyperService::new(
-            ServiceBuilder::new().layer(Extension(access::Caller(peer))).service(router.clone()),
-        );
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(20));
-        let serving = builder.serve_connection(TokioIo::new(stream), service);
-        tokio::task::spawn_local(async move {
-            _ = serving.await;
-            drop(place);
-        });
     }
 }
 

@@ -100,3 +100,20 @@ fn nothing_from_a_request_becomes_a_label_and_promtool_accepts_the_metrics() {
     let scrape = std::fs::File::open(gateway.folder.write("scrape", text).path("scrape")).unwrap();
     assert_eq!(output_of(gateway.folder.command(program("promtool"), &["check", "metrics"]).stdin(scrape)), "");
 }
+
+#[test]
+fn idle_and_stalled_connections_make_room_for_a_probe() {
+    let gateway = start(FLAGGED);
+    let mut scraper = Wire::to(gateway.admin);
+    for sent in ["", "GET /hea", "PUT /api/flags/lite HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"] {
+        let mut stalled = Vec::new();
+        for _ in 0..300 {
+            let mut wire = Wire::to(gateway.admin);
+            wire.write(sent);
+            stalled.push(wire);
+            assert_eq!(scraper.get("/readyz").status, 200);
+        }
+        assert_eq!(ask(&gateway, "GET /healthz", &[]), 200);
+        assert_eq!(stalled[0].until_closed(), "");
+    }
+}
