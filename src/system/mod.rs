@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use load::{Gauge, Reading};
 
-/// The least of the machine's memory, the cgroup's limit and the limit on address space.
+/// The least of the machine's memory, the cgroup's limits and the limit on address space.
 pub static MEMORY_LIMIT: LazyLock<u64> = LazyLock::new(|| {
     let limits = Gauge::default().memory().map(|memory| memory.container.limit);
     limits.into_iter().chain(getrlimit(Resource::As).current).min().unwrap_or(u64::MAX)
