@@ -6,6 +6,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags};
+
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Differs whenever the file that a path leads to was written or replaced, also through symbolic links.
@@ -29,14 +31,19 @@ impl Files {
         stamp
     }
 
+    /// For the config itself, which may come through a pipe.
     pub fn read(&mut self, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
         self.note(path);
-        let mut bytes = Vec::new();
-        File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > max_bytes {
-            return Err(io::Error::other(format!("it is larger than {} MiB", max_bytes >> 20)));
+        read_whole(open_without_waiting(path, OFlags::RDONLY)?, max_bytes)
+    }
+
+    /// For a file that the config names. A pipe or a device may never end, and cannot be read again at a reload.
+    pub fn read_regular(&mut self, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+        self.note(path);
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
         }
-        Ok(bytes)
+        read_whole(open_without_waiting(path, OFlags::RDONLY)?, max_bytes)
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -46,6 +53,22 @@ impl Files {
     pub fn iter(&self) -> impl Iterator<Item = &(PathBuf, Stamp)> {
         self.0.iter()
     }
+}
+
+/// A plain `open` of a named pipe waits until its other end is opened, which may be never.
+pub fn open_without_waiting(path: &Path, flags: OFlags) -> io::Result<File> {
+    let file = rustix::fs::open(path, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::from_raw_mode(0o640))?;
+    rustix::fs::fcntl_setfl(&file, flags)?;
+    Ok(file.into())
+}
+
+fn read_whole(file: File, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let (stated_length, mut bytes) = (file.metadata()?.len(), Vec::new());
+    // A pipe states no length, and a file can grow.
+    if stated_length > max_bytes || file.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
+        return Err(io::Error::other(format!("it is larger than {} MiB", max_bytes >> 20)));
+    }
+    Ok(bytes)
 }
 
 /// UTF-8, or whatever a byte order mark says.

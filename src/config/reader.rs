@@ -145,7 +145,7 @@ impl<'a> Field<'a> {
             return self.error("expected the path of a file, not its contents");
         }
         let path = self.file_path()?;
-        let read = self.reader.files.borrow_mut().read(&path, max_bytes);
+        let read = self.reader.files.borrow_mut().read_regular(&path, max_bytes);
         read.map_or_else(|why| self.error(format_args!("cannot read {}: {why}", self.quoted())), Some)
     }
 
