@@ -54,13 +54,16 @@ impl std::error::Error for Problems {}
 /// The valid spelling that `written` is most likely a slip of.
 pub fn nearest<'a>(written: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.get(..written.floor_char_boundary(100))?.to_lowercase();
-    let likeness = |name: &str| {
+    let distance = |name: &str| {
         let name = name.to_lowercase();
-        let overlaps = written.len().min(name.len()) > 2 && (name.contains(&written) || written.contains(&name));
-        strsim::normalized_damerau_levenshtein(&written, &name).max(if overlaps { 0.55 } else { 0.0 })
+        let edits = strsim::damerau_levenshtein(&written, &name);
+        // With more than one letter in three changed, it is another word.
+        let is_typo = edits <= written.len().max(name.len()) / 3;
+        // Such as `limits` for `rate_limits`.
+        let lacks_words = written.split(['_', '-']).all(|word| name.split(['_', '-']).any(|other| other == word));
+        (is_typo || lacks_words).then_some(edits)
     };
-    let scored = valid.into_iter().map(|name| (likeness(name), name));
-    scored.filter(|(likeness, _)| *likeness >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    valid.into_iter().filter_map(|name| Some((distance(name)?, name))).min().map(|(_, name)| name)
 }
 
 /// The nearest valid spelling as a question, or else the choices.

@@ -1,5 +1,7 @@
 //! `tidegate check`: files as people save them, and mistakes as people make them.
 
+use std::process::Stdio;
+
 use crate::support::*;
 
 /// The errors, or `None` for a valid file.
@@ -126,4 +128,63 @@ fn files_past_the_limits_are_refused() {
     ] {
         assert!(errors(&config).is_some_and(|errors| errors.contains(why)), "{why}");
     }
+}
+
+#[test]
+fn a_slip_gets_a_suggestion_and_another_word_gets_the_choices() {
+    for (written, hint) in [
+        ("paht", "did you mean `path`?"),
+        ("Prefix", "did you mean `prefix`?"),
+        ("ratelimit", "did you mean `rate_limits`?"),
+        ("max_size", "did you mean `max_body_size`?"),
+        ("auht", "expected one of"),
+        ("ghostly", "expected one of"),
+        ("cache_path", "expected one of"),
+    ] {
+        let reported = errors(format!("routes: {{a: {{respond: {{}}, {written}: x}}}}")).unwrap();
+        assert!(reported.contains(&format!("{written}: unknown key; {hint}")), "{reported}");
+    }
+    assert_eq!(tidegate::config::hint("auth", &["path"]), "expected one of path");
+}
+
+#[test]
+fn a_named_pipe_or_a_device_is_refused_wherever_a_file_is_named() {
+    const ROUTE: &str = "routes: {a: {respond: {}}}\n";
+    let folder = Folder::new();
+    assert!(folder.command("mkfifo", &["pipe"]).status().unwrap().success());
+    let refusal = |arguments: &[&str]| {
+        let mut process = Process::spawn(folder.command(BINARY, arguments).stderr(Stdio::piped()));
+        assert_eq!(process.wait().code(), Some(1));
+        std::io::read_to_string(process.0.stderr.take().unwrap()).unwrap()
+    };
+    for config in [
+        "routes: {a: {respond: {file: pipe}}}".to_owned(),
+        "routes: {a: {respond: {file: /dev/zero}}}".to_owned(),
+        format!("{ROUTE}listen: {{address: 1, tls: {{cert: pipe, key: pipe}}}}"),
+        format!("{ROUTE}upstreams: {{a: {{servers: 'https://a', tls: {{ca: pipe}}}}}}"),
+        format!("{ROUTE}stores: {{a: {{redis: 'rediss://a', tls: {{ca: pipe}}}}}}"),
+        format!("{ROUTE}jwt: {{public_key: pipe}}"),
+        format!("{ROUTE}rate_limits: {{a: {{rate: 1/s, tiers: {{by: header:K, file: pipe, rates: {{b: 2/s}}}}}}}}"),
+    ] {
+        folder.write("tidegate.yaml", &config);
+        let reported = refusal(&["check"]);
+        assert!(reported.contains("it is not a regular file"), "{config}: {reported}");
+    }
+    assert!(refusal(&["check", "-c", "pipe"]).contains("nothing would be served"));
+    folder.write("tidegate.yaml", completed(&format!("{ROUTE}access_log: pipe")));
+    assert!(refusal(&["run"]).contains("nothing reads from this pipe"));
+
+    let piped = format!("(sleep 0.2; echo '{ROUTE}') | \"$0\" check -c /dev/stdin");
+    assert!(output_of(&mut folder.command("sh", &["-c", &piped, BINARY])).contains("is valid"));
+}
+
+#[test]
+fn a_tier_file_past_its_limit_is_refused_unread() {
+    let folder = Folder::new();
+    let gateway = folder.write("keys.csv", "a,pro").start(
+        "rate_limits: {a: {rate: 1/s, tiers: {by: header:K, file: keys.csv, rates: {pro: 2/s}}}}\nroutes: {a: {respond: {}}}",
+    );
+    std::fs::File::options().write(true).open(folder.path("keys.csv")).unwrap().set_len((1 << 30) + 1).unwrap();
+    gateway.await_log("larger than 1024 MiB");
+    assert!(gateway.process.kilobytes("VmHWM") < 200_000);
 }
