@@ -1,26 +1,51 @@
 //! The process's clock, and a cheap way to wait on it.
 //!
-//! The wall clock is read once, at start, and monotonic time is added to that. Setting the system's time later
-//! therefore neither refills a limit nor stalls one.
+//! [`now`] is the wall clock's time at the start plus the monotonic time since, so setting the system's time harms no
+//! timeout. What is shown as a date or follows the calendar goes through [`wall_time`].
 
 use std::pin::Pin;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::Sleep;
 
-use crate::policy::Micros;
+use crate::policy::{MILLISECOND, Micros};
 use crate::spares::{self, Spares};
 
-static START: LazyLock<(Instant, Micros)> = LazyLock::new(|| {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    (Instant::now(), micros(since_epoch))
-});
+static START: LazyLock<(Instant, Micros)> = LazyLock::new(|| (Instant::now(), system_time()));
+/// How far the wall clock is ahead of [`now`], after it was set or the machine was suspended.
+static WALL_OFFSET: AtomicI64 = AtomicI64::new(0);
+/// A smaller difference between the two clocks comes from reading one after the other.
+const TOLERANCE: Micros = 10 * MILLISECOND;
 
 pub fn now() -> Micros {
     let (instant, time) = *START;
     time + micros(instant.elapsed())
+}
+
+/// What the wall clock calls `time`. Unlike [`now`], it can jump either way.
+pub fn wall_time(time: Micros) -> Micros {
+    time.saturating_add_signed(WALL_OFFSET.load(Relaxed))
+}
+
+/// The reverse of [`wall_time`].
+pub fn from_wall_time(time: Micros) -> Micros {
+    time.saturating_add_signed(-WALL_OFFSET.load(Relaxed))
+}
+
+/// Brings [`wall_time`] in line with the system's clock.
+pub fn follow_wall_clock() {
+    let (before, wall, after) = (now(), system_time(), now());
+    let was_interrupted = after - before > TOLERANCE;
+    if !was_interrupted && wall.abs_diff(wall_time(after)) > TOLERANCE {
+        WALL_OFFSET.store(wall.cast_signed() - after.cast_signed(), Relaxed);
+    }
+}
+
+fn system_time() -> Micros {
+    micros(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
 pub fn micros(duration: Duration) -> Micros {
@@ -40,9 +65,9 @@ pub async fn within<T>(length: Micros, work: impl Future<Output = T>) -> Option<
     tokio::time::timeout(Duration::from_micros(length), work).await.ok()
 }
 
-/// RFC 3339, to the microsecond.
+/// The wall clock's time in RFC 3339, to the microsecond.
 pub fn timestamp(time: Micros) -> String {
-    format!("{:.6}", jiff::Timestamp::from_microsecond(time.cast_signed()).unwrap_or_default())
+    format!("{:.6}", jiff::Timestamp::from_microsecond(wall_time(time).cast_signed()).unwrap_or_default())
 }
 
 fn instant_at(time: Micros) -> tokio::time::Instant {

@@ -17,6 +17,7 @@ pub(super) async fn run(gateway: Arc<Gateway>) {
     loop {
         due = (due + SECOND).max(clock::now() + SECOND / 2);
         clock::sleep_until(due).await;
+        clock::follow_wall_clock();
         let (snapshot, reading, now) = (gateway.snapshot.load_full(), gauge.read(), clock::now());
         let (components, frontend) = (&snapshot.components, &snapshot.frontend);
         let routes = frontend.routes.iter().map(|route| &*route.metrics);

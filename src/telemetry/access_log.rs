@@ -1,17 +1,21 @@
 //! One JSON line per request, written when its answer ends. It holds what is needed to replay the request through
 //! the limits, and no credential or query value.
 
-use std::fs::OpenOptions;
+use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 use std::sync::Arc;
 
+use rustix::fs::OFlags;
+use rustix::io::Errno;
 use serde::ser::{Serialize, Serializer};
 
 use super::line_writer::LineWriter;
 use crate::clock;
 use crate::config;
+use crate::config::files::open_without_waiting;
 use crate::policy::Micros;
 
 pub struct AccessLog(LineWriter);
@@ -21,6 +25,7 @@ pub struct AccessLog(LineWriter);
 pub struct Entry<'a> {
     #[serde(serialize_with = "as_timestamp")]
     pub time: Micros,
+    #[serde(serialize_with = "as_wall_time")]
     pub time_us: Micros,
     pub client: IpAddr,
     pub method: &'a str,
@@ -62,9 +67,7 @@ impl AccessLog {
         let writer = match destination {
             config::AccessLog::Off => return Ok(None),
             config::AccessLog::Stdout => LineWriter::start("access", io::stdout())?,
-            config::AccessLog::File(path) => {
-                LineWriter::start("access", OpenOptions::new().create(true).append(true).mode(0o640).open(path)?)?
-            }
+            config::AccessLog::File(path) => LineWriter::start("access", open_for_appending(path)?)?,
         };
         Ok(Some(Arc::new(Self(writer))))
     }
@@ -88,8 +91,20 @@ impl Drop for OpenLine {
     }
 }
 
+fn open_for_appending(path: &Path) -> io::Result<File> {
+    open_without_waiting(path, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND).map_err(|error| {
+        let is_pipe = path.metadata().is_ok_and(|file| file.file_type().is_fifo());
+        let has_no_reader = is_pipe && Errno::from_io_error(&error) == Some(Errno::NXIO);
+        if has_no_reader { io::Error::other("nothing reads from this pipe") } else { error }
+    })
+}
+
 fn as_timestamp<S: Serializer>(time: &Micros, out: S) -> Result<S::Ok, S::Error> {
     out.serialize_str(&clock::timestamp(*time))
+}
+
+fn as_wall_time<S: Serializer>(time: &Micros, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_u64(clock::wall_time(*time))
 }
 
 fn as_hex<S: Serializer>(key: &u64, out: S) -> Result<S::Ok, S::Error> {
