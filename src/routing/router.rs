@@ -14,6 +14,7 @@ use super::{Request, path, text};
 use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern, Segment, covering};
 use crate::config::routes::Route;
+use crate::message::Cause;
 
 #[derive(Default)]
 pub struct Router {
@@ -27,6 +28,15 @@ pub enum Miss {
     NoRoute,
     /// With the methods that the path is served for.
     WrongMethod(Vec<Method>),
+}
+
+impl Miss {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::NoRoute => Cause::NoRoute,
+            Self::WrongMethod(_) => Cause::WrongMethod,
+        }
+    }
 }
 
 #[derive(Default)]
