@@ -71,3 +71,27 @@ fn a_reader_that_stops_reading_costs_lines_and_no_request() {
         gateway.metric("log_lines_dropped_total", &["log=access"]) > 0.0
     });
 }
+
+#[test]
+fn times_follow_the_wall_clock_and_a_request_in_flight_is_unharmed() {
+    let (folder, upstream) = (Folder::new(), Upstream::named("a"));
+    let config = format!(
+        "access_log: access.log\nupstreams: {{a: {{servers: '{upstream}', timeout: 5m}}}}\nroutes: {{a: {{upstream: a}}}}"
+    );
+    folder.write("tidegate.yaml", completed(&config)).write("clock", "+0");
+    let gateway = folder.launch(with_clock_file(&folder, BINARY));
+    for (done, day) in ["2041-05-01", "2021-05-01"].into_iter().enumerate() {
+        upstream.hold(true);
+        let mut wire = gateway.connect();
+        wire.begin("GET /", &[], b"");
+        upstream.await_hits(done + 1);
+        set_clock(&gateway, day);
+        upstream.hold(false);
+        assert_eq!(wire.message().unwrap().status, 200);
+
+        let line = &lines(&gateway, done + 1)[done];
+        let time = jiff::Timestamp::from_microsecond(line["time_us"].as_i64().unwrap()).unwrap();
+        assert!(line["time"] == format!("{time:.6}") && time.to_string().starts_with(day), "{line}");
+        assert!(line["duration_us"].as_u64().unwrap() < 300_000_000, "{line}");
+    }
+}

@@ -69,15 +69,7 @@ fn config(service: &Upstream, redis: &Redis) -> String {
 fn launch(config: &str, log_is_unread: &Arc<AtomicBool>) -> Gateway {
     let folder = Folder::new();
     folder.write("tidegate.yaml", completed(config)).write("clock", "+0");
-    let preload = output_of(&mut folder.command(program("faketime"), &["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
-    let binary = std::env::var("SOAK_BINARY").unwrap_or(BINARY.to_owned());
-    let mut command =
-        folder.command("sh", &["-c", "trap '' XFSZ; LD_PRELOAD=$1 exec \"$0\" run", &binary, preload.trim()]);
-    command.envs([
-        ("FAKETIME_TIMESTAMP_FILE", "clock"),
-        ("FAKETIME_CACHE_DURATION", "1"),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-    ]);
+    let mut command = with_clock_file(&folder, &std::env::var("SOAK_BINARY").unwrap_or(BINARY.to_owned()));
     command.stdout(Stdio::piped());
     let mut gateway = folder.launch(command);
     let (mut log, is_unread) = (gateway.process.0.stdout.take().unwrap(), log_is_unread.clone());

@@ -3,6 +3,7 @@
 
 mod certificates;
 mod client;
+mod clock;
 mod demo;
 mod gateway;
 mod kubernetes;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use certificates::*;
 pub use client::*;
+pub use clock::*;
 pub use demo::*;
 pub use gateway::*;
 pub use kubernetes::*;
