@@ -124,9 +124,9 @@ fn a_config_loads_or_is_refused_with_a_reason_and_its_limits_work() {
 fn tier_files_and_sentinels_rules_load_or_are_refused_with_a_reason() {
     let folder = Folder::new();
     let config = "rate_limits: {a: {rate: 1/s, tiers: {by: header:K, file: keys.csv, rates: {pro: 2/s}}}}\nroutes: {a: {respond: {}}}";
-    for csv in mutations(&["Keys\n\nkey,name,tier\n\"a,1\",Ann,pro\nb,Bo,free\n", "a;pro\nb;pro"], 1_000) {
-        load(folder.write("keys.csv", csv), config, &[]);
-    }
+    let files = mutations(&["Keys\n\nkey,name,tier\n\"a,1\",Ann,pro\nb,Bo,free\n", "a;pro\nb;pro"], 1_000);
+    let loads: Vec<bool> = files.map(|csv| load(folder.write("keys.csv", csv), config, &[]).is_some()).collect();
+    assert!(count(&loads, true) > 500 && count(&loads, false) > 10, "{}", count(&loads, true));
     let rules = r#"[{"resource":"a","count":2.5,"grade":1,"controlBehavior":2,"intervalSec":3,"burst":1,"timeWindow":9,"statIntervalMs":5,
         "paramItem":{"parseStrategy":2,"fieldName":"K"}}]"#;
     let formats = [Format::SentinelFlow, Format::SentinelGatewayFlow, Format::SentinelDegrade, Format::Tidegate];
@@ -209,15 +209,20 @@ fn each_log_line_is_replayed_or_counted_as_unreadable() {
         // A quote that is never closed is an error in CSV, since it swallows every row after it.
         let lines: Vec<String> =
             mutations(&[line], 20_000).filter(|line| title.is_empty() || !line.contains('"')).collect();
-        folder.write("fuzz.log", format!("{title}{}{}\n", format!("{line}\n").repeat(2_000), lines.join("\n")));
+        let body = format!("{}{}\n", format!("{line}\n").repeat(2_000), lines.join("\n"));
+        folder.write("fuzz.log", format!("{title}{body}"));
+        // In CSV, a lone CR ends a row too, and a row of empty cells is blank.
+        let line_ends: &[char] = if title.is_empty() { &['\n'] } else { &['\n', '\r'] };
+        let is_blank =
+            |line: &str| line.trim_ascii().is_empty() || (!title.is_empty() && line.trim_matches(',').is_empty());
+        let written = body.split(line_ends).filter(|line| !is_blank(line)).count() as u64;
         let output = folder.tidegate(&["replay", "fuzz.log", "--json"]);
         let (report, errors) = (
             serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap_or_default(),
             String::from_utf8_lossy(&output.stderr),
         );
-        assert!(
-            report["requests"].as_u64() > Some(3_000) && report["skipped_lines"].as_u64() > Some(1_000),
-            "{errors}"
-        );
+        let [replayed, skipped] = ["requests", "skipped_lines"].map(|name| report[name].as_u64().expect(&errors));
+        assert_eq!(replayed + skipped, written, "{line}");
+        assert!(replayed > 3_000 && skipped > 1_000, "{replayed} and {skipped}");
     }
 }
