@@ -35,6 +35,7 @@ pub struct Clients {
     pub body_timeout: Micros,
     pub send_timeout: Micros,
     pub idle_timeout: Micros,
+    pub preserve_header_case: bool,
 }
 
 impl Default for Clients {
@@ -48,6 +49,7 @@ impl Default for Clients {
             send_timeout: 5 * MINUTE,
             // Longer than cloud load balancers keep theirs (up to 10 minutes), so that they close first.
             idle_timeout: 11 * MINUTE,
+            preserve_header_case: false,
         }
     }
 }
@@ -129,5 +131,6 @@ pub(super) fn read_clients(clients: &Section) -> Option<Clients> {
         body_timeout: clients.optional("body_timeout", duration).unwrap_or(default.body_timeout),
         send_timeout: clients.optional("send_timeout", duration).unwrap_or(default.send_timeout),
         idle_timeout: clients.optional("idle_timeout", duration).unwrap_or(default.idle_timeout),
+        preserve_header_case: clients.optional("preserve_header_case", boolean).unwrap_or(false),
     })
 }

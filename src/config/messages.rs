@@ -15,7 +15,7 @@ pub struct FixedAnswer {
     pub body: Bytes,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HeaderEdits {
     set: HeaderMap,
     remove: Vec<HeaderName>,
@@ -23,12 +23,24 @@ pub struct HeaderEdits {
 
 impl HeaderEdits {
     pub fn apply(&self, headers: &mut HeaderMap) {
-        for name in &self.remove {
-            headers.remove(name);
-        }
+        self.apply_removals(headers);
         if !self.set.is_empty() {
             headers.extend(self.set.clone());
         }
+    }
+
+    pub fn apply_removals(&self, headers: &mut HeaderMap) {
+        for name in &self.remove {
+            headers.remove(name);
+        }
+    }
+
+    pub fn set_names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.set.keys()
+    }
+
+    pub fn removed_names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.remove.iter()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use http::{Method, StatusCode};
+use http::{HeaderName, Method, StatusCode};
 
 use super::concurrency::{self, Concurrency, PRIORITIES};
 use super::cors::{self, Cors};
@@ -45,6 +45,8 @@ pub struct Route {
     pub fair_by: Vec<KeyPart>,
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
+    /// Protocols besides WebSocket that a client may switch to.
+    pub upgrades: Vec<String>,
     pub max_body_size: Option<u64>,
     pub cors: Option<Cors>,
     pub degrade_on: Vec<String>,
@@ -178,6 +180,7 @@ pub(super) fn read(route: &Section, order: usize, scope: &mut Scope, default_lim
         fair_by: concurrency::read_fair_by(route, scope),
         request_headers: route.optional("request_headers", messages::read_edits).unwrap_or_default(),
         response_headers: route.optional("response_headers", messages::read_edits).unwrap_or_default(),
+        upgrades: route.list("upgrades", |name| name.parse(parse_upgrade)),
         max_body_size: route.optional("max_body_size", values::size),
         cors: route.optional("cors", |cors| cors.section(cors::read)),
         degrade_on: route.list("degrade_on", |name| name.reference("flag", &scope.flags)),
@@ -191,6 +194,18 @@ pub(super) fn read(route: &Section, order: usize, scope: &mut Scope, default_lim
         pattern: pattern?,
     };
     Some(route)
+}
+
+fn parse_upgrade(protocol: &str) -> Result<String, &'static str> {
+    // A protocol's name and version have the syntax of a header's name.
+    if !protocol.splitn(2, '/').all(|token| token.parse::<HeaderName>().is_ok()) {
+        return Err("expected a protocol's name, such as tcp or SPDY/3.1");
+    }
+    let name = protocol.split('/').next().unwrap_or_default().to_ascii_lowercase();
+    if matches!(&*name, "h2" | "h2c" | "http" | "tls") || name.starts_with("h2c-") {
+        return Err("this protocol would carry further requests past the gateway's routes and limits");
+    }
+    Ok(protocol.to_owned())
 }
 
 fn read_replacement(route: &Section, pattern: Option<&Pattern>, matching: Option<&Match>) -> Option<String> {

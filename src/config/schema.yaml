@@ -102,6 +102,7 @@ properties:
       max_connections: *number
       max_header_size: *size
       max_streams: *number
+      preserve_header_case: *boolean
       header_timeout: *duration
       body_timeout: *duration
       send_timeout: *duration
@@ -176,6 +177,7 @@ properties:
         protocol: {<<: *text, examples: [auto, http1, http2]}
         tls: *client-tls
         host: *text
+        request_headers: *header-edits
         idempotency_keys: *boolean
         rate_limits: *texts
         concurrency: *concurrency
@@ -279,6 +281,7 @@ properties:
         fair_by: *key
         request_headers: *header-edits
         response_headers: *header-edits
+        upgrades: *texts
         max_body_size: *size
         cors:
           <<: *section

@@ -7,6 +7,7 @@ use http::{HeaderValue, Uri};
 
 use super::concurrency::{self, Concurrency};
 use super::keys::{self, KeyPart};
+use super::messages::{self, HeaderEdits};
 use super::reader::{Field, Section};
 use super::tls::{self, ClientTls};
 use super::top::Scope;
@@ -26,6 +27,7 @@ pub struct Upstream {
     pub protocol: Protocol,
     pub tls: ClientTls,
     pub host: Option<HeaderValue>,
+    pub request_headers: HeaderEdits,
     pub idempotency_keys: bool,
     pub rate_limits: Vec<String>,
     pub concurrency: Option<Concurrency>,
@@ -137,6 +139,7 @@ impl Upstream {
             protocol: Protocol::Auto,
             tls: ClientTls::default(),
             host: None,
+            request_headers: HeaderEdits::default(),
             idempotency_keys: false,
             rate_limits: Vec::new(),
             concurrency: None,
@@ -169,6 +172,7 @@ pub(super) fn read(field: &Field, scope: &Scope) -> Option<Upstream> {
             protocol: upstream.optional("protocol", |protocol| protocol.choice(&protocols)).unwrap_or(usual.protocol),
             tls: upstream.optional("tls", read_tls).unwrap_or_default(),
             host: upstream.optional("host", read_host),
+            request_headers: upstream.optional("request_headers", messages::read_edits).unwrap_or_default(),
             idempotency_keys: upstream.optional("idempotency_keys", boolean).unwrap_or(false),
             rate_limits: upstream.list("rate_limits", |name| name.reference("rate limit", &scope.rate_limits)),
             concurrency: upstream.optional("concurrency", |field| concurrency::read(field, scope)),

@@ -14,7 +14,10 @@ use smallvec::SmallVec;
 use super::upload::Upload;
 use super::{Cause, grpc};
 use crate::clock::{self, Alarm};
-use crate::policy::Micros;
+use crate::policy::{Micros, SECOND};
+
+/// A client that leaves a body untaken for this long may be why the upstream gives up on sending it.
+const SLOW_READ: Micros = SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -22,7 +25,7 @@ pub enum Ending {
     Complete(Option<StatusCode>),
     /// The upstream broke off or fell silent.
     Broken,
-    /// The client left or failed, or the answer was not used.
+    /// The client left, failed or made the upstream give up, or the answer was not used.
     Abandoned,
 }
 
@@ -50,6 +53,12 @@ struct Stream {
     upload: Upload,
     idle_timeout: Micros,
     silent_since: Option<Micros>,
+    /// When the client was handed a piece that was not the last, until it asks for the next.
+    handed_over_at: Option<Micros>,
+    /// From this time on, a failure is the client's doing.
+    excused_from: Micros,
+    /// The answer refuses an upload, so the upstream may reset the connection where it would have closed it.
+    refuses_upload: bool,
     is_framed: bool,
     alarm: Alarm,
     watchers: SmallVec<[Box<dyn Watcher>; 3]>,
@@ -65,8 +74,18 @@ impl Body {
     /// `upload` is the request's body, which may still be flowing.
     pub fn streamed(incoming: Incoming, is_framed: bool, upload: &Upload, idle_timeout: Micros) -> Self {
         let (upload, alarm) = (upload.clone(), Alarm::default());
-        let stream =
-            Stream { incoming, upload, idle_timeout, silent_since: None, is_framed, alarm, watchers: SmallVec::new() };
+        let stream = Stream {
+            incoming,
+            upload,
+            idle_timeout,
+            silent_since: None,
+            handed_over_at: None,
+            excused_from: Micros::MAX,
+            refuses_upload: false,
+            is_framed,
+            alarm,
+            watchers: SmallVec::new(),
+        };
         Self { ready: None, stream: Some(Box::new(stream)) }
     }
 
@@ -75,6 +94,19 @@ impl Body {
         match &mut self.stream {
             Some(stream) => stream.watchers.push(Box::new(watcher)),
             None => Box::new(watcher).end(Ending::Complete(None)),
+        }
+    }
+
+    /// A failure from `time` on says nothing about the upstream.
+    pub fn excuse_from(&mut self, time: Micros) {
+        if let Some(stream) = &mut self.stream {
+            stream.excused_from = time;
+        }
+    }
+
+    pub fn mark_as_refusing_upload(&mut self) {
+        if let Some(stream) = &mut self.stream {
+            (stream.refuses_upload, stream.excused_from) = (true, 0);
         }
     }
 
@@ -117,11 +149,20 @@ impl Stream {
     }
 
     fn fail(&mut self, cause: Cause) -> Cause {
-        self.end(if self.upload.fault().is_some() { Ending::Abandoned } else { Ending::Broken });
+        let both_are_silent = cause == Cause::Timeout && self.upload.is_awaited();
+        let blames_client = self.upload.fault().is_some() || both_are_silent || self.is_excused();
+        self.end(if blames_client { Ending::Abandoned } else { Ending::Broken });
         cause
     }
 
+    fn is_excused(&self) -> bool {
+        clock::now() >= self.excused_from
+    }
+
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cause>>> {
+        if self.handed_over_at.take().is_some_and(|time| clock::now() >= time + SLOW_READ) {
+            self.excused_from = 0;
+        }
         let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.incoming), cx) else {
             let since = self.upload.latest_traffic(*self.silent_since.get_or_insert_with(clock::now));
             ready!(self.alarm.poll_until(since + self.idle_timeout, cx));
@@ -133,10 +174,17 @@ impl Stream {
             Some(Ok(frame)) => {
                 if let Some(data) = frame.data_ref() {
                     self.watchers.iter_mut().for_each(|watcher| watcher.data(data));
+                    self.handed_over_at = (!http_body::Body::is_end_stream(&self.incoming)).then(clock::now);
                 }
                 if let Some(trailers) = frame.trailers_ref() {
-                    self.end(Ending::Complete(grpc::http_status(trailers)));
+                    let is_out_of_time = |status: &_| *status == StatusCode::GATEWAY_TIMEOUT && self.is_excused();
+                    let status = grpc::http_status(trailers).filter(|status| !is_out_of_time(status));
+                    self.end(Ending::Complete(status));
                 }
+            }
+            Some(Err(_)) if self.refuses_upload && !self.is_framed => {
+                self.end(Ending::Abandoned);
+                return Poll::Ready(None);
             }
             Some(Err(_)) => {}
         }

@@ -3,15 +3,23 @@
 use std::cell::RefCell;
 
 use bytes::BytesMut;
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use smallvec::SmallVec;
 
+use crate::config::messages::HeaderEdits;
+use crate::policy::{Micros, SECOND};
 use crate::spares::{self, Spares};
 
 pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+
+/// The most header lines in an HTTP/1 head. hyper reserves room for this many each time that it parses one.
+pub const MAX_COUNT: usize = 2_000;
+/// A larger map is not worth its memory as a spare.
+const MAX_SPARE_CAPACITY: usize = 200;
 
 thread_local! {
     static SCRATCH: RefCell<BytesMut> = RefCell::new(BytesMut::new());
@@ -56,8 +64,10 @@ pub fn spare_map() -> HeaderMap {
 }
 
 pub fn recycle(mut map: HeaderMap) {
-    map.clear();
-    spares::keep(&SPARE_MAPS, map);
+    if map.capacity() <= MAX_SPARE_CAPACITY {
+        map.clear();
+        spares::keep(&SPARE_MAPS, map);
+    }
 }
 
 /// The items of a comma-separated header, over all of its lines.
@@ -84,6 +94,22 @@ pub fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }
 
+/// Whether these credentials sign in the connection, and not just the request (RFC 4559, 6).
+pub fn is_connection_based(authorization: &HeaderValue) -> bool {
+    let credentials = authorization.as_bytes().trim_ascii_start();
+    // "nego" covers Negotiate, Nego2 and NegoEx.
+    ["ntlm", "nego", "kerberos", "spnego", "gss", "pku2u"].iter().any(|scheme| {
+        credentials.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+    })
+}
+
+/// How long the server says that it keeps an idle connection open.
+pub fn keep_alive_timeout(response: &HeaderMap) -> Option<Micros> {
+    let mut parameters = items(response, &KEEP_ALIVE).filter_map(|item| str::from_utf8(item).ok()?.split_once('='));
+    let (_, seconds) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("timeout"))?;
+    Some(seconds.trim_matches([' ', '"']).parse::<u64>().ok()?.saturating_mul(SECOND))
+}
+
 /// Headers that describe one connection, whether or not `Connection` names them (RFC 9110, 7.6.1).
 pub fn is_hop_by_hop(name: &str) -> bool {
     matches!(
@@ -97,6 +123,27 @@ pub fn is_hop_by_hop(name: &str) -> bool {
             | "proxy-authenticate"
             | "proxy-authorization"
     )
+}
+
+/// The same two headers ask for an upgrade and agree to it.
+pub fn add_upgrade(protocol: &HeaderValue, headers: &mut HeaderMap) {
+    headers.remove(TE);
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, protocol.clone());
+}
+
+/// A TRACE is sent back to its client as the upstream got it, so it is given no value that may be a secret.
+pub fn edit_request(edits: &HeaderEdits, method: &Method, headers: &mut HeaderMap) {
+    if method == Method::TRACE { withhold(edits, headers) } else { edits.apply(headers) }
+}
+
+/// Makes the removals, and sets nothing. The client's own values for the names in `set` stop here all the same.
+pub fn withhold(edits: &HeaderEdits, headers: &mut HeaderMap) {
+    edits.apply_removals(headers);
+    let is_gateways = |name: &str| name.starts_with("x-forwarded-") || matches!(name, "host" | "x-request-id" | "via");
+    for name in edits.set_names().filter(|name| !is_gateways(name.as_str())) {
+        headers.remove(name);
+    }
 }
 
 /// False for a transfer coding that hyper does not undo, and that would be passed on unlabelled.

@@ -72,6 +72,10 @@ macro_rules! causes {
 causes! {
     BadHost "bad_host": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
         "Send exactly one valid Host header.";
+    BadTarget "bad_target": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
+        "The path or query holds a character that must be percent-encoded.";
+    BadHead "bad_head": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
+        "The request line or a header is not valid HTTP.";
     BadBody "bad_body": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
         "The request body was malformed or ended early.";
     NoRoute "no_route": 404 "Not Found", UNIMPLEMENTED, NotFound, None, "destination_not_found",
@@ -84,12 +88,16 @@ causes! {
         "The request arrived too slowly; send it again.";
     BodyTooLarge "body_too_large": 413 "Content Too Large", RESOURCE_EXHAUSTED, Error, None, "http_request_error",
         "The request body is larger than this route accepts.";
+    TargetTooLong "target_too_long": 414 "URI Too Long", RESOURCE_EXHAUSTED, Error, None, "http_request_error",
+        "The path and query are longer than 65,534 bytes.";
     RateLimited "rate_limited": 429 "Too Many Requests", RESOURCE_EXHAUSTED, RateLimited, Some(RateLimited), "http_request_denied",
         "A rate limit was reached; wait the seconds in Retry-After.";
+    HeadTooLarge "head_too_large": 431 "Request Header Fields Too Large", RESOURCE_EXHAUSTED, Error, None, "http_request_error",
+        "The request's head is too large, or has too many headers.";
     ClientLeft "client_left": 499 "Client Closed Request", CANCELLED, Error, None, "http_request_error",
         "The client left before it was answered.";
     Unsupported "unsupported": 501 "Not Implemented", UNIMPLEMENTED, Error, None, "http_request_error",
-        "CONNECT, and transfer codings other than chunked, are not supported.";
+        "CONNECT, a TRACE of the gateway itself, and transfer codings other than chunked are not supported.";
     NoAddress "no_address": 502 "Bad Gateway", UNAVAILABLE, Error, Some(Error), "dns_error",
         "The service's address could not be found; try again later.";
     ConnectFailed "connect_failed": 502 "Bad Gateway", UNAVAILABLE, Error, Some(Error), "connection_refused",
@@ -98,6 +106,8 @@ causes! {
         "A secure connection to the service could not be made; tell its operator.";
     ConnectionLost "connection_lost": 502 "Bad Gateway", UNAVAILABLE, Error, Some(Error), "connection_terminated",
         "The service closed the connection without answering; it may have received the request.";
+    RequestDropped "request_dropped": 502 "Bad Gateway", UNAVAILABLE, Error, Some(Error), "connection_terminated",
+        "The service broke off this request; it may have been too large, too slow or malformed.";
     BadAnswer "bad_answer": 502 "Bad Gateway", UNAVAILABLE, Error, Some(Error), "http_protocol_error",
         "The service's answer was not valid HTTP; it may have acted on the request.";
     BreakerOpen "breaker_open": 503 "Service Unavailable", UNAVAILABLE, BreakerOpen, Some(BreakerOpen), "destination_unavailable",
@@ -116,11 +126,13 @@ causes! {
         "The service did not accept a connection in time; try again later.";
     Timeout "timeout": 504 "Gateway Timeout", DEADLINE_EXCEEDED, Error, Some(Timeout), "http_response_timeout",
         "The service did not answer in time; it may have received the request.";
+    DeadlinePassed "deadline_passed": 504 "Gateway Timeout", DEADLINE_EXCEEDED, Error, None, "http_response_timeout",
+        "The call's own deadline passed before it was answered.";
 }
 
 impl Cause {
     pub fn blames_upstream(self) -> bool {
-        matches!(self.facts().trouble, Some(Trouble::Error | Trouble::Timeout))
+        self != Self::RequestDropped && matches!(self.facts().trouble, Some(Trouble::Error | Trouble::Timeout))
     }
 }
 

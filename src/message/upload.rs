@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
@@ -59,6 +60,8 @@ struct Client {
     /// In a two-way stream only silence in both directions counts, up to this long.
     stream_timeout: Option<Micros>,
     alarm: Alarm,
+    /// Reading has begun, which is what tells a client that expects it to continue.
+    is_asked: bool,
     finished: bool,
 }
 
@@ -70,8 +73,16 @@ impl Upload {
         let length = incoming.size_hint().exact();
         activity.uploads.update(|count| count + 1);
         let (activity, alarm) = (activity.clone(), Alarm::default());
-        let client =
-            Client { incoming, activity, rules, patience: rules.timeout, stream_timeout: None, alarm, finished: false };
+        let client = Client {
+            incoming,
+            activity,
+            rules,
+            patience: rules.timeout,
+            stream_timeout: None,
+            alarm,
+            is_asked: false,
+            finished: false,
+        };
         if length.zip(rules.max_size).is_some_and(|(length, most)| length > most) {
             return Err(Cause::BodyTooLarge);
         }
@@ -98,6 +109,16 @@ impl Upload {
         self.0.as_ref().is_some_and(|source| source.borrow().client.is_some())
     }
 
+    /// There is a body, and none of it has been asked of the client yet.
+    pub fn is_unasked(&self) -> bool {
+        self.0.as_ref().is_some_and(|source| source.borrow().client.as_ref().is_some_and(|client| !client.is_asked))
+    }
+
+    /// All that has arrived is sent on, and the rest is being waited for.
+    pub fn is_awaited(&self) -> bool {
+        self.0.as_ref().is_some_and(|source| source.borrow().waiting_since.is_some())
+    }
+
     pub fn can_send(&self) -> bool {
         self.0.as_ref().is_none_or(|source| source.borrow().is_intact())
     }
@@ -105,7 +126,7 @@ impl Upload {
     /// The body from its first byte, if none of it is lost.
     pub fn open(&self) -> Option<Reader> {
         let Some(shared) = &self.0 else {
-            return Some(Reader { upload: Self(None), number: 0, position: 0, ended: true });
+            return Some(Reader { upload: Self(None), number: 0, position: 0, ended: true, permission: None });
         };
         let mut source = shared.borrow_mut();
         if !source.is_intact() {
@@ -114,7 +135,7 @@ impl Upload {
         source.reader += 1;
         source.stop_waiting();
         source.reader_waker.take().into_iter().for_each(Waker::wake);
-        Some(Reader { upload: self.clone(), number: source.reader, position: 0, ended: false })
+        Some(Reader { upload: self.clone(), number: source.reader, position: 0, ended: false, permission: None })
     }
 
     /// Receives the whole body and shows it to `look`, unless it is larger than what is kept. It can still be sent.
@@ -200,6 +221,7 @@ impl Source {
     }
 
     fn receive(&mut self, client: &mut Client, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Cause>> {
+        client.is_asked = true;
         let Poll::Ready(frame) = Pin::new(&mut client.incoming).poll_frame(cx) else {
             let since = *self.waiting_since.get_or_insert_with(clock::now);
             let deadline =
@@ -236,6 +258,14 @@ pub struct Reader {
     number: u32,
     position: u64,
     ended: bool,
+    permission: Option<LocalBoxFuture<'static, bool>>,
+}
+
+impl Reader {
+    /// Reads nothing until `permission` gives true, and fails if it gives false.
+    pub fn hold_until(&mut self, permission: impl Future<Output = bool> + 'static) {
+        self.permission = Some(Box::pin(permission));
+    }
 }
 
 impl Body for Reader {
@@ -248,6 +278,18 @@ impl Body for Reader {
         let mut source = shared.borrow_mut();
         if source.reader != this.number {
             return Poll::Ready(Some(Err(Cause::ConnectionLost)));
+        }
+        if let Some(permission) = &mut this.permission {
+            // The client asked for this wait, so it does not count as the upstream's time.
+            source.waiting_since.get_or_insert_with(clock::now);
+            source.reader_waker = Some(cx.waker().clone());
+            let is_granted = ready!(permission.as_mut().poll(cx));
+            this.permission = None;
+            source.stop_waiting();
+            if !is_granted {
+                this.ended = true;
+                return Poll::Ready(Some(Err(Cause::ConnectionLost)));
+            }
         }
         let data = if this.position < source.received {
             Bytes::copy_from_slice(&source.kept)

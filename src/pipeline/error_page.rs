@@ -12,16 +12,17 @@ use crate::routing::Request;
 
 static PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 
-pub fn render(refusal: Refusal, request: &Request) -> Response {
+/// `status` is the cause's own, unless the route gives it another. A gRPC status does not change with it.
+pub fn render(refusal: Refusal, status: StatusCode, request: &Request) -> Response {
     let facts = refusal.cause.facts();
     let seconds = refusal.retry_after.map(|wait| wait.div_ceil(SECOND).max(1));
     let wants_html = || request.headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"text/html"));
     let (content_type, body) = match request.is_grpc {
         true => (const { HeaderValue::from_static("application/grpc") }, Bytes::new()),
         false if wants_html() => {
-            (const { HeaderValue::from_static("text/html; charset=utf-8") }, page(facts, seconds).into())
+            (const { HeaderValue::from_static("text/html; charset=utf-8") }, page(facts, status, seconds).into())
         }
-        false => (const { HeaderValue::from_static("application/problem+json") }, facts.problem_json.into()),
+        false => (const { HeaderValue::from_static("application/problem+json") }, problem(facts, status)),
     };
     let mut response = Response::new(body.into());
     let mut out = headers::spare_map();
@@ -37,23 +38,25 @@ pub fn render(refusal: Refusal, request: &Request) -> Response {
             refusal.retry_after.map(|wait| (grpc::RETRY_PUSHBACK.clone(), headers::number(wait.div_ceil(MILLISECOND)))),
         );
     } else {
-        *response.status_mut() = facts.status;
+        *response.status_mut() = status;
     }
     *response.headers_mut() = out;
     response
 }
 
-/// Gives a rendered refusal another status. A gRPC one keeps its own.
-pub fn restate(response: &mut Response, facts: &Facts, status: StatusCode) {
-    if response.status() == facts.status {
-        *response.status_mut() = status;
-    }
-    if response.headers().get(CONTENT_TYPE).is_some_and(|media| media == "application/problem+json") {
-        *response.body_mut() = Bytes::from(facts.problem_json.replace(facts.status.as_str(), status.as_str())).into();
-    }
+fn title(facts: &Facts, status: StatusCode) -> &'static str {
+    status.canonical_reason().filter(|_| status != facts.status).unwrap_or(facts.title)
 }
 
-fn page(facts: &Facts, retry_seconds: Option<u64>) -> String {
+fn problem(facts: &Facts, status: StatusCode) -> Bytes {
+    if status == facts.status {
+        return facts.problem_json.into();
+    }
+    let problem = serde_json::json!({"title": title(facts, status), "status": status.as_u16(), "detail": facts.detail});
+    format!("{problem}\n").into()
+}
+
+fn page(facts: &Facts, status: StatusCode, retry_seconds: Option<u64>) -> String {
     let (headline, advice) = match facts.status.as_u16() {
         404 => ("Nothing is here", "Check the address for a slip."),
         429 => ("A little too fast", "You have made many requests in a short time."),
@@ -73,7 +76,7 @@ fn page(facts: &Facts, retry_seconds: Option<u64>) -> String {
         headline = headline,
         advice = advice,
         when = when,
-        status = facts.status.as_u16(),
-        title = facts.title
+        status = status.as_u16(),
+        title = title(facts, status)
     )
 }

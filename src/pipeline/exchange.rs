@@ -1,5 +1,8 @@
 //! One request on its way through a route's stages.
 
+use std::any::Any;
+use std::rc::Rc;
+
 use futures_util::future::LocalBoxFuture;
 use http::Method;
 use smallvec::SmallVec;
@@ -8,8 +11,8 @@ use super::Route;
 use crate::config::keys::KeyPart;
 use crate::guard::flag::Flag;
 use crate::limits::Charge;
-use crate::message::headers;
 use crate::message::upload::Upload;
+use crate::message::{grpc, headers};
 use crate::policy::Micros;
 use crate::routing::Request;
 use crate::routing::keys::{Key, Routed};
@@ -21,6 +24,9 @@ pub struct Exchange<'a> {
     pub upload: Upload,
     pub attempt: Attempt,
     pub charges: SmallVec<[Charge<'a>; 1]>,
+    /// Its places under the route's in-flight limits, which serve for the main target and the fallbacks alike.
+    pub in_flight_slots: Option<Rc<dyn Any>>,
+    pub grpc_deadline: Option<grpc::Deadline>,
     /// The last one that was called.
     pub upstream: Option<&'a Upstream>,
     pub is_fallback: bool,
@@ -58,6 +64,8 @@ impl<'a> Exchange<'a> {
             upload,
             attempt: Attempt::new(now, route.config.priority),
             charges: SmallVec::new(),
+            in_flight_slots: None,
+            grpc_deadline: None,
             upstream: None,
             is_fallback: false,
             is_incomplete: false,

@@ -1,7 +1,7 @@
 //! The headers that an upstream is sent: the client's, less those that belong to its connection or that only a
 //! proxy may claim, plus the gateway's own.
 
-use http::header::{ACCEPT_ENCODING, CONNECTION, COOKIE, TE, UPGRADE};
+use http::header::{ACCEPT_ENCODING, CONNECTION, COOKIE, MAX_FORWARDS, TE, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 
 use super::exchange::Role;
@@ -34,7 +34,7 @@ pub fn add_headers(request: &Request, out: &mut HeaderMap) {
         match name.as_str() {
             "connection" => has_connection |= value != "keep-alive",
             "te" => has_te = true,
-            // The gateway itself says `100 Continue`, once it starts to send the body on.
+            // `Expect` depends on the connection that the request is sent on.
             "host" | "expect" | "x-forwarded-for" => {}
             "x-request-id" if request.id.is_some() => {}
             text if headers::is_hop_by_hop(text) || is_own_claim(text) || is_disguised_claim(text) => {}
@@ -60,8 +60,8 @@ pub fn add_headers(request: &Request, out: &mut HeaderMap) {
     if has_te && headers::has_item(&request.headers, &TE, "trailers") {
         out.insert(TE, HeaderValue::from_static("trailers"));
     }
-    if request.is_websocket {
-        ask_for_websocket(out);
+    if let Some(hops) = request.max_forwards() {
+        out.insert(MAX_FORWARDS, headers::number(hops.saturating_sub(1)));
     }
     add_own(request, out);
 }
@@ -80,12 +80,6 @@ pub fn adapt_to_role(role: Role, method: &Method, out: &mut HeaderMap) {
     unwanted.iter().for_each(|name| _ = out.remove(name));
 }
 
-/// The same two headers ask for the upgrade and agree to it.
-pub fn ask_for_websocket(headers: &mut HeaderMap) {
-    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
-    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-}
-
 fn add_own(request: &Request, out: &mut HeaderMap) {
     let peer = &request.peer;
     let chain = match request.peer_is_trusted {
@@ -102,6 +96,12 @@ fn add_own(request: &Request, out: &mut HeaderMap) {
     if let Some(host) = &request.host {
         out.entry(&X_FORWARDED_HOST).or_insert_with(|| host.clone());
     }
+    let via = match request.version {
+        Version::HTTP_2 => const { HeaderValue::from_static("2 tidegate") },
+        Version::HTTP_10 => const { HeaderValue::from_static("1.0 tidegate") },
+        _ => const { HeaderValue::from_static("1.1 tidegate") },
+    };
+    out.append(VIA, via);
     if let Some(id) = &request.id {
         out.insert(&X_REQUEST_ID, id.clone());
     }

@@ -5,19 +5,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::header::{ALLOW, CONTENT_LENGTH};
+use http::header::{ALLOW, CONNECTION, CONTENT_LENGTH};
 use http::{HeaderValue, Method, StatusCode, Version};
 use http_body::Body as _;
 use hyper::body::Incoming;
 
 use super::exchange::Exchange;
-use super::{Components, Route, Stage, cors, error_page, forwarded, limit_headers};
+use super::{Components, Route, Stage, cors, error_page, limit_headers};
 use crate::clock;
 use crate::config::{Config, Networks, RateLimitHeaders};
 use crate::message::activity::Activity;
 use crate::message::headers::{self, X_REQUEST_ID};
 use crate::message::upload::{Rules, Upload};
-use crate::message::{Answer, Cause, Response};
+use crate::message::{Answer, Cause, Response, grpc};
 use crate::policy::Micros;
 use crate::queue::Queue;
 use crate::queue::relay::Relay;
@@ -25,6 +25,8 @@ use crate::routing::client::Standing;
 use crate::routing::{Miss, Peer, Request, Router, keys};
 use crate::stale::Copies;
 use crate::telemetry::access_log::{AccessLog, Entry, LimitEntry, OpenLine};
+use crate::telemetry::logging::Throttle;
+use crate::telemetry::metrics::METRICS;
 use crate::telemetry::route_metrics::{Outcome, RouteMetrics};
 use crate::tokens::Verifier;
 
@@ -43,6 +45,7 @@ pub struct Frontend {
     pub(super) relay: Option<Arc<Relay>>,
     stale: Option<Arc<Copies>>,
     request_id: bool,
+    preserves_header_case: bool,
     limit_headers: RateLimitHeaders,
     body_timeout: Micros,
     access_log: Option<Arc<AccessLog>>,
@@ -78,10 +81,20 @@ impl From<Cause> for Fate {
 
 impl Fate {
     /// With the response that the client is to get. `served` is the outcome if there was an answer.
-    fn of(answer: Answer, served: Outcome, request: &Request) -> (Self, Response) {
+    fn of(
+        answer: Answer,
+        served: Outcome,
+        rate_limited_status: Option<StatusCode>,
+        request: &Request,
+    ) -> (Self, Response) {
         match answer {
             Ok(response) => (Self { status: response.status(), outcome: served, cause: None }, response),
-            Err(refusal) => (refusal.cause.into(), error_page::render(refusal, request)),
+            Err(refusal) => {
+                let mut fate = Self::from(refusal.cause);
+                fate.status =
+                    rate_limited_status.filter(|_| refusal.cause == Cause::RateLimited).unwrap_or(fate.status);
+                (fate, error_page::render(refusal, fate.status, request))
+            }
         }
     }
 }
@@ -107,6 +120,7 @@ impl Frontend {
             stale: components.stale.clone(),
             trusted_proxies: config.trusted_proxies.clone(),
             request_id: config.request_id,
+            preserves_header_case: config.clients.preserve_header_case,
             limit_headers: config.rate_limit_headers,
             body_timeout: config.clients.body_timeout,
             access_log,
@@ -123,8 +137,10 @@ impl Frontend {
 
     pub async fn handle(&self, request: http::Request<Incoming>, peer: Rc<Peer>, activity: &Rc<Activity>) -> Handled {
         let arrived = clock::now();
-        let (head, incoming) = request.into_parts();
+        let (mut head, incoming) = request.into_parts();
+        let header_case = self.preserves_header_case.then(|| std::mem::take(&mut head.extensions));
         let mut request = Request::new(head, peer, &self.trusted_proxies);
+        request.header_case = header_case;
         request.id = self.request_id.then(|| request.id.take().unwrap_or_else(new_request_id));
         if request.client.standing == Standing::UntrustedProxy {
             warn_of_untrusted_proxy(&request);
@@ -146,6 +162,7 @@ impl Frontend {
             }
         };
 
+        request.upgrade = request.upgrade_among(&route.config.upgrades);
         let keep = if route.resends || !route.body_parts.is_empty() { KEPT_FOR_RESENDING } else { KEPT_OTHERWISE };
         let rules = Rules { max_size: route.config.max_body_size, keep, timeout: self.body_timeout };
         let mut upload = Upload::from_client(incoming, activity, rules);
@@ -159,7 +176,10 @@ impl Frontend {
         let mut open = Open { frontend: self, exchange, arrived, is_counted: false };
         let answer = match upload {
             Ok(upload) => {
-                route.stream_timeout.filter(|_| request.is_grpc).inspect(|timeout| upload.treat_as_stream(*timeout));
+                if let Some(timeout) = route.stream_timeout.filter(|_| request.is_grpc) {
+                    upload.treat_as_stream(timeout);
+                    open.exchange.grpc_deadline = grpc::Deadline::of(&request.headers, arrived);
+                }
                 route.stages.call(&mut open.exchange).await
             }
             Err(cause) => Err(cause.into()),
@@ -170,6 +190,14 @@ impl Frontend {
     /// The request's route, or the answer to one that needs no stages.
     fn find_route(&self, request: &Request, arrived: Micros) -> Result<&Route, Box<Handled>> {
         let refused = |cause: Cause| self.answered(Err(cause.into()), request, &self.unrouted, arrived);
+        if request.is_for_gateway() {
+            let answer = if request.method == Method::OPTIONS {
+                Ok(Response::default())
+            } else {
+                Err(Cause::Unsupported.into())
+            };
+            return Err(self.answered(answer, request, &self.unrouted, arrived));
+        }
         if let Some(cause) = request.defect {
             return Err(refused(cause));
         }
@@ -193,10 +221,25 @@ impl Frontend {
 
     /// Counts a request that needed no stages.
     fn answered(&self, answer: Answer, request: &Request, metrics: &RouteMetrics, arrived: Micros) -> Box<Handled> {
-        let (fate, response) = Fate::of(answer, Outcome::Proxied, request);
+        let (fate, response) = Fate::of(answer, Outcome::Proxied, None, request);
         metrics.record(fate.status, fate.outcome, clock::now() - arrived);
         let log_line = self.begin_log_line(request, metrics.route(), None, fate, arrived);
         Box::new(Handled { response: complete(response, request), log_line })
+    }
+
+    /// Counts and logs a request whose head hyper could not read, and has answered itself.
+    pub fn note_unreadable(&self, cause: Cause, peer: Rc<Peer>) {
+        static COMPLAINTS: Throttle = Throttle::new();
+        let (fate, facts) = (Fate::from(cause), cause.facts());
+        if COMPLAINTS.is_due() {
+            tracing::warn!("refused a request from {} ({}): {}", peer.address, facts.name, facts.detail);
+        }
+        METRICS.unreadable_requests.with_label_values(&[facts.name]).inc();
+        self.unrouted.record(fate.status, fate.outcome, 0);
+        let (mut unknown, ()) = http::Request::new(()).into_parts();
+        unknown.method = Method::from_bytes(b"-").unwrap_or_default();
+        let request = Request::new(unknown, peer, &self.trusted_proxies);
+        self.begin_log_line(&request, "", None, fate, clock::now());
     }
 
     /// A write that went through makes the stale copies of its path untrue, whichever route keeps them.
@@ -271,11 +314,11 @@ impl Open<'_> {
     fn finish(&mut self, answer: Answer) -> Handled {
         let Exchange { request, route, ref upload, ref charges, is_fallback, .. } = self.exchange;
         upload.stop_keeping();
-        let (mut fate, mut response) =
-            Fate::of(answer, if is_fallback { Outcome::Fallback } else { Outcome::Proxied }, request);
-        if let Some(status) = route.config.rate_limited_status.filter(|_| fate.cause == Some(Cause::RateLimited)) {
-            fate.status = status;
-            error_page::restate(&mut response, Cause::RateLimited.facts(), status);
+        let served = if is_fallback { Outcome::Fallback } else { Outcome::Proxied };
+        let (fate, mut response) = Fate::of(answer, served, route.config.rate_limited_status, request);
+        if request.expects_continue && upload.is_unasked() {
+            // The client may now send its body or leave it out, so where its next request begins is not known.
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         if response.body().is_from_upstream() || !is_fallback {
             self.frontend.note_write(request, fate.status);
@@ -318,8 +361,8 @@ fn complete(mut response: Response, request: &Request) -> Response {
     if let Some(id) = &request.id {
         response.headers_mut().insert(&X_REQUEST_ID, id.clone());
     }
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        forwarded::ask_for_websocket(response.headers_mut());
+    if let Some(protocol) = request.upgrade.as_ref().filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        headers::add_upgrade(protocol, response.headers_mut());
     }
     if request.method == Method::HEAD && !response.body().is_end_stream() {
         let length = std::mem::take(response.body_mut()).size_hint().exact();

@@ -31,7 +31,7 @@ use crate::config::keys::KeyPart;
 use crate::config::routes::{self as config, Target};
 use crate::guard::breaker::Breaker;
 use crate::guard::bulkhead::Bulkhead;
-use crate::limits::Limit;
+use crate::limits::{InFlightLimit, Limit};
 use crate::message::Answer;
 use crate::policy::Micros;
 use crate::upstream::Upstream;
@@ -47,7 +47,7 @@ trait Stage {
 /// Where a request ends up, with all that guards it but rate limits.
 type Shielded = Destination<CircuitBreaker<Concurrency<Retry<Forward>>>>;
 /// A fallback's or a part's target.
-type Guarded = RateLimits<Shielded>;
+type Guarded = RateLimits<InFlight<Shielded>>;
 type Stages = Fallback<Degrade<RateLimits<InFlight<Parts<Shielded, Guarded>>>>, Guarded>;
 
 /// Composes one route's stages.
@@ -61,14 +61,12 @@ impl Builder<'_> {
     fn stages(&self) -> Stages {
         let Self { name, route, components } = *self;
         let part = |part: &degradation::Part| {
-            Part::new(name, part, self.guarded(&part.target, Some(part.timeout)), components)
+            Part::new(name, part, self.guarded(&part.target, Some(part.timeout), Vec::new()), components)
         };
-        let in_flight: BTreeSet<_> = route.in_flight_limits.iter().collect();
-        let in_flight = || in_flight.iter().map(|name| components.in_flight_limits[*name].clone()).collect();
         let main = ServiceBuilder::new()
             .layer_fn(|next| Degrade::new(components.flags_named(&route.degrade_on), next))
             .layer_fn(|next| RateLimits::new(self.limits(&route.target, true), next))
-            .layer_fn(|next| InFlight { limits: in_flight(), next })
+            .layer_fn(|next| InFlight { limits: self.in_flight_limits(), next })
             .layer_fn(|next| Parts::new(route.parts.iter().map(part).collect(), next))
             .service(self.shielded(&route.target, true, route.timeout));
         let steps = route.fallback.iter().filter_map(|step| Some(Step::new(name, step.kind(), self.means(step)?)));
@@ -78,10 +76,13 @@ impl Builder<'_> {
     fn means(&self, step: &degradation::Step) -> Option<Means<Guarded>> {
         let Self { route, components, .. } = *self;
         Some(match step {
-            degradation::Step::Target(target @ Target::Respond(_)) => Means::Respond(self.guarded(target, None)),
+            degradation::Step::Target(target @ Target::Respond(_)) => {
+                Means::Respond(self.guarded(target, None, Vec::new()))
+            }
             degradation::Step::Target(target) => {
                 let own = route.rate_limits.iter().map(|name| components.limits[name].clone()).collect();
-                Means::Upstream(RateLimits::new(own, self.guarded(target, None)), self.breaker(target, false))
+                let guarded = self.guarded(target, None, self.in_flight_limits());
+                Means::Upstream(RateLimits::new(own, guarded), self.breaker(target, false))
             }
             degradation::Step::Stale(rules) => Means::Stale(components.stale.clone()?, rules.clone()),
             degradation::Step::Queue(config) => {
@@ -92,11 +93,17 @@ impl Builder<'_> {
         })
     }
 
-    fn guarded(&self, target: &Target, timeout: Option<Micros>) -> Guarded {
-        RateLimits::new(self.limits(target, false), self.shielded(target, false, timeout))
+    fn guarded(&self, target: &Target, timeout: Option<Micros>, in_flight: Vec<Arc<InFlightLimit>>) -> Guarded {
+        let counted = InFlight { limits: in_flight, next: self.shielded(target, false, timeout) };
+        RateLimits::new(self.limits(target, false), counted)
     }
 
-    /// The route's own limits, breaker and bulkhead apply to its main target; any other has only its upstream's.
+    fn in_flight_limits(&self) -> Vec<Arc<InFlightLimit>> {
+        let names: BTreeSet<_> = self.route.in_flight_limits.iter().collect();
+        names.into_iter().map(|name| self.components.in_flight_limits[name].clone()).collect()
+    }
+
+    /// The route's own breaker, bulkhead and set headers apply to its main target; any other has only its upstream's.
     fn shielded(&self, target: &Target, is_main: bool, timeout: Option<Micros>) -> Shielded {
         let (upstream, path) = match target {
             Target::Respond(answer) => return Destination::Respond(answer.clone()),
@@ -114,7 +121,7 @@ impl Builder<'_> {
             .layer_fn(|next| CircuitBreaker::new(breaker.clone().zip(circuit.clone()), next))
             .layer_fn(|next| Concurrency::new(self.bulkheads(upstream, is_main), next))
             .layer_fn(|next| Retry::new(upstream, breaker.clone(), timeout.unwrap_or(upstream.config.timeout), next))
-            .service(Forward::new(upstream, breaker.clone(), path.clone()));
+            .service(Forward::new(upstream, breaker.clone(), path.clone(), is_main));
         Destination::Upstream(stages)
     }
 

@@ -5,31 +5,32 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use http::header::{CONNECTION, HOST, UPGRADE};
+use http::header::{CONNECTION, HOST, MAX_FORWARDS, UPGRADE};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Uri, Version};
+use http::{Extensions, HeaderMap, HeaderValue, Method, Uri, Version};
 
 use super::client::{self, Client, Standing};
 use super::path;
 use crate::config::Networks;
 use crate::config::keys::KeyPart;
 use crate::message::{Cause, grpc, headers};
+use crate::upstream::pool::{PrivatePools, SignIn};
 
 /// The other end of a connection.
-#[derive(Debug)]
 pub struct Peer {
     pub address: IpAddr,
     pub address_text: HeaderValue,
     pub https: bool,
     /// As a `Client-Cert` header (RFC 9440).
     pub certificate: Option<HeaderValue>,
+    pub private_pools: PrivatePools,
 }
 
 impl Peer {
     pub fn new(address: IpAddr, https: bool, certificate: Option<HeaderValue>) -> Self {
         let address = address.to_canonical();
         let address_text = address.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown"));
-        Self { address, address_text, https, certificate }
+        Self { address, address_text, https, certificate, private_pools: PrivatePools::default() }
     }
 }
 
@@ -47,6 +48,13 @@ pub struct Request {
     pub id: Option<HeaderValue>,
     pub is_grpc: bool,
     pub is_websocket: bool,
+    pub expects_continue: bool,
+    /// The protocol that it asks to switch to, once its route has allowed that.
+    pub upgrade: Option<HeaderValue>,
+    /// hyper's record of how the headers' names were spelled, if that is to be kept.
+    pub header_case: Option<Extensions>,
+    asks_for_upgrade: bool,
+    signs_in_connection: bool,
     /// Why it cannot be served, whatever its route.
     pub defect: Option<Cause>,
     /// Filled in only on routes that read them.
@@ -68,6 +76,11 @@ impl Request {
             id: None,
             is_grpc: false,
             is_websocket: false,
+            expects_continue: false,
+            upgrade: None,
+            header_case: None,
+            asks_for_upgrade: false,
+            signs_in_connection: false,
             defect: None,
             claims: None,
             body_fields: Vec::new(),
@@ -87,10 +100,15 @@ impl Request {
                 "x-request-id" if is_usable_id(value.as_bytes()) => self.id = Some(value.clone()),
                 "content-type" => self.is_grpc = self.version == Version::HTTP_2 && grpc::is_grpc(value),
                 "transfer-encoding" if !headers::is_only_chunked(&self.headers) => return Err(Cause::Unsupported),
-                // Other upgrades, h2c above all, would carry requests past the limits.
-                "upgrade" if self.method == Method::GET && self.version == Version::HTTP_11 => {
-                    self.is_websocket = headers::has_item(&self.headers, &UPGRADE, "websocket")
-                        && headers::has_item(&self.headers, &CONNECTION, "upgrade");
+                "authorization" => self.signs_in_connection |= headers::is_connection_based(value),
+                "expect" if self.version == Version::HTTP_11 => {
+                    self.expects_continue = value.as_bytes().eq_ignore_ascii_case(b"100-continue");
+                }
+                "upgrade" if self.version == Version::HTTP_11 => {
+                    self.asks_for_upgrade = headers::has_item(&self.headers, &CONNECTION, "upgrade");
+                    self.is_websocket = self.asks_for_upgrade
+                        && self.method == Method::GET
+                        && headers::has_item(&self.headers, &UPGRADE, "websocket");
                 }
                 _ => {}
             }
@@ -129,6 +147,44 @@ impl Request {
             self.target = self.with_path(&path);
         }
         Ok(())
+    }
+
+    /// WebSocket, or else the client's first choice of those `allowed`, where a name alone allows all its versions.
+    /// Other upgrades, h2c above all, would carry requests past the limits.
+    pub fn upgrade_among(&self, allowed: &[String]) -> Option<HeaderValue> {
+        if !self.asks_for_upgrade {
+            return None;
+        }
+        if self.is_websocket {
+            return Some(HeaderValue::from_static("websocket"));
+        }
+        let is_listed = |text: &str| allowed.iter().any(|listed| listed.eq_ignore_ascii_case(text));
+        let mut offered = headers::items(&self.headers, &UPGRADE).filter_map(|item| str::from_utf8(item).ok());
+        offered
+            .find(|protocol| is_listed(protocol) || protocol.split_once('/').is_some_and(|(name, _)| is_listed(name)))?
+            .parse()
+            .ok()
+    }
+
+    pub fn sign_in(&self) -> Option<SignIn<'_>> {
+        let (pools, has_credentials) = (&self.peer.private_pools, self.signs_in_connection);
+        (has_credentials || !pools.is_empty()).then_some(SignIn { pools, client: self.client.address, has_credentials })
+    }
+
+    /// How many more proxies an OPTIONS or a TRACE may pass (RFC 9110, 7.6.2).
+    pub fn max_forwards(&self) -> Option<u64> {
+        if !matches!(self.method, Method::OPTIONS | Method::TRACE) {
+            return None;
+        }
+        self.headers.get(MAX_FORWARDS)?.to_str().ok()?.parse().ok()
+    }
+
+    /// It asks about the gateway itself: `OPTIONS *`, or a request that may be forwarded no further.
+    pub fn is_for_gateway(&self) -> bool {
+        match self.defect {
+            None => self.max_forwards() == Some(0),
+            Some(cause) => cause == Cause::NoRoute && self.method == Method::OPTIONS && self.target.path() == "*",
+        }
     }
 
     /// The request's query, on another path. A path with a query of its own keeps that one in front.

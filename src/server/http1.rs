@@ -14,12 +14,14 @@ use super::connection::{Condition, Connection};
 use super::service::Proxy;
 use super::wire::ClientStream;
 use crate::clock;
-use crate::message::Cause;
-use crate::policy::{Micros, SECOND};
+use crate::message::{Cause, headers};
+use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::socket::Socket;
 
 /// How long a client that is still sending gets to notice its answer before the socket closes under it.
 const LINGER: Micros = 5 * SECOND;
+/// A client that was served this recently may have its next request on the way.
+const RECENTLY: Micros = 100 * MILLISECOND;
 
 enum Ending {
     Quiet,
@@ -39,7 +41,8 @@ pub async fn serve(connection: &Rc<Connection>, mut stream: ClientStream, mut he
         let has_served = connection.activity.progress.get() != progress;
         if has_served && stream.unread.is_empty() {
             let idle_until = connection.last_progress() + connection.limits().idle_timeout;
-            match connection.before(idle_until, false, stream.read_more()).await {
+            let is_busy = clock::now() < connection.last_progress() + RECENTLY;
+            match connection.before(idle_until, is_busy, stream.read_more()).await {
                 Some(Ok(())) => head_due = clock::now() + connection.limits().header_timeout,
                 _ => return Box::pin(close(connection, stream)).await,
             }
@@ -58,8 +61,13 @@ pub async fn serve(connection: &Rc<Connection>, mut stream: ClientStream, mut he
 
 /// Returns the stream if it has fallen quiet, and `None` once it is closed.
 async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> Option<ClientStream> {
-    let mut builder = http1::Builder::new();
-    builder.header_read_timeout(None).max_header_size(connection.limits().max_header_size);
+    let (mut builder, limits) = (http1::Builder::new(), connection.limits());
+    builder
+        .header_read_timeout(None)
+        .max_header_size(limits.max_header_size)
+        .max_headers(headers::MAX_COUNT)
+        .preserve_header_case(limits.preserve_header_case)
+        .title_case_headers(limits.preserve_header_case);
     let mut serving = builder.serve_connection(TokioIo::new(stream), Proxy::on(connection));
     connection.watch(clock::now());
     let ending = poll_fn(|cx| {
@@ -89,6 +97,9 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
         }
         (Ending::Done, None) => close(connection, stream).await,
         (Ending::Failed(error), _) if error.is_parse() => {
+            if let Some(peer) = connection.peer.borrow().clone() {
+                connection.worker.snapshot().frontend.note_unreadable(cause_of(&error), peer);
+            }
             connection.activity.left_unread.set(true);
             close(connection, stream).await;
         }
@@ -98,6 +109,16 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
         (Ending::Failed(_), _) => {}
     }
     None
+}
+
+/// hyper tells these apart only in its messages.
+fn cause_of(parse_error: &hyper::Error) -> Cause {
+    match (parse_error.is_parse_too_large(), parse_error.to_string().contains("URI")) {
+        (true, true) => Cause::TargetTooLong,
+        (true, false) => Cause::HeadTooLarge,
+        (false, true) => Cause::BadTarget,
+        (false, false) => Cause::BadHead,
+    }
 }
 
 async fn give_up_on_head(connection: &Connection, mut stream: ClientStream) {

@@ -66,8 +66,9 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
     }
 }
 
+/// A client that is told to close cannot have a request on its way when the gateway closes.
 fn announce_close(connection: &Connection, version: Version, headers: &mut HeaderMap) {
-    if version != Version::HTTP_2 && connection.should_end() {
+    if version != Version::HTTP_2 && (connection.worker.is_leaving.get() || connection.should_end()) {
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
     }
 }

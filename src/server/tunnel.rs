@@ -1,4 +1,4 @@
-//! A WebSocket after its upgrade: bytes are copied both ways until either side closes or both fall silent.
+//! A connection after its upgrade: bytes are copied both ways until either side closes or both fall silent.
 
 use std::cell::Cell;
 use std::future::poll_fn;

@@ -40,6 +40,8 @@ pub struct Worker {
     is_closing_some: Cell<bool>,
     /// Set when a quiet connection gives up its buffers.
     pub has_freed_buffers: Cell<bool>,
+    /// The gateway has been told to stop, though it may still accept for `drain_delay`.
+    pub is_leaving: Cell<bool>,
 }
 
 /// Requests hold the snapshot through this, so that its reference count is not fought over by all cores.
@@ -77,7 +79,7 @@ pub fn spawn(
         };
         drop(started);
         let snapshot = RefCell::new(Rc::new(Held(gateway.snapshot.load_full())));
-        let (open_addresses, is_closing_some, has_freed_buffers) = Default::default();
+        let (open_addresses, is_closing_some, has_freed_buffers, is_leaving) = Default::default();
         let worker = Rc::new(Worker {
             roster: Roster::default(),
             index,
@@ -87,9 +89,11 @@ pub fn spawn(
             open_addresses,
             is_closing_some,
             has_freed_buffers,
+            is_leaving,
         });
         runtime.spawn_local(worker.clone().follow(listeners));
         runtime.spawn_local(worker.clone().tick());
+        runtime.spawn_local(worker.clone().await_leaving());
         runtime.block_on(async {
             while let Some(Arrival { stream, peer, listener, place }) = inbox.recv().await {
                 if let Ok(stream) = TcpStream::from_std(stream) {
@@ -164,6 +168,11 @@ impl Worker {
         } else if let Ok(stream) = stream.into_std() {
             _ = self.crew.desks[place.worker].inbox.send(Arrival { stream, peer, listener, place });
         }
+    }
+
+    async fn await_leaving(self: Rc<Self>) {
+        _ = self.gateway.phase.subscribe().wait_for(|phase| *phase != Phase::Serving).await;
+        self.is_leaving.set(true);
     }
 
     async fn tick(self: Rc<Self>) {

@@ -75,6 +75,7 @@ metrics! {
     config_valid: GaugeVec "config_last_reload_successful" [] "0 while the file holds a config that could not be loaded.";
     connections: GaugeVec "connections" [] "Open client connections.";
     connections_refused: IntCounterVec "connections_refused_total" [] "Connections turned away at max_connections.";
+    unreadable_requests: IntCounterVec "unreadable_requests_total" ["cause"] "HTTP/1 requests refused because their head could not be read.";
     log_lines_dropped: IntCounterVec "log_lines_dropped_total" ["log"] "Lines lost because a log could not be written fast enough.";
 }
 

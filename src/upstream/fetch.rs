@@ -48,7 +48,11 @@ impl<'a> Outgoing<'a> {
             upload,
             is_repeatable,
             is_grpc: false,
-            is_websocket: false,
+            grpc_deadline: None,
+            header_case: None,
+            expects_continue: false,
+            upgrade: None,
+            sign_in: None,
             affinity: 0,
         }
     }

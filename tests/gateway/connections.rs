@@ -88,7 +88,7 @@ fn malformed_and_oversized_heads_harm_no_other_request() {
         ("GET / HTTP/1.1\r\nHost: a\r\nBad Name: x\r\n\r\n".to_owned(), 400),
         ("GET / HTTP/1.1\r\nHost: a\r\nContent-Length: -1\r\n\r\n".to_owned(), 400),
         (format!("GET / HTTP/1.1\r\nHost: a\r\nX: {}\r\n\r\n", "x".repeat(70_000)), 431),
-        (format!("GET / HTTP/1.1\r\nHost: a\r\n{}\r\n", "X: x\r\n".repeat(200)), 431),
+        (format!("GET / HTTP/1.1\r\nHost: a\r\n{}\r\n", "X: x\r\n".repeat(2_000)), 431),
     ] {
         assert_eq!(gateway.connect().write(&request).message().unwrap().status, status);
         assert_eq!(bystander.send("GET /", &[&format!("Cookie: {}", "c".repeat(60_000))], b"").status, 200);
@@ -164,6 +164,17 @@ fn a_drain_fails_readiness_first_and_then_finishes_what_is_in_flight() {
     let answer = busy.write("b").message().unwrap();
     assert_eq!((answer.status, answer.header("connection")), (200, Some("close")));
     assert!(gateway.process.wait().success());
+}
+
+#[test]
+fn during_the_drain_delay_each_answer_tells_its_client_to_close() {
+    let gateway = start("drain_delay: 1m\nroutes: {all: {respond: {}}}");
+    let mut wire = gateway.connect();
+    assert_eq!(wire.get("/").header("connection"), None);
+    gateway.signal(Signal::TERM);
+    eventually("an answer says so", || wire.send("POST /", &[], b"x").header("connection") == Some("close"));
+    assert_eq!(wire.until_closed(), "");
+    assert_eq!(gateway.get("/").status, 200);
 }
 
 #[test]

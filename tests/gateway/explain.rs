@@ -100,3 +100,20 @@ fn a_request_without_a_route_is_told_its_answer() {
     let text = explained(&["PUT", "http://localhost/users/1", "-H", "Host: shop.test"]);
     assert!(text.contains("answer       405") && text.contains("GET, HEAD"), "{text}");
 }
+
+#[test]
+fn it_names_upgrades_and_edited_headers_but_not_their_values() {
+    let config = "
+        clients: {preserve_header_case: true}
+        upstreams: {spare: {servers: 'http://127.0.0.1:2', request_headers: {set: {X-Spare: hidden}}}}
+        routes:
+          all:
+            upstream: http://127.0.0.1:1
+            upgrades: tcp
+            request_headers: {set: {X-Main: hidden}, remove: Cookie}
+            fallback: [upstream: spare]";
+    let text = String::from_utf8(with_files(config, "").tidegate(&["explain", "GET", "/"]).stdout).unwrap();
+    for fact in ["removes cookie, sets x-main\n", "removes cookie, sets x-spare\n", "websocket, tcp", "letter case"] {
+        assert!(text.contains(fact) && !text.contains("hidden"), "{fact}: {text}");
+    }
+}

@@ -140,3 +140,26 @@ fn a_fallback_upstream_is_no_way_round_the_routes_limits() {
     assert_eq!(gateway.get("/login").header("ratelimit"), Some(r#""failures";r=3;t=1200"#));
     assert_eq!(gateway.statuses(4, "/login", &["X-Status: 401"]), [401, 401, 401, 429]);
 }
+
+#[test]
+fn a_fallback_upstream_is_asked_under_the_routes_in_flight_limits() {
+    let (nobody, failing) = (Nobody::new(), Upstream::named("failing"));
+    failing.set_status(500);
+    for (main, is_degraded) in [(nobody.to_string(), false), (failing.to_string(), false), (failing.to_string(), true)]
+    {
+        let spare = Upstream::named("spare");
+        let gateway = start(&format!(
+            "
+            flags: {{lite: {{enabled: {is_degraded}}}}}
+            in_flight_limits: {{one: {{limit: 1, key: ip}}}}
+            routes: {{all: {{upstream: '{main}', degrade_on: lite, in_flight_limits: one, fallback: [upstream: '{spare}']}}}}"
+        ));
+        spare.hold(true);
+        let mut first = gateway.connect();
+        first.begin("GET /", &[], b"");
+        spare.await_hits(1);
+        assert_eq!((gateway.get("/").status, spare.hits()), (if is_degraded { 503 } else { 429 }, 1));
+        spare.hold(false);
+        assert_eq!([first.message().unwrap().text(), first.get("/").text()], ["spare", "spare"]);
+    }
+}

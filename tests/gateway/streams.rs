@@ -90,3 +90,36 @@ fn large_bodies_pass_both_ways_without_being_held() {
     take_late(&mut wire);
     assert!(gateway.process.kilobytes("VmHWM") - before < 15_000);
 }
+
+#[test]
+fn a_route_upgrades_to_the_protocols_that_it_lists_and_to_no_other() {
+    let upstream = Upstream::scripted(|wire, _| {
+        let request = wire.message().unwrap();
+        let Some(protocol) = request.header("x-switch-to").or(request.header("upgrade")) else {
+            wire.write(response(426, &["Connection: close"], ""));
+            return;
+        };
+        wire.write(format!("HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: {protocol}\r\n\r\n"));
+        _ = wire.bytes(4).and_then(|bytes| wire.try_write([request.body, bytes].concat()));
+    });
+    let gateway = start(&format!(
+        "routes: {{all: {{upstream: '{upstream}', upgrades: [tcp, spdy]}}, plain: {{prefix: /plain, upstream: '{upstream}'}}}}"
+    ));
+    for (offered, agreed) in [("TCP", "TCP"), ("h2c, SPDY/3.1", "SPDY/3.1")] {
+        let mut wire = gateway.connect();
+        let answer = wire.send("POST /", &["Connection: Upgrade", &format!("Upgrade: {offered}")], b"body ");
+        assert_eq!((answer.status, answer.header("upgrade")), (101, Some(agreed)));
+        assert_eq!(wire.write("ping").bytes(9).unwrap(), b"body ping");
+    }
+    let status = |path, more: &[&str]| gateway.get_with(path, &[&["Connection: Upgrade"], more].concat()).status;
+    assert_eq!([status("/plain", &["Upgrade: tcp"]), status("/", &["Upgrade: h2c"])], [426, 426]);
+    assert_eq!(status("/", &["Upgrade: tcp", "X-Switch-To: h2c"]), 502);
+
+    for (name, error) in
+        [("H2C", "past the gateway's routes"), ("HTTP/2.0", "past the gateway's routes"), ("a b", "a protocol's name")]
+    {
+        let folder = Folder::new();
+        folder.write("tidegate.yaml", format!("routes: {{all: {{upstream: '{upstream}', upgrades: {name}}}}}"));
+        assert!(output_of(&mut folder.command(BINARY, &["check"])).contains(error), "{name}");
+    }
+}

@@ -15,6 +15,7 @@ use super::secrets;
 use crate::config::Config;
 use crate::config::degradation::Step;
 use crate::config::keys::KeyPart;
+use crate::config::messages::HeaderEdits;
 use crate::config::routes::{TROUBLES, Target};
 use crate::message::Cause;
 use crate::policy::Micros;
@@ -44,6 +45,10 @@ pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
     let is_preflight = request.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
         && matches!(rules.destination(&request), Destination::Preflight);
     match (request.defect, rules.find(&request)) {
+        _ if request.is_for_gateway() && request.method == http::Method::OPTIONS => {
+            out.line("answer", "200: the gateway answers this OPTIONS itself")
+        }
+        _ if request.is_for_gateway() => out.refusal(Cause::Unsupported),
         (Some(cause), _) => out.refusal(cause),
         _ if is_preflight => out.line("answer", "204: the gateway answers a CORS preflight itself, before any limit"),
         (None, Ok(route)) => out.route(&rules, &rules.routes[route], &request),
@@ -92,6 +97,12 @@ impl Explanation {
             }
         }
         self.line("target", target(rules, plan, routed, &route.target, route.timeout, true));
+        if !route.upgrades.is_empty() {
+            self.line("upgrades", format!("websocket, {}", route.upgrades.join(", ")));
+        }
+        if config.clients.preserve_header_case {
+            self.line("headers", "names keep their letter case over HTTP/1");
+        }
         for part in &route.parts {
             self.line(
                 "part",
@@ -135,9 +146,17 @@ fn target(
     }
     facts.push(format!("timeout {}", length(timeout.unwrap_or(upstream.timeout))));
     facts.extend((upstream.retries.count > 0).then(|| format!("up to {} tries", upstream.retries.count + 1)));
+    facts.extend(header_edits(&route.request_headers, is_main));
+    facts.extend(header_edits(&upstream.request_headers, true));
     if !is_main {
         facts.extend(upstream.rate_limits.iter().map(|limit| format!("rate limit {limit}")));
         facts.extend(rules.config.circuit_breakers.contains_key(name).then(|| format!("breaker {name}")));
     }
     facts.join(", ")
+}
+
+/// Names alone, since the values may be secrets.
+fn header_edits(edits: &HeaderEdits, sets: bool) -> impl Iterator<Item = String> {
+    let set = edits.set_names().filter(move |_| sets).map(|name| format!("sets {name}"));
+    edits.removed_names().map(|name| format!("removes {name}")).chain(set)
 }

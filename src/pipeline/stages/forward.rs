@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
+use crate::clock;
 use crate::config::pattern::PathTemplate;
 use crate::config::upstreams::Balance;
 use crate::guard::breaker::Breaker;
@@ -25,11 +26,23 @@ pub struct Forward {
     upstream: Arc<Upstream>,
     per_server: Option<Arc<Breaker>>,
     path: Option<PathTemplate>,
+    /// The headers that a route sets, such as an API key, are meant for its main target alone.
+    is_main: bool,
 }
 
 impl Forward {
-    pub fn new(upstream: &Arc<Upstream>, breaker: Option<Arc<Breaker>>, path: Option<PathTemplate>) -> Self {
-        Self { upstream: upstream.clone(), per_server: breaker.filter(|breaker| breaker.is_per_server()), path }
+    pub fn new(
+        upstream: &Arc<Upstream>,
+        breaker: Option<Arc<Breaker>>,
+        path: Option<PathTemplate>,
+        is_main: bool,
+    ) -> Self {
+        Self {
+            upstream: upstream.clone(),
+            per_server: breaker.filter(|breaker| breaker.is_per_server()),
+            path,
+            is_main,
+        }
     }
 
     fn target<'a>(&self, exchange: &Exchange<'a>) -> Cow<'a, Uri> {
@@ -90,14 +103,32 @@ impl Stage for Forward {
                 forwarded::add_headers(request, headers);
                 forwarded::adapt_to_role(role, method, headers);
                 flags.iter().for_each(|flags| _ = headers.insert(&TIDEGATE_FLAGS, flags.clone()));
-                route.config.request_headers.apply(headers);
+                if self.is_main {
+                    headers::edit_request(&route.config.request_headers, method, headers);
+                } else {
+                    headers::withhold(&route.config.request_headers, headers);
+                }
             },
             is_repeatable: exchange.is_repeatable_on(&self.upstream),
             is_grpc: request.is_grpc,
-            is_websocket: request.is_websocket,
+            grpc_deadline: exchange.grpc_deadline,
+            header_case: request.header_case.as_ref(),
+            expects_continue: request.expects_continue,
+            upgrade: request.upgrade.as_ref().filter(|_| !matches!(role, Role::Part)),
+            sign_in: request.sign_in(),
             affinity: self.affinity(exchange),
             upload: &exchange.upload,
         };
-        self.upstream.send(&outgoing, self.per_server.as_ref(), &mut exchange.attempt).await
+        let (per_server, now) = (self.per_server.as_ref(), exchange.now());
+        let Some(deadline) = exchange.grpc_deadline else {
+            return self.upstream.send(&outgoing, per_server, &mut exchange.attempt).await;
+        };
+        if now >= deadline.due {
+            return Err(Cause::DeadlinePassed.into());
+        }
+        let sending = Box::pin(self.upstream.send(&outgoing, per_server, &mut exchange.attempt));
+        let answer = clock::within(deadline.due - now, sending).await;
+        exchange.read_clock();
+        answer.unwrap_or(Err(Cause::DeadlinePassed.into()))
     }
 }

@@ -1,5 +1,10 @@
 //! HTTP/1.1 through the gateway: framing, headers, connections that fail, and timeouts.
 
+mod blame;
+mod credentials;
+mod expectations;
+mod heads;
+
 use crate::support::*;
 
 #[test]
@@ -259,4 +264,30 @@ fn header_edits_and_the_upstreams_own_host_apply() {
         ["x-frame-options", "server", "x-request-id"].map(|name| answer.header(name)),
         [Some("DENY"), None, None]
     );
+}
+
+#[test]
+fn a_connection_is_not_reused_once_its_keep_alive_timeout_has_nearly_passed() {
+    for (hint, connections) in
+        [("timeout=1, max=100", 2), ("max=5,Timeout = 1", 2), ("timeout=0", 2), ("timeout=600", 1), ("timeout=soon", 1)]
+    {
+        let upstream = Upstream::answering(move |_| response(200, &[&format!("Keep-Alive: {hint}")], ""));
+        let gateway = in_front_of(&upstream, "");
+        let mut wire = gateway.connect();
+        wire.get("/");
+        pause(550);
+        assert_eq!(wire.send("POST /", &[], b"x").status, 200);
+        assert_eq!(upstream.connections(), connections, "{hint}");
+    }
+}
+
+#[test]
+fn a_refusal_with_another_status_has_that_statuss_title() {
+    let gateway = start(
+        "rate_limits: {one: {rate: 1/h}}\nroutes: {all: {rate_limits: one, rate_limited_status: 401, respond: {}}}",
+    );
+    gateway.get("/");
+    let problem = gateway.get("/").json();
+    assert!(problem["status"] == 401 && problem["title"] == "Unauthorized", "{problem}");
+    assert!(gateway.get_with("/", &["Accept: text/html"]).text().contains("401 Unauthorized"));
 }

@@ -1,5 +1,8 @@
 //! Each thread's own connections to each server, so that taking one costs no lock.
 
+mod early_answer;
+mod private;
+
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::pin;
@@ -12,13 +15,16 @@ use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::task::spawn_local;
 
+pub use private::{PrivatePools, SignIn};
+
 use super::connect::ConnectError;
 use super::{LocalExecutor, Server, Transport};
 use crate::config::upstreams::Protocol;
-use crate::message::Cause;
 use crate::message::upload::Reader;
+use crate::message::{Cause, headers};
 use crate::policy::{Micros, SECOND};
 use crate::socket::Socket;
+use early_answer::ReadsAfterReset;
 
 /// Under the 60 seconds after which many servers and load balancers close an idle connection themselves.
 const MAX_IDLE: Micros = 50 * SECOND;
@@ -29,16 +35,20 @@ const STREAM_WINDOW: u32 = 1 << 20;
 type Request = http::Request<Reader>;
 pub type Sent = Result<http::Response<Incoming>, TrySendError<Request>>;
 
-thread_local!(static POOLS: RefCell<foldhash::HashMap<u64, Rc<Pool>>> = RefCell::default());
+/// A server's id, and whether header names keep their case.
+type Key = (u64, bool);
+
+thread_local!(static POOLS: RefCell<foldhash::HashMap<Key, Rc<Pool>>> = RefCell::default());
 
 #[derive(Default)]
 pub(super) struct Pool {
-    /// With the time of their last use; the most recent is last.
+    /// With the time until which each may be used again; the most recent is last.
     idle: RefCell<Vec<(http1::SendRequest<Reader>, Micros)>>,
     multiplexed: RefCell<Vec<Rc<Multiplexed>>>,
     /// Requests that can share an HTTP/2 connection wait here for the one that is being opened.
     opening: tokio::sync::Mutex<()>,
     lacks_http2: Cell<bool>,
+    preserves_header_case: bool,
 }
 
 struct Multiplexed {
@@ -64,19 +74,31 @@ pub fn close_idle(now: Micros) {
     POOLS.with_borrow_mut(|pools| {
         pools.retain(|_, pool| {
             let (mut idle, mut multiplexed) = (pool.idle.borrow_mut(), pool.multiplexed.borrow_mut());
-            idle.retain(|(sender, last_used)| !sender.is_closed() && now < last_used + MAX_IDLE);
+            idle.retain(|(sender, expiry)| !sender.is_closed() && now < *expiry);
             multiplexed.retain(|link| Rc::strong_count(link) > 1 || now < link.last_used.get() + MAX_IDLE);
             Rc::strong_count(pool) > 1 || !idle.is_empty() || !multiplexed.is_empty()
         });
     });
 }
 
+/// How long the connection that `response` came on may stay idle and still be used again.
+pub(super) fn max_idle(response: &http::HeaderMap) -> Micros {
+    // With a margin, so that the server's close cannot cross a request on its way.
+    let with_margin = |timeout: Micros| timeout - SECOND.min(timeout / 2);
+    headers::keep_alive_timeout(response).map_or(MAX_IDLE, with_margin).min(MAX_IDLE)
+}
+
 impl Pool {
-    pub fn of(server: &Server) -> Rc<Self> {
-        POOLS.with_borrow_mut(|pools| pools.entry(server.id).or_default().clone())
+    fn new(preserves_header_case: bool) -> Rc<Self> {
+        Rc::new(Self { preserves_header_case, ..Self::default() })
     }
 
-    pub fn reuse(self: &Rc<Self>, protocol: Protocol) -> Option<Lease> {
+    pub fn shared(server: &Server, preserves_header_case: bool) -> Rc<Self> {
+        let key = (server.id, preserves_header_case);
+        POOLS.with_borrow_mut(|pools| pools.entry(key).or_insert_with(|| Self::new(preserves_header_case)).clone())
+    }
+
+    pub fn reuse(self: &Rc<Self>, protocol: Protocol, now: Micros) -> Option<Lease> {
         let shared = || {
             let mut links = self.multiplexed.borrow_mut();
             links.retain(|link| !link.sender.borrow().is_closed());
@@ -86,7 +108,7 @@ impl Pool {
         let idle = || {
             let mut idle = self.idle.borrow_mut();
             std::iter::from_fn(|| idle.pop())
-                .find(|(sender, _)| sender.is_ready())
+                .find(|(sender, expiry)| now < *expiry && sender.is_ready())
                 .map(|(sender, _)| Link::Http1(sender))
         };
         let link = match protocol {
@@ -100,14 +122,14 @@ impl Pool {
     pub async fn connect(self: &Rc<Self>, server: &Server, protocol: Protocol) -> Result<Lease, ConnectError> {
         let may_share = || protocol == Protocol::Http2 || (protocol == Protocol::Auto && !self.lacks_http2.get());
         let turn = if may_share() { Some(self.opening.lock().await).filter(|_| may_share()) } else { None };
-        if let Some(lease) = turn.as_ref().and_then(|_| self.reuse(Protocol::Http2)) {
+        if let Some(lease) = turn.as_ref().and_then(|_| self.reuse(Protocol::Http2, crate::clock::now())) {
             return Ok(lease);
         }
         let (transport, is_http2) = server.open(protocol).await?;
         if protocol == Protocol::Auto {
             self.lacks_http2.set(!is_http2);
         }
-        let link = if is_http2 { self.start_http2(transport).await } else { start_http1(transport).await };
+        let link = if is_http2 { self.start_http2(transport).await } else { self.start_http1(transport).await };
         let link = link.map_err(|error| ConnectError::new(Cause::ConnectFailed, error))?;
         Ok(Lease { pool: self.clone(), link, is_reused: false })
     }
@@ -140,12 +162,17 @@ impl Pool {
         self.multiplexed.borrow_mut().push(link.clone());
         Ok(Link::Http2(link))
     }
-}
 
-async fn start_http1(transport: Transport<Socket>) -> hyper::Result<Link> {
-    let (sender, connection) = http1::handshake(TokioIo::new(transport)).await?;
-    spawn_local(connection.with_upgrades());
-    Ok(Link::Http1(sender))
+    async fn start_http1(&self, transport: Transport<Socket>) -> hyper::Result<Link> {
+        let (sender, connection) = http1::Builder::new()
+            .max_headers(headers::MAX_COUNT)
+            .preserve_header_case(self.preserves_header_case)
+            .title_case_headers(self.preserves_header_case)
+            .handshake(TokioIo::new(ReadsAfterReset::new(transport)))
+            .await?;
+        spawn_local(connection.with_upgrades());
+        Ok(Link::Http1(sender))
+    }
 }
 
 impl Lease {
@@ -161,15 +188,16 @@ impl Lease {
     }
 
     /// Makes the connection available again after a complete answer.
-    pub fn give_back(self, now: Micros) {
+    pub fn give_back(self, now: Micros, max_idle: Micros) {
+        let expiry = now + max_idle;
         match self.link {
             Link::Http2(link) => link.last_used.set(now),
-            Link::Http1(sender) if sender.is_ready() => self.pool.idle.borrow_mut().push((sender, now)),
+            Link::Http1(sender) if sender.is_ready() => self.pool.idle.borrow_mut().push((sender, expiry)),
             Link::Http1(sender) if sender.is_closed() => {}
             // The answer came before the request had been sent in full.
             Link::Http1(mut sender) => drop(spawn_local(async move {
                 if sender.ready().await.is_ok() {
-                    self.pool.idle.borrow_mut().push((sender, now));
+                    self.pool.idle.borrow_mut().push((sender, expiry));
                 }
             })),
         }

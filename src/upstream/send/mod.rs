@@ -2,19 +2,24 @@
 //! be reached is passed over, and a request that met a connection just as it closed is sent on a new one if that
 //! is safe.
 
+mod blame;
+mod expectation;
+mod outgoing;
+
 use std::error::Error;
 use std::pin::pin;
 use std::sync::Arc;
 
-use http::header::{HOST, TRANSFER_ENCODING};
-use http::uri::{Authority, Scheme};
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, Version};
+use http::header::{EXPECT, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body::Body as _;
+
+pub use outgoing::Outgoing;
 
 use super::awaiting::{self, UnderPermits};
 use super::choice::{Choice, Tried};
 use super::connect::ConnectError;
-use super::pool::{Lease, Pool};
+use super::pool::{self, Lease, Pool, SignIn};
 use super::server::InFlight;
 use super::{Server, Upstream};
 use crate::clock;
@@ -23,30 +28,14 @@ use crate::guard::breaker::Breaker;
 use crate::guard::bulkhead::Permit;
 use crate::guard::pressure;
 use crate::message::body::Ending;
-use crate::message::upload::{Reader, Upload};
+use crate::message::upload::Upload;
 use crate::message::{Answer, Body, Cause, headers};
 use crate::policy::concurrency::Priority;
 use crate::policy::{Micros, SECOND};
+use expectation::Expectation;
 
 /// How long one of several servers gets to accept a connection, unless half the timeout is less.
 const CONNECT_TIMEOUT: Micros = 5 * SECOND;
-
-/// A request, in a form that can be built afresh for each connection that it is tried on.
-pub struct Outgoing<'a> {
-    pub method: &'a Method,
-    /// The path and query.
-    pub target: &'a Uri,
-    pub client_host: Option<&'a HeaderValue>,
-    /// Adds every header but `Host` and the framing.
-    pub add_headers: &'a dyn Fn(&mut HeaderMap),
-    pub upload: &'a Upload,
-    /// Doing it twice does no harm.
-    pub is_repeatable: bool,
-    pub is_grpc: bool,
-    pub is_websocket: bool,
-    /// Picks the server under consistent hashing.
-    pub affinity: u64,
-}
 
 /// What lasts from one attempt at a request to the next.
 pub struct Attempt {
@@ -111,8 +100,9 @@ impl Upstream {
             Box::pin(clock::within(attempt.timeout, self.resolving.read())).await;
             attempt.now = clock::now();
         }
-        while let Some(choice) =
-            self.choose(request.affinity, breaker.map(|breaker| &**breaker), &attempt.tried, attempt.now)
+        while let Some(choice) = self
+            .signed_in_server(request, &attempt.tried)
+            .or_else(|| self.choose(request.affinity, breaker.map(|breaker| &**breaker), &attempt.tried, attempt.now))
         {
             let Choice { server, pass, is_only_server } = choice;
             let (id, started) = (server.0.id, attempt.now - request.upload.time_on_client());
@@ -122,6 +112,7 @@ impl Upstream {
 
             let is_unreachable = matches!(result, Err(Failure::Unreachable(_)));
             let mut answer = result.map_err(|(Failure::Unreachable(cause) | Failure::Final(cause))| cause.into());
+            blame::excuse_missed_deadline(&mut answer, request, attempt.now);
             attempt.latency = attempt.now.saturating_sub(started + request.upload.time_on_client());
             if let Some((breaker, pass)) = breaker.zip(pass) {
                 breaker.judge(pass, &mut answer, attempt.latency, attempt.now);
@@ -138,6 +129,17 @@ impl Upstream {
             attempt.tried.unreachable.push(id);
         }
         Err(last_cause.into())
+    }
+
+    /// A client stays with the server that it has signed in to, for as long as that one serves it.
+    fn signed_in_server(&self, request: &Outgoing<'_>, tried: &Tried) -> Option<Choice> {
+        let SignIn { pools, client, .. } = request.sign_in?;
+        let members = self.members.load();
+        let is_untried = |id| !tried.used.contains(id) && !tried.unreachable.contains(id);
+        let mut servers = members.list.iter().map(|member| &member.server);
+        let server = servers.find(|server| pools.find(server, client).is_some() && server.is_up())?;
+        let is_only_server = members.list.len() == 1;
+        is_untried(&server.id).then(|| Choice { server: InFlight::on(server), pass: None, is_only_server })
     }
 
     /// One request to one server, whatever its health, as a health check needs it.
@@ -167,14 +169,12 @@ impl Upstream {
         attempt: &mut Attempt,
     ) -> Result<crate::message::Response, Failure> {
         let (server, upload) = (&*in_flight.0, request.upload);
-        let protocol = match server.connector.protocol {
-            _ if request.is_websocket => Protocol::Http1,
-            Protocol::Auto if request.is_grpc => Protocol::Http2,
-            Protocol::Auto if !server.origin.https => Protocol::Http1,
-            configured => configured,
-        };
-        let pool = Pool::of(server);
-        let mut pooled = pool.reuse(protocol);
+        let private_pool = request.private_pool(server);
+        let protocol = request.protocol(server, private_pool.is_some());
+        // A refusal with the body unsent closes the connection, and a sign-in has to survive one.
+        let mut may_expect = request.expects_continue && private_pool.is_none();
+        let pool = private_pool.unwrap_or_else(|| Pool::shared(server, request.header_case.is_some()));
+        let mut pooled = pool.reuse(protocol, attempt.now);
         let mut may_resend = true;
         loop {
             let mut lease = match pooled.take() {
@@ -190,8 +190,15 @@ impl Upstream {
                     Box::pin(self.connect(server, &pool, protocol, patience)).await?
                 }
             };
-            let body = upload.open().ok_or(Failure::Final(upload.fault().unwrap_or(Cause::ConnectionLost)))?;
-            let sending = lease.send(self.build(server, request, body, lease.is_http2()).map_err(Failure::Final)?);
+            let (sending, expectation) = {
+                let body = upload.open().ok_or(Failure::Final(upload.fault().unwrap_or(Cause::ConnectionLost)))?;
+                // hyper shows no interim answers over HTTP/2.
+                let expects = may_expect && !lease.is_http2() && upload.is_unasked();
+                let mut built = self.build(server, request, body, lease.is_http2(), expects).map_err(Failure::Final)?;
+                let expectation =
+                    (expects && built.headers().contains_key(EXPECT)).then(|| Expectation::hold_body(&mut built));
+                (lease.send(built), expectation)
+            };
             let arrived_before = std::mem::replace(&mut attempt.may_have_arrived, true);
 
             let sent = match attempt.permits.is_empty() {
@@ -199,24 +206,39 @@ impl Upstream {
                 false => UnderPermits::new(sending, attempt, upload, request.is_grpc).await,
             };
             let error = match sent {
-                Some(Ok(response)) => return self.receive(response, lease, in_flight, request, attempt.now),
+                Some(Ok(response))
+                    if expectation.is_some()
+                        && response.status() == StatusCode::EXPECTATION_FAILED
+                        && upload.can_send() =>
+                {
+                    (may_expect, attempt.may_have_arrived) = (false, arrived_before);
+                    continue;
+                }
+                Some(Ok(response)) => {
+                    let mut response = self.receive(response, lease, in_flight, request)?;
+                    if let Some(expectation) = expectation {
+                        expectation.settle(&mut response);
+                    }
+                    return Ok(response);
+                }
                 Some(Err(error)) => error,
                 None => return Err(Failure::Final(Cause::Timeout)),
             };
             if let Some(fault) = upload.fault() {
                 return Err(Failure::Final(fault));
             }
-            let is_unprocessed = error.message().is_some() || is_refused_stream(error.error());
+            let is_unprocessed = error.message().is_some() || blame::is_refused_stream(error.error());
             attempt.may_have_arrived = arrived_before || !is_unprocessed;
-            let met_closing = lease.is_reused && !error.error().is_parse() && request.is_repeatable;
-            lease.retire();
+            // The reset of one stream leaves its connection fit for other requests.
+            let is_connection_fit = !is_unprocessed && blame::stream_reset(error.error()).is_some();
+            let met_closing =
+                lease.is_reused && !is_connection_fit && !error.error().is_parse() && request.is_repeatable;
+            if !is_connection_fit {
+                lease.retire();
+            }
             if !(std::mem::take(&mut may_resend) && (is_unprocessed || met_closing) && upload.can_send()) {
                 self.complain(server, &describe(error.error()));
-                return Err(Failure::Final(if error.error().is_parse() {
-                    Cause::BadAnswer
-                } else {
-                    Cause::ConnectionLost
-                }));
+                return Err(Failure::Final(blame::cause_of(error.error(), request, clock::now())));
             }
         }
     }
@@ -246,42 +268,12 @@ impl Upstream {
         Err(Failure::Unreachable(cause))
     }
 
-    fn build(
-        &self,
-        server: &Server,
-        outgoing: &Outgoing<'_>,
-        body: Reader,
-        is_http2: bool,
-    ) -> Result<Request<Reader>, Cause> {
-        let mut headers = headers::spare_map();
-        let passed_on = outgoing.client_host.filter(|_| !server.origin.https);
-        headers.insert(HOST, self.config.host.as_ref().or(passed_on).unwrap_or(&server.host).clone());
-        (outgoing.add_headers)(&mut headers);
-        if !is_http2 && body.size_hint().exact().is_none() {
-            // Said outright, because hyper assumes that a GET has no body.
-            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-        }
-        let mut request = Request::new(body);
-        *request.uri_mut() = outgoing.target.clone();
-        if is_http2 {
-            let mut uri = std::mem::take(request.uri_mut()).into_parts();
-            uri.scheme = Some(if server.origin.https { Scheme::HTTPS } else { Scheme::HTTP });
-            uri.authority = Authority::try_from(headers.remove(HOST).as_ref().unwrap_or(&server.host).as_bytes()).ok();
-            *request.uri_mut() = Uri::from_parts(uri).map_err(|_| Cause::BadHost)?;
-            *request.version_mut() = Version::HTTP_2;
-        }
-        *request.method_mut() = outgoing.method.clone();
-        *request.headers_mut() = headers;
-        Ok(request)
-    }
-
     fn receive(
         &self,
         response: http::Response<hyper::body::Incoming>,
         lease: Lease,
         in_flight: InFlight,
         request: &Outgoing<'_>,
-        now: Micros,
     ) -> Result<crate::message::Response, Failure> {
         let is_framed = response.body().size_hint().exact().is_some()
             || lease.is_http2()
@@ -289,9 +281,16 @@ impl Upstream {
         let mut response =
             response.map(|incoming| Body::streamed(incoming, is_framed, request.upload, self.config.idle_timeout));
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        if (is_upgrade && !request.is_websocket) || !headers::strip_hop_by_hop(response.headers_mut()) {
+        let is_unasked_upgrade = is_upgrade && !switches_to(request.upgrade, response.headers());
+        let max_idle = pool::max_idle(response.headers());
+        if is_unasked_upgrade || !headers::strip_hop_by_hop(response.headers_mut()) {
             return Err(Failure::Final(Cause::BadAnswer));
         }
+        if response.status().is_client_error() && !request.upload.is_empty() {
+            response.body_mut().mark_as_refusing_upload();
+        }
+        // The server counts idle time from the end of its answer, which is no earlier than this.
+        let answered_at = clock::now();
         if !in_flight.0.is_up() {
             in_flight.0.note_reached();
         }
@@ -299,7 +298,7 @@ impl Upstream {
         response.body_mut().watch(move |ending| {
             drop(in_flight);
             if matches!(ending, Ending::Complete(_)) && !is_upgrade {
-                lease.give_back(now);
+                lease.give_back(answered_at, max_idle);
             }
         });
         Ok(response)
@@ -313,13 +312,10 @@ impl Upstream {
     }
 }
 
-/// HTTP/2 promises that such a stream was not acted on (RFC 9113, 8.7).
-fn is_refused_stream(error: &hyper::Error) -> bool {
-    let error = error.source().and_then(|source| source.downcast_ref::<h2::Error>());
-    error.is_some_and(|error| {
-        error.is_remote()
-            && error.reason()
-                == Some(if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM })
+/// Whether a 101 names no protocol but the one that was offered.
+fn switches_to(offered: Option<&HeaderValue>, response: &HeaderMap) -> bool {
+    offered.is_some_and(|offered| {
+        headers::items(response, &UPGRADE).all(|item| item.eq_ignore_ascii_case(offered.as_bytes()))
     })
 }
 

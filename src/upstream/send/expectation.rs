@@ -1,0 +1,42 @@
+//! `Expect: 100-continue`. The body is not asked of the client until the upstream asks for it, so a client hears of a
+//! refusal before it uploads.
+
+use http::{Request, StatusCode};
+use tokio::sync::mpsc;
+
+use crate::clock;
+use crate::message::Response;
+use crate::message::upload::Reader;
+use crate::policy::{Micros, SECOND};
+
+/// Some servers ignore the expectation and just wait for the body (RFC 9110, 10.1.1).
+const PATIENCE: Micros = SECOND;
+
+/// Tells the request's body whether it is wanted. If this is dropped before that, the body is given up.
+pub(super) struct Expectation(mpsc::UnboundedSender<bool>);
+
+impl Expectation {
+    pub fn hold_body(request: &mut Request<Reader>) -> Self {
+        let (is_wanted, mut verdicts) = mpsc::unbounded_channel();
+        let on_continue = is_wanted.clone();
+        hyper::ext::on_informational(request, move |response| {
+            if response.status() == StatusCode::CONTINUE {
+                _ = on_continue.send(true);
+            }
+        });
+        request.body_mut().hold_until(async move {
+            let verdict = clock::within(PATIENCE, verdicts.recv()).await.unwrap_or(Some(true));
+            if verdict == Some(false) {
+                // Giving up the body closes the connection, so that waits until the refusal has been read.
+                verdicts.recv().await;
+            }
+            verdict == Some(true)
+        });
+        Self(is_wanted)
+    }
+
+    pub fn settle(self, response: &mut Response) {
+        _ = self.0.send(response.status().is_success() || response.status().is_informational());
+        response.body_mut().watch(move |_| drop(self));
+    }
+}

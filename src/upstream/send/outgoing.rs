@@ -1,0 +1,110 @@
+//! A request, in a form that can be built afresh for each connection that it is tried on.
+
+use std::rc::Rc;
+
+use http::header::{CONNECTION, EXPECT, HOST, TE, TRANSFER_ENCODING};
+use http::uri::{Authority, Scheme};
+use http::{Extensions, HeaderMap, HeaderValue, Method, Request, Uri, Version};
+use http_body::Body as _;
+
+use crate::clock;
+use crate::config::upstreams::Protocol;
+use crate::message::upload::{Reader, Upload};
+use crate::message::{Cause, grpc, headers};
+use crate::upstream::pool::{Pool, SignIn};
+use crate::upstream::{Server, Upstream};
+
+pub struct Outgoing<'a> {
+    pub method: &'a Method,
+    /// The path and query.
+    pub target: &'a Uri,
+    pub client_host: Option<&'a HeaderValue>,
+    /// Adds every header but `Host`, the upstream's own and those that belong to the connection.
+    pub add_headers: &'a dyn Fn(&mut HeaderMap),
+    /// hyper's record of how the client spelled its headers' names, if that is to be kept.
+    pub header_case: Option<&'a Extensions>,
+    pub upload: &'a Upload,
+    pub expects_continue: bool,
+    /// Doing it twice does no harm.
+    pub is_repeatable: bool,
+    pub is_grpc: bool,
+    pub grpc_deadline: Option<grpc::Deadline>,
+    /// The protocol to switch to.
+    pub upgrade: Option<&'a HeaderValue>,
+    pub sign_in: Option<SignIn<'a>>,
+    /// Picks the server under consistent hashing.
+    pub affinity: u64,
+}
+
+impl Outgoing<'_> {
+    pub(super) fn private_pool(&self, server: &Server) -> Option<Rc<Pool>> {
+        let SignIn { pools, client, has_credentials } = self.sign_in?;
+        let add = || has_credentials.then(|| pools.add(server, client, self.header_case.is_some()));
+        pools.find(server, client).or_else(add)
+    }
+
+    pub(super) fn protocol(&self, server: &Server, is_private: bool) -> Protocol {
+        match server.connector.protocol {
+            _ if self.upgrade.is_some() => Protocol::Http1,
+            Protocol::Auto if self.is_grpc => Protocol::Http2,
+            // Servers refuse to sign in an HTTP/2 connection.
+            Protocol::Auto if is_private || !server.origin.https => Protocol::Http1,
+            configured => configured,
+        }
+    }
+}
+
+impl Upstream {
+    pub(super) fn build(
+        &self,
+        server: &Server,
+        outgoing: &Outgoing<'_>,
+        body: Reader,
+        is_http2: bool,
+        expects_continue: bool,
+    ) -> Result<Request<Reader>, Cause> {
+        let mut headers = headers::spare_map();
+        let passed_on = outgoing.client_host.filter(|_| !server.origin.https);
+        headers.insert(HOST, self.config.host.as_ref().or(passed_on).unwrap_or(&server.host).clone());
+        if expects_continue {
+            headers.insert(EXPECT, HeaderValue::from_static("100-continue"));
+        }
+        (outgoing.add_headers)(&mut headers);
+        if let Some(deadline) = outgoing.grpc_deadline
+            && let Some(timeout) = headers.get_mut(&grpc::TIMEOUT)
+        {
+            *timeout = deadline.header(clock::now());
+        }
+        headers::edit_request(&self.config.request_headers, outgoing.method, &mut headers);
+
+        let mut request = Request::new(body);
+        *request.uri_mut() = outgoing.target.clone();
+        if is_http2 {
+            let mut uri = std::mem::take(request.uri_mut()).into_parts();
+            uri.scheme = Some(if server.origin.https { Scheme::HTTPS } else { Scheme::HTTP });
+            uri.authority = Authority::try_from(headers.remove(HOST).as_ref().unwrap_or(&server.host).as_bytes()).ok();
+            *request.uri_mut() = Uri::from_parts(uri).map_err(|_| Cause::BadHost)?;
+            *request.version_mut() = Version::HTTP_2;
+        } else {
+            add_connection_headers(outgoing, request.body(), &mut headers);
+            if let Some(header_case) = outgoing.header_case {
+                request.extensions_mut().clone_from(header_case);
+            }
+        }
+        *request.method_mut() = outgoing.method.clone();
+        *request.headers_mut() = headers;
+        Ok(request)
+    }
+}
+
+fn add_connection_headers(outgoing: &Outgoing<'_>, body: &Reader, out: &mut HeaderMap) {
+    if body.size_hint().exact().is_none() {
+        // Said outright, because hyper assumes that a GET has no body.
+        out.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    if let Some(protocol) = outgoing.upgrade {
+        headers::add_upgrade(protocol, out);
+    } else if out.contains_key(TE) {
+        out.insert(CONNECTION, HeaderValue::from_static("TE"));
+    }
+}
