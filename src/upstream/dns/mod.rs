@@ -72,20 +72,20 @@ fn names_of(upstream: &Upstream) -> BTreeSet<String> {
 struct Name {
     host: String,
     due: Micros,
-    /// Why the last look-up failed, if it did.
-    failure: Option<Failure>,
+    is_slow: bool,
+    is_failing: bool,
     missing_since: Option<Micros>,
 }
 
 impl Name {
     fn new(host: String) -> Self {
-        Self { host, due: 0, failure: None, missing_since: None }
+        Self { host, due: 0, is_slow: false, is_failing: false, missing_since: None }
     }
 
-    async fn look_up_when_due(self, name_servers: &[SocketAddr]) -> (Self, Result<Found, Failure>) {
+    async fn look_up_when_due(mut self, name_servers: &[SocketAddr]) -> (Self, Result<Found, Failure>) {
         clock::sleep_until(self.due).await;
         let look_up = async || Resolver::current(name_servers)?.look_up(&self.host).await;
-        let result = slots::run(look_up, matches!(self.failure, Some(Failure::NoAnswer(_)))).await;
+        let result = slots::run(look_up, &mut self.is_slow).await;
         (self, result)
     }
 
@@ -98,20 +98,19 @@ impl Name {
         match result {
             Ok(found) => {
                 (self.due, self.missing_since) = (now + found.time_to_live().clamp(SOONEST, LATEST), None);
-                if self.failure.take().is_some() {
+                if std::mem::take(&mut self.is_failing) {
                     events::notice(Kind::Server, &subject, format!("upstream {subject}: the name resolves again"));
                 }
                 Some(found.replacing(known))
             }
             Err(failure) => {
                 self.due = now + SOONEST;
-                if self.failure.is_none() {
+                if !std::mem::replace(&mut self.is_failing, true) {
                     let message = format!("upstream {subject}: the name does not resolve: {failure}");
                     events::trouble(Kind::Server, &subject, message);
                 }
                 let is_gone = matches!(failure, Failure::NoSuchName)
                     && now >= *self.missing_since.get_or_insert(now) + GRACE_PERIOD;
-                self.failure = Some(failure);
                 if !is_gone || known.next().is_none() {
                     return None;
                 }

@@ -23,18 +23,23 @@ fn slots() -> Semaphore {
 }
 
 /// A look-up that turns out slow while no slow slot is free is dropped, and starts again when one is.
-pub(super) async fn run<T>(look_up: impl AsyncFn() -> T, is_known_slow: bool) -> T {
-    if !is_known_slow {
+/// `is_slow` is what the name's last look-up was, and is set for its next.
+pub(super) async fn run<T>(look_up: impl AsyncFn() -> T, is_slow: &mut bool) -> T {
+    if !*is_slow {
         let fast_slot = FAST.acquire().await;
         let mut running = pin!(look_up());
         if let Some(result) = clock::within(SLOW_AFTER, &mut running).await {
             return result;
         }
+        *is_slow = true;
         if let Ok(_slow_slot) = SLOW.try_acquire() {
             drop(fast_slot);
             return running.await;
         }
     }
     let _slow_slot = SLOW.acquire().await;
-    look_up().await
+    let started = clock::now();
+    let result = look_up().await;
+    *is_slow = clock::now() - started > SLOW_AFTER;
+    result
 }
