@@ -1,6 +1,7 @@
 //! Two gateways and Redis under mixed load, while one fault follows another. `SOAK_SECONDS` says for how long.
 
 mod clients;
+mod leaks;
 mod service;
 
 use std::io::Read;
@@ -198,6 +199,8 @@ fn nothing_is_lost_mixed_up_or_leaked_while_faults_follow_each_other() {
             })
             .collect();
         println!("gateway {index}: the most kB and open files in each quarter: {quarters:?}");
-        assert!(quarters[3].0 < quarters[1].0 + 24_000 && quarters[3].1 < quarters[1].1 + 40);
+        // Caches fill for minutes, so a short run shows only a gross leak. `leaks` finds the small ones.
+        let allowed_kilobytes = if length >= Duration::from_secs(1_800) { quarters[1].0 / 10 } else { 16_000 };
+        assert!(quarters[3].0 < quarters[1].0 + allowed_kilobytes && quarters[3].1 < quarters[1].1 + 15);
     }
 }
