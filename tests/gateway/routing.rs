@@ -34,7 +34,7 @@ fn the_most_specific_route_wins_and_one_for_other_methods_is_passed_over() {
         ("PUT /api/files/a/b", "upload"),
         ("PUT /api/files", "api"),
         ("GET /api/files/a", "api"),
-        ("OPTIONS *", "404"),
+        ("GET *", "404"),
         ("CONNECT example.test:443", "501"),
     ] {
         assert_eq!(met(&gateway, line, &[]), route, "{line}");
