@@ -78,6 +78,10 @@ causes! {
         "The request line or a header is not valid HTTP.";
     BadBody "bad_body": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
         "The request body was malformed or ended early.";
+    AmbiguousPath "ambiguous_path": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
+        "This path can be read in more than one way; send it without encoded slashes, backslashes or semicolons.";
+    UnknownClient "unknown_client": 403 "Forbidden", PERMISSION_DENIED, Error, None, "http_request_denied",
+        "This route goes by the client's address, which no trusted proxy has given in X-Forwarded-For.";
     NoRoute "no_route": 404 "Not Found", UNIMPLEMENTED, NotFound, None, "destination_not_found",
         "No route matches this host and path.";
     NoTicket "no_ticket": 404 "Not Found", UNIMPLEMENTED, NotFound, None, "destination_not_found",

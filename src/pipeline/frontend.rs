@@ -135,6 +135,10 @@ impl Frontend {
         self.router.find(request, &request.method).ok().map(|index| &self.routes[index])
     }
 
+    pub fn has_ambiguous_path(&self, request: &Request) -> bool {
+        self.router.find(request, &request.method).is_err_and(|miss| miss.cause() == Cause::AmbiguousPath)
+    }
+
     pub async fn handle(&self, request: http::Request<Incoming>, peer: Rc<Peer>, activity: &Rc<Activity>) -> Handled {
         let arrived = clock::now();
         let (mut head, incoming) = request.into_parts();
@@ -210,12 +214,12 @@ impl Frontend {
         }
         match self.router.find(request, &request.method) {
             Ok(index) => Ok(&self.routes[index]),
-            Err(Miss::NoRoute) => Err(refused(Cause::NoRoute)),
             Err(Miss::WrongMethod(allowed)) => {
                 let mut handled = refused(Cause::WrongMethod);
                 handled.response.headers_mut().insert(ALLOW, headers::list(allowed.iter().map(Method::as_str)));
                 Err(handled)
             }
+            Err(miss) => Err(refused(miss.cause())),
         }
     }
 
@@ -384,7 +388,7 @@ fn warn_of_untrusted_proxy(request: &Request) {
     ONCE.call_once(|| {
         let peer = request.peer.address;
         tracing::warn!(
-            "{peer} sends X-Forwarded-For but is not trusted, so all its clients count as one and none is exempt; \
+            "{peer} forwards for others but is not trusted, so all its clients count as one and none is exempt; \
              if it is your load balancer, add `trusted_proxies: [{peer}]`"
         );
     });

@@ -1,7 +1,7 @@
 //! A request's head, checked and in one form whichever HTTP version brought it.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -96,7 +96,7 @@ impl Request {
             match name.as_str() {
                 "host" if self.host.is_some() => return Err(Cause::BadHost),
                 "host" => self.host = Some(value.clone()),
-                "x-forwarded-for" => is_forwarded = true,
+                "x-forwarded-for" | "x-real-ip" | "forwarded" => is_forwarded = true,
                 "x-request-id" if is_usable_id(value.as_bytes()) => self.id = Some(value.clone()),
                 "content-type" => self.is_grpc = self.version == Version::HTTP_2 && grpc::is_grpc(value),
                 "transfer-encoding" if !headers::is_only_chunked(&self.headers) => return Err(Cause::Unsupported),
@@ -133,10 +133,7 @@ impl Request {
             self.target =
                 std::mem::take(&mut self.target).into_parts().path_and_query.map_or_else(Uri::default, Uri::from);
         }
-        let is_host_byte =
-            |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b':' | b'.' | b'-' | b'A'..=b'Z' | b'_' | b'[' | b']');
-        if self.host.as_ref().map_or(self.version == Version::HTTP_11, |host| !host.as_bytes().iter().all(is_host_byte))
-        {
+        if self.host.as_ref().map_or(self.version == Version::HTTP_11, |host| !is_valid_host(host.as_bytes())) {
             return Err(Cause::BadHost);
         }
         self.host.take_if(|host| host.is_empty());
@@ -208,6 +205,14 @@ pub fn host_name(host: &str) -> Cow<'_, str> {
     let end = if host.starts_with('[') { host.find(']').map(|end| end + 1) } else { host.find(':') };
     let name = host[..end.unwrap_or(host.len())].trim_end_matches('.');
     if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
+}
+
+/// Brackets are for IPv6 alone: Go's servers, for one, read `[shop.example]:80` as `shop.example`.
+fn is_valid_host(host: &[u8]) -> bool {
+    let is_name_byte = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b':' | b'.' | b'-' | b'A'..=b'Z' | b'_');
+    let Some(bracketed) = host.strip_prefix(b"[") else { return host.iter().all(is_name_byte) };
+    let parts = std::str::from_utf8(bracketed).ok().and_then(|text| text.split_once(']'));
+    parts.is_some_and(|(address, port)| address.parse::<Ipv6Addr>().is_ok() && port.as_bytes().iter().all(is_name_byte))
 }
 
 fn is_usable_id(id: &[u8]) -> bool {

@@ -52,11 +52,11 @@ pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
         (Some(cause), _) => out.refusal(cause),
         _ if is_preflight => out.line("answer", "204: the gateway answers a CORS preflight itself, before any limit"),
         (None, Ok(route)) => out.route(&rules, &rules.routes[route], &request),
-        (None, Err(Miss::NoRoute)) => out.refusal(Cause::NoRoute),
         (None, Err(Miss::WrongMethod(allowed))) => {
             out.refusal(Cause::WrongMethod);
             out.line("allow", allowed.iter().map(http::Method::as_str).collect::<Vec<_>>().join(", "));
         }
+        (None, Err(miss)) => out.refusal(miss.cause()),
     }
     Ok(out)
 }
