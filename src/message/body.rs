@@ -32,6 +32,9 @@ pub enum Ending {
 pub trait Watcher {
     fn data(&mut self, _data: &Bytes) {}
 
+    /// The client is ready for more, and the upstream has sent none yet.
+    fn waiting(&mut self) {}
+
     fn end(self: Box<Self>, ending: Ending);
 }
 
@@ -164,6 +167,9 @@ impl Stream {
             self.excused_from = 0;
         }
         let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.incoming), cx) else {
+            for watcher in &mut self.watchers {
+                watcher.waiting();
+            }
             let since = self.upload.latest_traffic(*self.silent_since.get_or_insert_with(clock::now));
             ready!(self.alarm.poll_until(since + self.idle_timeout, cx));
             return Poll::Ready(Some(Err(self.fail(Cause::Timeout))));
