@@ -19,7 +19,8 @@ pub enum Standing {
     Own,
     /// The address is that of a proxy that is not trusted to name its client.
     UntrustedProxy,
-    /// The address is that of a trusted proxy that named its client with something other than an address.
+    /// The address is that of a trusted proxy that named its client with something other than an address in
+    /// `X-Forwarded-For`.
     UnknownBehindProxy,
 }
 
@@ -27,6 +28,9 @@ pub enum Standing {
 pub fn behind(peer: IpAddr, headers: &HeaderMap, trusted: &Networks) -> Client {
     if !trusted.contains(peer) {
         return Client { address: peer, standing: Standing::UntrustedProxy };
+    }
+    if !headers.contains_key(&X_FORWARDED_FOR) {
+        return Client { address: peer, standing: Standing::UnknownBehindProxy };
     }
     let mut address = peer;
     for item in headers::items(headers, &X_FORWARDED_FOR).rev() {

@@ -4,6 +4,7 @@ pub mod client;
 pub mod keys;
 pub mod masking;
 pub mod path;
+mod readings;
 pub mod request;
 mod router;
 pub mod text;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 
 /// A segment without its `;parameters`.
-fn bare(segment: &str) -> &str {
+pub(super) fn bare(segment: &str) -> &str {
     segment.bytes().position(|byte| byte == b';').map_or(segment, |end| &segment[..end])
 }
 

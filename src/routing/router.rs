@@ -3,13 +3,19 @@
 //! next most specific one. The work follows the path's length, not the number of routes.
 //!
 //! Routes with `match` are the exception: those of a host are tried before its others, one by one in the file's order.
+//!
+//! A request is refused if its route depends on how its path is read, or on a client's address that is not known.
 
+use std::borrow::Cow;
+use std::net::IpAddr;
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
+use super::client::Standing;
+use super::readings::{self, Readings};
 use super::{Request, path, text};
 use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern, Segment, covering};
@@ -21,6 +27,14 @@ pub struct Router {
     /// A wildcard is kept as `.example.com`.
     by_host: HashMap<String, Node>,
     any_host: Node,
+    routes: Vec<Needs>,
+}
+
+/// What a route has to be sure of.
+struct Needs {
+    client_address: bool,
+    /// It makes keys or another path from the segments.
+    segments: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -28,6 +42,8 @@ pub enum Miss {
     NoRoute,
     /// With the methods that the path is served for.
     WrongMethod(Vec<Method>),
+    AmbiguousPath,
+    UnknownClient,
 }
 
 impl Miss {
@@ -35,6 +51,8 @@ impl Miss {
         match self {
             Self::NoRoute => Cause::NoRoute,
             Self::WrongMethod(_) => Cause::WrongMethod,
+            Self::AmbiguousPath => Cause::AmbiguousPath,
+            Self::UnknownClient => Cause::UnknownClient,
         }
     }
 }
@@ -62,6 +80,10 @@ impl Router {
     pub fn new<'a>(routes: impl Iterator<Item = &'a Route>) -> Self {
         let mut router = Self::default();
         for (index, route) in routes.enumerate() {
+            router.routes.push(Needs {
+                client_address: route.matching.as_ref().is_some_and(|conditions| conditions.clients.is_some()),
+                segments: route.replace_prefix.is_some() || route.pattern.params().next().is_some(),
+            });
             if route.hosts.is_empty() {
                 router.any_host.insert(index, route);
             }
@@ -74,7 +96,35 @@ impl Router {
 
     /// `method` is the request's own, except for a CORS preflight.
     pub fn find(&self, request: &Request, method: &Method) -> Result<usize, Miss> {
-        let (path, mut allowed) = (request.target.path(), Vec::new());
+        let path = request.target.path();
+        let route = self.find_as(request, method, path, None)?;
+        // The listed address is a proxy's. Passing the route over would let any client past one that denies.
+        if request.client.standing != Standing::Own && self.routes[route].client_address {
+            return Err(Miss::UnknownClient);
+        }
+        if readings::may_differ(path) && self.is_ambiguous(request, method, route) {
+            return Err(Miss::AmbiguousPath);
+        }
+        Ok(route)
+    }
+
+    fn is_ambiguous(&self, request: &Request, method: &Method, route: usize) -> bool {
+        let (readings, has_dots) = match readings::of(request.target.path()) {
+            Readings::OfSegments(readings) => (readings, false),
+            Readings::WithDots(readings) if !self.routes[route].segments => (readings, true),
+            Readings::WithDots(_) | Readings::TooMany => return true,
+        };
+        readings.iter().any(|reading| match self.find_as(request, method, &reading.path, Some(&reading.text)) {
+            Ok(other) => other != route,
+            // A parameter may hold a slash, as a package's name does, where that takes it to no other route.
+            Err(Miss::NoRoute) => has_dots,
+            Err(_) => true,
+        })
+    }
+
+    /// `text` is what routes with `match` see; by default, the plain form of `path`.
+    fn find_as(&self, request: &Request, method: &Method, path: &str, text: Option<&[u8]>) -> Result<usize, Miss> {
+        let (client, mut allowed) = (request.client.address, Vec::new());
         let mut choose = |leaves: &[Leaf], has_more: bool| {
             let fitting = leaves.iter().filter(|leaf| {
                 (has_more || !leaf.needs_more)
@@ -94,12 +144,12 @@ impl Router {
         if !self.by_host.is_empty() {
             let host = request.host_name();
             for node in covering(&host).filter_map(|host| self.by_host.get(host)) {
-                if let ControlFlow::Break(route) = node.search_all(request, &mut choose) {
+                if let ControlFlow::Break(route) = node.search_all(path, text, client, &mut choose) {
                     return Ok(route);
                 }
             }
         }
-        if let ControlFlow::Break(route) = self.any_host.search_all(request, &mut choose) {
+        if let ControlFlow::Break(route) = self.any_host.search_all(path, text, client, &mut choose) {
             return Ok(route);
         }
         allowed.extend(allowed.contains(&Method::GET).then_some(Method::HEAD));
@@ -136,18 +186,20 @@ impl Node {
 
     fn search_all(
         &self,
-        request: &Request,
+        path: &str,
+        text: Option<&[u8]>,
+        client: IpAddr,
         choose: &mut impl FnMut(&[Leaf], bool) -> ControlFlow<usize>,
     ) -> ControlFlow<usize> {
         if !self.in_order.is_empty() {
-            let plain = text::plain(request.target.path());
+            let plain = text.map_or_else(|| text::plain(path), Cow::Borrowed);
             for (conditions, leaf) in &self.in_order {
-                if text::fits(conditions, &plain, request.client.address) {
+                if text::fits(conditions, &plain, client) {
                     choose(std::slice::from_ref(leaf), true)?;
                 }
             }
         }
-        self.search(request.target.path(), choose)
+        self.search(path, choose)
     }
 
     fn search(&self, rest: &str, choose: &mut impl FnMut(&[Leaf], bool) -> ControlFlow<usize>) -> ControlFlow<usize> {

@@ -58,6 +58,9 @@ fn the_host_comes_first_however_it_is_spelled() {
         ("myshop.test", "any"),
         ("[::1]:80", "any"),
         ("a@shop.test", "400"),
+        ("shop%2Etest", "400"),
+        ("[shop.test]:80", "400"),
+        ("shop.test]", "400"),
     ] {
         assert_eq!(met(&gateway, "GET /a/b", &[&format!("Host: {host}")]), route, "{host}");
     }
@@ -84,8 +87,94 @@ fn no_spelling_of_a_path_dodges_its_limit() {
         assert!(gateway.get(sent).header("ratelimit").is_some(), "{sent}");
         assert_eq!(upstream.last().first_line, format!("GET {forwarded} HTTP/1.1"));
     }
-    assert_eq!(gateway.get("/x%2F..%2Flogin").header("ratelimit"), None);
-    assert_eq!(upstream.last().first_line, "GET /x%2F..%2Flogin HTTP/1.1");
+    for harmless in ["/a%2Fb", "/a%5Cb;c", "/x%2F..%2Fy", "/x%252F..%252Flogin"] {
+        assert_eq!(gateway.get(harmless).status, 200);
+        assert_eq!(upstream.last().first_line, format!("GET {harmless} HTTP/1.1"));
+    }
+}
+
+#[test]
+fn a_path_is_refused_if_another_reading_of_it_meets_another_route() {
+    let gateway = gateway_with(&[
+        ("login", "path: /login"),
+        ("admin", "prefix: /a/admin"),
+        ("text", "match: {starts_with: /private/}"),
+        ("exact", "match: {equals: /key}"),
+        ("rest", "prefix: /"),
+    ]);
+    for path in [
+        "/x%2F..%2Flogin",
+        "/x%2f%2e%2E%2flogin",
+        "/%2Flogin",
+        "/login%2F",
+        "/.%2Flogin",
+        "/a%2Fadmin",
+        "/a%5Cadmin",
+        "/a\\admin",
+        "/x\\..\\login",
+        "/x%5c..%5clogin",
+        "/x;%2F..%2Flogin",
+        "/x%2F..;%2Flogin",
+        "/a;x%2Fy/admin%2Fz",
+        "/x%2F%2F..%2Flogin",
+        "/a%2F%2F..%2Fadmin",
+        "/a/b%2F..;%2F..%2F..%2Fadmin",
+        "/a%2Fadmin%2F..%2F..%2Fx",
+        "/a/admin/..%2F..%2Fx",
+        "/private/..%2F%78",
+        "/private;x/y",
+        "/private%5Cy",
+        "/key;x",
+    ] {
+        let answer = gateway.get(path);
+        assert!(answer.status == 400 && answer.text().contains("more than one way"), "{path}: {}", answer.text());
+    }
+    for (path, route) in [("/a/admin/x%2Fy", "admin"), ("/private/x;y%5Cz", "text"), ("/login;a", "login")] {
+        assert_eq!(gateway.get(path).text(), route, "{path}");
+    }
+    let explained = output_of(&mut gateway.folder.command(BINARY, &["explain", "GET", "/x%2F..%2Flogin"]));
+    assert!(explained.contains("400: This path can be read in more than one way"), "{explained}");
+}
+
+#[test]
+fn hidden_dots_lead_out_of_no_prefix_and_to_no_other_parameter() {
+    let app = Upstream::named("app");
+    let gateway = start(&format!(
+        "routes:
+          public: {{prefix: /public, upstream: '{app}'}}
+          api: {{prefix: /api, replace_prefix: /v2, upstream: '{app}'}}
+          user: {{path: '/users/{{id}}', upstream: '{app}'}}
+          delete: {{path: '/users/{{id}}/delete', methods: POST, upstream: '{app}'}}"
+    ));
+    for path in ["/public/..%2Fsecret", "/api/..%2Fapi/x", "/users/x%2F..%2Fann", "/users/ann%2Fdelete"] {
+        assert_eq!(gateway.get(path).status, 400, "{path}");
+    }
+    assert_eq!((app.hits(), gateway.get("/users/team%2Fann").status), (0, 200));
+}
+
+#[test]
+fn a_route_for_listed_clients_does_not_take_a_proxys_address_for_its_clients() {
+    let routes = "routes:
+      inside: {match: {starts_with: /inside, clients: 127.0.0.0/8}, respond: {body: inside}}
+      denied: {match: {starts_with: /denied, clients: 127.0.0.0/8}, respond: {status: 410}}
+      rest: {respond: {body: rest}}";
+    let [untrusting, trusting] = ["", "trusted_proxies: 127.0.0.1\n"].map(|more| start(&format!("{more}{routes}")));
+    for (gateway, header, answers) in [
+        (&untrusting, "X: direct", ["inside", "410", "rest"]),
+        (&untrusting, "X-Forwarded-For: 203.0.113.9", ["403", "403", "rest"]),
+        (&untrusting, "X-Real-IP: 203.0.113.9", ["403", "403", "rest"]),
+        (&untrusting, "Forwarded: for=203.0.113.9", ["403", "403", "rest"]),
+        (&trusting, "X-Forwarded-For: 203.0.113.9", ["rest", "rest", "rest"]),
+        (&trusting, "X-Forwarded-For: 127.0.0.9", ["inside", "410", "rest"]),
+        (&trusting, "X-Forwarded-For: unknown", ["403", "403", "rest"]),
+        (&trusting, "X-Real-IP: 203.0.113.9", ["403", "403", "rest"]),
+    ] {
+        assert_eq!(
+            ["GET /inside", "GET /denied", "GET /"].map(|line| met(gateway, line, &[header])),
+            answers,
+            "{header}"
+        );
+    }
 }
 
 #[test]
