@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue};
 use tidegate::config::{Config, Format, Layer, Source};
 use tidegate::message::load_report;
 use tidegate::policy::limiter::Verdict;
-use tidegate::routing::{Peer, Request, Router, client, path};
+use tidegate::routing::{Miss, Peer, Request, Router, client, path, text};
 use tidegate::store::memory::{Allowance, KeyHash, Table};
 
 use crate::support::*;
@@ -139,17 +139,43 @@ fn tier_files_and_sentinels_rules_load_or_are_refused_with_a_reason() {
     assert!(layers.filter_map(|layer| load(&folder, "routes: {a: {respond: {}}}", &[layer])).count() > 100);
 }
 
+fn request_for(target: &str) -> Option<Request> {
+    let head = http::Request::get(target).header("host", "a").body(()).ok()?.into_parts().0;
+    Some(Request::new(head, Rc::new(Peer::new([127, 0, 0, 1].into(), false, None)), &Default::default()))
+        .filter(|request| request.defect.is_none())
+}
+
+#[test]
+fn a_path_that_nginx_serves_from_a_guarded_place_meets_that_route_or_is_refused() {
+    let config = load(&Folder::new(), "routes: {a: {prefix: /a/b, respond: {}}, rest: {respond: {}}}", &[]).unwrap();
+    let (router, mut random) = (Router::new(config.routes.values()), Rng::with_seed(0xf022));
+    let (mut routed, mut refused) = (0, 0);
+    for _ in 0..50_000 {
+        let mut target = "/".to_owned();
+        for _ in 0..random.usize(2..8) {
+            target +=
+                random.choice(["a", "a", "b", "b", "", ".", "..", "%2e.", "..;", "a;", ";", "\\", "%5C"]).unwrap();
+            target += random.choice(["/", "%2F"]).unwrap();
+        }
+        let request = request_for(&target).unwrap();
+        if text::plain(request.target.path()).starts_with(b"/a/b/") {
+            match router.find(&request, &request.method) {
+                Ok(0) => routed += 1,
+                Err(Miss::AmbiguousPath) => refused += 1,
+                other => panic!("{target}: {other:?}"),
+            }
+        }
+    }
+    assert!(routed > 100 && refused > 100, "{routed} and {refused}");
+}
+
 #[test]
 fn a_path_keeps_no_dot_segment_and_meets_the_route_of_what_is_sent_on() {
     let config =
         load(&Folder::new(), "routes: {a: {prefix: /admin, respond: {}}, b: {path: '/{x}/{*y}', respond: {}}}", &[])
             .unwrap();
     let router = Router::new(config.routes.values());
-    let request_for = |target: &str| {
-        let head = http::Request::get(target).header("host", "a").body(()).ok()?.into_parts().0;
-        Some(Request::new(head, Rc::new(Peer::new([127, 0, 0, 1].into(), false, None)), &config.trusted_proxies))
-            .filter(|request| request.defect.is_none())
-    };
+    let mut checked = 0;
     for request in mutations(&["/public/../admin/./a;b=c//%2e%2E/d?e=/../f", "http://a/x/%41dmin/"], 50_000)
         .filter_map(|target| request_for(&target))
     {
@@ -164,27 +190,38 @@ fn a_path_keeps_no_dot_segment_and_meets_the_route_of_what_is_sent_on() {
                 && router.find(&again, &again.method) == router.find(&request, &request.method),
             "{sent}"
         );
+        checked += 1;
     }
+    assert!(checked > 10_000, "{checked}");
 }
 
 #[test]
 fn nothing_that_a_client_writes_before_its_proxys_entry_picks_its_address() {
     let config = load(&Folder::new(), "trusted_proxies: 10.0.0.0/8\nroutes: {a: {respond: {}}}", &[]).unwrap();
-    let samples = [
-        "1.1.1.1, [2001:db8::1]:443,10.0.0.3:80, unknown",
-        r#"JSON {"cpu_utilization": 0.5}"#,
-        "TEXT cpu_utilization=0.3, mem_utilization=1",
-    ];
+    let samples = ["1.1.1.1, [2001:db8::1]:443,10.0.0.3:80, unknown"];
     for value in
-        mutations(&samples, 50_000).filter_map(|text| HeaderValue::try_from(text + ", 203.0.113.9, 10.0.0.2").ok())
+        mutations(&samples, 20_000).filter_map(|text| HeaderValue::try_from(text + ", 203.0.113.9, 10.0.0.2").ok())
     {
-        assert!(load_report::parse(&value).is_none_or(|load| load.cpu >= 0.0 && load.memory.is_finite()));
         let headers = HeaderMap::from_iter([(http::HeaderName::from_static("x-forwarded-for"), value)]);
         assert_eq!(
             client::behind([10, 0, 0, 1].into(), &headers, &config.trusted_proxies).address,
             IpAddr::from([203, 0, 113, 9])
         );
     }
+}
+
+#[test]
+fn a_load_report_is_ignored_or_holds_usable_numbers() {
+    let samples = [r#"JSON {"cpu_utilization": 0.5}"#, "TEXT cpu_utilization=0.3, mem_utilization=1"];
+    let mut parsed = 0;
+    for text in mutations(&samples, 30_000) {
+        let Some(load) = HeaderValue::try_from(&text).ok().and_then(|value| load_report::parse(&value)) else {
+            continue;
+        };
+        assert!([load.cpu, load.memory].iter().all(|share| share.is_finite() && *share >= 0.0), "{text}");
+        parsed += 1;
+    }
+    assert!(parsed > 1_000, "{parsed}");
 }
 
 #[test]
