@@ -82,7 +82,10 @@ impl Override {
 
 impl Overrides {
     pub(super) fn load(state_dir: &Path) -> anyhow::Result<Self> {
-        let mut overrides: Self = state::load(&state_dir.join(FILE), FORMAT)?;
+        let (mut overrides, damage) = state::recover::<Self>(&state_dir.join(FILE), FORMAT)?;
+        if let Some(damage) = damage {
+            events::trouble(Kind::Override, "state_dir", damage);
+        }
         overrides.end_expired(clock::now());
         Ok(overrides)
     }

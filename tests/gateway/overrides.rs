@@ -161,3 +161,46 @@ fn metrics_are_not_shown_to_a_rebound_name_or_through_a_route() {
     gateway.reload(&format!("routes: {{all: {{upstream: 'http://{}'}}}}", gateway.admin));
     assert_eq!(["/metrics", "/api/status", "/api/traffic"].map(|path| gateway.get(path).status), [403; 3]);
 }
+
+#[test]
+fn damage_to_the_saved_overrides_costs_only_those_that_it_touched() {
+    let config = "flags: {a: {}, b: {}, c: {}}\nroutes: {a: {prefix: /a, respond: {}, degrade_on: a}, \
+                  b: {prefix: /b, respond: {}, degrade_on: b}, c: {prefix: /c, respond: {}, degrade_on: c}}";
+    let mut gateway = start(config);
+    for flag in ["a", "b", "c"] {
+        gateway.admin(&format!("PUT /api/flags/{flag}"), r#"{"enabled": true}"#);
+    }
+    gateway.process.kill();
+    let (folder, file) = (&gateway.folder, "tidegate-state/overrides.json");
+    let good = folder.read(file);
+    let damages = [
+        (good.replace("flags/b", "flags/f"), [503, 200, 503]),
+        (good[..good.len() - 20].to_owned(), [503, 503, 200]),
+        (good.replace(r#""format":1"#, r#""format":3"#), [503; 3]),
+        (String::new(), [200; 3]),
+    ];
+    for (damaged, statuses) in damages {
+        let mut gateway = folder.write(file, &damaged).start(config);
+        assert_eq!(["/a", "/b", "/c"].map(|path| gateway.get(path).status), statuses);
+        let events = gateway.admin("GET /api/events", "").text();
+        assert!(events.contains("overrides.json is damaged") && events.contains("Set the others again"), "{events}");
+        assert_eq!(folder.read(&format!("{file}.damaged")), damaged);
+        gateway.process.kill();
+        assert!(!folder.start(config).log().contains("damaged"));
+    }
+    let output = folder.write(file, r#"{"format":2,"data":{}}"#).tidegate(&["run"]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("run that release, or move the file away"));
+}
+
+#[test]
+fn damaged_history_or_kept_rules_do_not_stop_the_start() {
+    let (folder, nobody) = (Folder::new(), Nobody::new());
+    std::fs::create_dir(folder.path("state")).unwrap();
+    folder.write("state/history.json", r#"{"format":1,"data":{"st"#).write("state/rules.json", [0xff; 9]);
+    let gateway = folder.start(&format!(
+        "state_dir: state\nforecast: {{}}\nrules_from: [{{consul: {{url: '{nobody}', key: rules}}}}]\nroutes: {{all: {{respond: {{}}}}}}"
+    ));
+    gateway.await_log("history.json is damaged");
+    gateway.await_log("rules.json is damaged");
+    assert_eq!(gateway.get("/").status, 200);
+}
