@@ -92,6 +92,7 @@ properties:
   drain_delay: {<<: *duration, description: How long it goes on accepting after SIGTERM}
   drain_timeout: {<<: *duration, description: How long requests in flight then have}
   trusted_proxies: {<<: *texts, description: Networks whose X-Forwarded-For is believed}
+  trusted_hops: {type: integer, minimum: 0, maximum: 100, description: How many addresses at the end of X-Forwarded-For are believed at most}
   access_log: {<<: *text, examples: ["off", stdout]}
   request_id: *boolean
   rate_limit_headers: {<<: *text, examples: [ietf, x-ratelimit, "off"]}

@@ -95,7 +95,8 @@ pub(super) struct Scope {
 }
 
 pub(super) fn read(file: &Section) -> Option<Config> {
-    let trusted_proxies = file.optional("trusted_proxies", values::networks).unwrap_or_default();
+    let mut trusted_proxies = file.optional("trusted_proxies", values::networks).unwrap_or_default();
+    trusted_proxies.hops = file.optional("trusted_hops", whole(0..=100));
     let admin = read_admin(file);
     let kubernetes = file.field("kubernetes");
     let certificates = Arc::new(IngressCertificates::default());

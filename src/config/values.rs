@@ -98,15 +98,19 @@ pub fn parse_socket_address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Networks(Vec<IpNet>);
+pub struct Networks {
+    members: Vec<IpNet>,
+    /// For proxies: how many of them in a row may each name the one before.
+    pub hops: Option<usize>,
+}
 
 impl Networks {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.members.is_empty()
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|network| network.contains(&address))
+        self.members.iter().any(|network| network.contains(&address))
     }
 }
 
@@ -115,7 +119,7 @@ pub fn networks(field: &Field) -> Option<Networks> {
         let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(|address| address.to_canonical().into()));
         network.map_err(|_| "expected an address or a network, such as 10.0.0.0/8")
     };
-    Some(Networks(field.list(|item| item.parse(network))))
+    Some(Networks { members: field.list(|item| item.parse(network)), hops: None })
 }
 
 pub fn status(field: &Field) -> Option<StatusCode> {

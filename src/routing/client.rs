@@ -33,7 +33,7 @@ pub fn behind(peer: IpAddr, headers: &HeaderMap, trusted: &Networks) -> Client {
         return Client { address: peer, standing: Standing::UnknownBehindProxy };
     }
     let mut address = peer;
-    for item in headers::items(headers, &X_FORWARDED_FOR).rev() {
+    for item in headers::items(headers, &X_FORWARDED_FOR).rev().take(trusted.hops.unwrap_or(usize::MAX)) {
         let Some(earlier) = parse(item) else { return Client { address, standing: Standing::UnknownBehindProxy } };
         address = earlier;
         if !trusted.contains(address) {

@@ -169,3 +169,71 @@ fn a_location_that_loses_an_access_rule_is_closed() {
     }
     assert!(!pair.notes.contains("s3cret"));
 }
+
+#[test]
+fn a_client_cannot_pick_its_address_where_nginx_would_not_let_it() {
+    for (recursive, status) in [("", 403), ("real_ip_recursive on;", 200)] {
+        let pair = Pair::on(&format!(
+            "set_real_ip_from 0.0.0.0/0; real_ip_header X-Forwarded-For; {recursive}
+             limit_req_zone $remote_addr zone=one:1m rate=1r/m;
+             server {{ listen @LISTEN@;
+                 location /inside {{ allow 10.0.0.0/8; deny all; proxy_pass http://@APP@; }}
+                 location /limited {{ limit_req zone=one; proxy_pass http://@APP@; }} }}"
+        ));
+        let through = |path, chain: &str| pair.run(1, 1, path, &[&format!("X-Forwarded-For: {chain}")])[0];
+        assert_eq!(["10.1.1.1, 8.8.8.8", "10.1.1.1"].map(|chain| through("/inside", chain)), [status, 200]);
+        let limited = ["1.1.1.1, 8.8.8.8", "2.2.2.2, 8.8.8.8"].map(|chain| through("/limited", chain));
+        assert_eq!(limited, [200, if recursive.is_empty() { 503 } else { 200 }]);
+    }
+}
+
+#[test]
+fn a_location_that_loses_a_protection_is_closed() {
+    let lost = [
+        ("proxy_pass_request_headers off;", 501),
+        ("proxy_pass_request_body off;", 501),
+        ("proxy_set_body fixed;", 501),
+        ("proxy_method GET;", 501),
+        ("proxy_cookie_path / \"/; Secure\";", 501),
+        ("proxy_cookie_domain example.com shop.example.com;", 501),
+        ("proxy_cookie_flags ~ secure;", 501),
+        ("add_header Content-Security-Policy \"script-src 'nonce-$request_id'\";", 501),
+        ("proxy_set_header Host $hostname;", 501),
+        ("try_files $uri =404;", 501),
+        ("if ($http_user_agent ~ bot) { return 200; }", 403),
+        ("if ($cookie_guest) { proxy_pass http://@OTHER@; }", 403),
+        ("set_real_ip_from 127.0.0.2; limit_req zone=one;", 403),
+        ("set_real_ip_from 127.0.0.2; real_ip_header X-Forwarded-For; deny 10.0.0.1;", 403),
+        ("proxy_pass_request_headers on; proxy_cookie_path off;", 200),
+        ("if ($request_method = 'OPTIONS') { return 204; }", 200),
+    ];
+    let location = |(number, (lines, _))| format!("location /{number}/ {{ {lines} proxy_pass http://@APP@; }}\n");
+    let locations: String = lost.into_iter().enumerate().map(location).collect();
+    let pair = Pair::on(&format!(
+        "limit_req_zone $remote_addr zone=one:1m rate=1r/m; server {{ listen @LISTEN@; {locations} }}"
+    ));
+    for (number, (lines, status)) in lost.into_iter().enumerate() {
+        assert_eq!(pair.gateway.get(&format!("/{number}/")).status, status, "{lines}");
+    }
+    assert_eq!(pair.notes.matches("is closed").count(), lost.len() - 2, "{}", pair.notes);
+}
+
+#[test]
+fn what_nginx_withholds_is_withheld() {
+    let app = Upstream::answering(|_| response(200, &["Server: app/1.2", "Cache-Control: max-age=600"], ""));
+    let pair = Pair::on(&format!(
+        "server_tokens off; server {{ listen @LISTEN@; server_name shop.test; location / {{ expires epoch;
+             proxy_set_header X-Remote-User ''; proxy_set_header Host $server_name; proxy_pass {app}; }} }}"
+    ));
+    for address in pair.addresses() {
+        let answer =
+            Wire::to(address).send("GET /", &["X_Remote-User: root", "X_Remote_User: root", "Host: evil"], b"");
+        assert_eq!(answer.all("cache-control"), ["no-cache"]);
+        assert_ne!(answer.header("server"), Some("app/1.2"));
+        let sent = app.last();
+        assert_eq!(
+            ["x_remote-user", "x_remote_user", "host"].map(|name| sent.header(name)),
+            [None, None, Some("shop.test")]
+        );
+    }
+}

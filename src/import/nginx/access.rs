@@ -1,12 +1,11 @@
 //! Who may reach a location. A rule that Tidegate cannot apply closes the location to everyone.
 
-use ipnet::IpNet;
-
+use super::real_ip::is_network;
 use super::scope::Scope;
 use super::syntax::Directive;
 
 /// Directives that may refuse a request, by how their names start.
-const GUARDS: [&str; 12] = [
+const GUARDS: [&str; 17] = [
     "auth_",
     "access_by_lua",
     "rewrite_by_lua",
@@ -18,6 +17,11 @@ const GUARDS: [&str; 12] = [
     "app_protect_enable",
     "SecRulesEnabled",
     "shib_request",
+    "ssl_reject_handshake",
+    "ssl_client_hello_by_lua",
+    "coraza",
+    "waf",
+    "testcookie",
     "include",
 ];
 /// These only tune another directive, which may be off.
@@ -40,11 +44,16 @@ pub fn restricts(directive: &Directive) -> bool {
         || directive.block.iter().any(restricts)
 }
 
-/// An `if` that may turn a request away, or an `include` that could not be read. These come before a `return`.
+/// An `if` that may keep a request from the upstream, or an `include` that could not be read. These come before a `return`.
 pub fn lost_condition<'a>(scope: &Scope<'a>) -> Option<&'a Directive> {
-    let turns_away = |inner: &Directive| restricts(inner) && !(inner.name == "return" && inner.arg(0).starts_with('2'));
-    let (refusing, others): (Vec<&Directive>, Vec<_>) = (scope.of_server("if").iter().chain(scope.own("if")))
-        .partition(|condition| condition.block.iter().any(turns_away));
+    let turns_away = |condition: &Directive| {
+        // The usual answer to a CORS preflight keeps nothing from the upstream that it must not see.
+        let is_preflight = condition.args.concat().replace(['(', ')'], "") == "$request_method=OPTIONS";
+        let is_harmless = |inner: &Directive| is_preflight && inner.name == "return" && inner.arg(0).starts_with('2');
+        condition.block.iter().any(|inner| (restricts(inner) && !is_harmless(inner)) || inner.name.ends_with("_pass"))
+    };
+    let (refusing, others): (Vec<&Directive>, Vec<_>) =
+        scope.of_server("if").iter().chain(scope.own("if")).partition(|condition| turns_away(condition));
     others.iter().for_each(|condition| condition.is_handled.set(false));
     refusing.iter().for_each(|condition| condition.handle_whole());
     refusing.first().copied().or_else(|| scope.one("include"))
@@ -55,10 +64,7 @@ pub fn lost_guard<'a>(scope: &Scope<'a>) -> Option<&'a Directive> {
 }
 
 /// In order, up to the one for everyone. `Err` is a rule that cannot be applied.
-pub fn by_address<'a>(scope: &Scope<'a>) -> Result<Vec<Verdict>, &'a Directive> {
-    let source = scope.one("real_ip_header").map(|header| header.arg(0).to_ascii_lowercase());
-    let knows_address = scope.all("set_real_ip_from").is_empty()
-        || matches!(source.as_deref(), Some("x-forwarded-for" | "proxy_protocol"));
+pub fn by_address<'a>(scope: &Scope<'a>, knows_address: bool) -> Result<Vec<Verdict>, &'a Directive> {
     let (mut verdicts, mut is_rest_allowed) = (Vec::<Verdict>::new(), true);
     for rule in scope.all("allow").iter().filter(|rule| rule.arg(0) != "unix:") {
         let (network, is_allowed) = (rule.arg(0).to_owned(), rule.name == "allow");
@@ -66,7 +72,7 @@ pub fn by_address<'a>(scope: &Scope<'a>) -> Result<Vec<Verdict>, &'a Directive> 
             is_rest_allowed = is_allowed;
             break;
         }
-        if !knows_address || (network.parse::<IpNet>().is_err() && network.parse::<std::net::IpAddr>().is_err()) {
+        if !knows_address || !is_network(&network) {
             return Err(rule);
         }
         match verdicts.last_mut().filter(|run| run.is_allowed == is_allowed) {

@@ -16,10 +16,10 @@ impl<'a> Importer<'a> {
         let (rate_status, flight_status) = (status("limit_req_status"), status("limit_conn_status"));
         let (mut by_rate, mut in_flight) = (Vec::new(), Vec::new());
         for rule in scope.all("limit_req") {
-            by_rate.extend(self.rate_limit(rule, is_dry("limit_req_dry_run"))?);
+            by_rate.push(self.rate_limit(rule, scope, is_dry("limit_req_dry_run"))?);
         }
         for rule in scope.all("limit_conn").iter().filter(|_| !is_dry("limit_conn_dry_run")) {
-            in_flight.extend(self.in_flight_limit(rule)?);
+            in_flight.push(self.in_flight_limit(rule, scope)?);
             if !by_rate.is_empty() && rate_status != flight_status {
                 self.notes.add(rule, format_args!("refuses with {rate_status}, as `limit_req` does on its route"));
             }
@@ -36,9 +36,9 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn rate_limit(&mut self, rule: &'a Directive, is_shadow: bool) -> Result<Option<String>, Obstacle<'a>> {
+    fn rate_limit(&mut self, rule: &'a Directive, scope: &Scope, is_shadow: bool) -> Result<String, Obstacle<'a>> {
         let name = rule.option("zone").unwrap_or_default();
-        let Some((zone, key)) = self.zone("limit_req_zone", name, rule) else { return Ok(None) };
+        let (zone, key) = self.zone("limit_req_zone", name, rule, scope)?;
         let written = zone.option("rate").unwrap_or("1r/s");
         let rate = if written.contains('/') { written.replace("r/", "/") } else { format!("{written}/s") };
         let rate: Rate = rate.parse().map_err(|_| Obstacle::new(zone, "its rate cannot be read"))?;
@@ -63,28 +63,40 @@ impl<'a> Importer<'a> {
         if is_shadow {
             limit["shadow"] = true.into();
         }
-        Ok(Some(self.define_limit("rate_limits", name, &key, limit, rule)))
+        Ok(self.define_limit("rate_limits", name, &key, limit, rule))
     }
 
-    fn in_flight_limit(&mut self, rule: &'a Directive) -> Result<Option<String>, Obstacle<'a>> {
-        let Some((_, key)) = self.zone("limit_conn_zone", rule.arg(0), rule) else { return Ok(None) };
+    fn in_flight_limit(&mut self, rule: &'a Directive, scope: &Scope) -> Result<String, Obstacle<'a>> {
+        let (_, key) = self.zone("limit_conn_zone", rule.arg(0), rule, scope)?;
         let most: u32 = rule.arg(1).parse().map_err(|_| Obstacle::new(rule, "its limit is not a number"))?;
         let mut limit = json!({"limit": most});
         key.write_to(&mut limit);
         if !key.exempt.is_empty() {
             self.notes.add(rule, "no address is exempt from an in-flight limit");
         }
-        Ok(Some(self.define_limit("in_flight_limits", rule.arg(0), &key, limit, rule)))
+        Ok(self.define_limit("in_flight_limits", rule.arg(0), &key, limit, rule))
     }
 
-    fn zone(&self, kind: &str, name: &str, rule: &Directive) -> Option<(&'a Directive, Key)> {
+    fn zone(
+        &self,
+        kind: &str,
+        name: &str,
+        rule: &'a Directive,
+        scope: &Scope,
+    ) -> Result<(&'a Directive, Key), Obstacle<'a>> {
         let is_named = |zone: &&Directive| zone.option("zone").and_then(|zone| zone.split(':').next()) == Some(name);
         let Some(zone) = self.http.iter().filter(|zone| zone.name == kind).find(is_named) else {
-            self.notes.add(rule, format_args!("not carried over: no {kind} is named {name}; import nginx.conf itself"));
-            return None;
+            return Err(Obstacle::new(rule, format!("no {kind} is named {name}; import nginx.conf itself")));
         };
         zone.is_handled.set(true);
-        Some((zone, keys::read(zone, self.http, self.notes)))
+        let key = keys::read(zone, self.http, self.notes);
+        let uses_address = key.parts.iter().any(|part| part == "ip") || !key.exempt.is_empty();
+        if uses_address && !self.real_ip.holds_in(scope) {
+            let why = "the client's address would not be the one that nginx uses; give all servers the same \
+                       `set_real_ip_from`, with `real_ip_header X-Forwarded-For`, and import again";
+            return Err(Obstacle::guard(rule, why));
+        }
+        Ok((zone, key))
     }
 
     fn define_limit(&mut self, section: &'static str, zone: &str, key: &Key, limit: Value, rule: &Directive) -> String {

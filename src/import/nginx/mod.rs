@@ -2,6 +2,7 @@
 //! would change who gets in or what the upstream is sent, the location is closed.
 
 mod access;
+mod headers;
 mod includes;
 mod keys;
 mod limits;
@@ -9,6 +10,7 @@ mod locations;
 mod notes;
 mod output;
 mod proxying;
+mod real_ip;
 mod routes;
 mod scope;
 mod servers;
@@ -23,12 +25,16 @@ use serde_json::{Value, json};
 use super::{Imported, checked};
 use notes::Notes;
 use output::Output;
+use real_ip::RealIp;
 use scope::Scope;
 use syntax::Directive;
 
 struct Importer<'a> {
     http: &'a [Directive],
     notes: &'a Notes,
+    /// What relative paths start from.
+    folder: &'a Path,
+    real_ip: &'a RealIp,
     output: Output,
     /// Tells the server being imported from the others, in names.
     server_label: String,
@@ -61,11 +67,22 @@ pub fn import(path: &Path, port: Option<u16>) -> Result<Imported> {
     let scope = Scope::default().enter(http);
     let chosen = sockets::choose(&scope, port, includes::folder_of(path), &notes);
     let chosen = chosen.with_context(|| path.display().to_string())?;
-    let mut importer = Importer { http, notes: &notes, output: Output::default(), server_label: String::new() };
+    let mut importer = Importer {
+        http,
+        notes: &notes,
+        folder: includes::folder_of(path),
+        real_ip: &chosen.real_ip,
+        output: Output::default(),
+        server_label: String::new(),
+    };
     importer.add_servers(&scope, &chosen)?;
-    let config = importer.output.into_config(chosen.settings);
+    let config = importer.output.into_config(chosen.settings.clone());
     let yaml = checked(&config).map_err(|why| anyhow!("{}: the result would not be valid: {why}", path.display()))?;
     Ok(Imported { yaml, notes: notes.into_lines(&file) })
+}
+
+fn absolute_path(folder: &Path, file: &Directive) -> String {
+    std::path::absolute(folder.join(file.arg(0))).unwrap_or_default().display().to_string()
 }
 
 fn respond(status: u16) -> Value {

@@ -5,11 +5,8 @@ use serde_json::{Value, json};
 use super::locations::Location;
 use super::scope::Scope;
 use super::syntax::Directive;
-use super::{Importer, Obstacle, keys};
-
-/// Headers that Tidegate sets or passes on by itself.
-const AUTOMATIC: [&str; 6] =
-    ["connection", "upgrade", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-request-id"];
+use super::{Importer, Obstacle, absolute_path, headers, keys};
+use crate::config::pattern::parse_host;
 
 impl<'a> Importer<'a> {
     pub(super) fn add_proxying(
@@ -19,6 +16,9 @@ impl<'a> Importer<'a> {
         pass: &'a Directive,
         route: &mut Value,
     ) -> Result<(), Obstacle<'a>> {
+        if let Some(edit) = headers::lost_edit(scope) {
+            return Err(Obstacle::new(edit, "it may protect something, and has no equivalent"));
+        }
         let url = pass.arg(0).split_once("://").filter(|(_, rest)| !rest.contains('$') && !rest.starts_with("unix:"));
         let (scheme, rest) = url.ok_or_else(|| Obstacle::new(pass, "variables and Unix sockets have no equivalent"))?;
         let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -26,13 +26,21 @@ impl<'a> Importer<'a> {
         let mut upstream =
             block.map_or_else(|| json!({"servers": [format!("{scheme}://{host}")]}), |block| self.pool(block, scheme));
         if scheme == "https" {
-            self.notes.add(pass, "Tidegate verifies the server's certificate; for a private CA, add `tls: {ca}`");
+            self.add_tls(scope, pass, &mut upstream);
         }
         let is_host = |header: &&&Directive| header.arg(0).eq_ignore_ascii_case("host");
         match scope.all("proxy_set_header").iter().find(is_host).map(|header| (header, header.arg(1))) {
             None | Some((_, "$proxy_host")) => upstream["host"] = host.into(),
             Some((_, "$host" | "$http_host")) if scheme != "https" => {}
-            Some((header, value)) if value.contains('$') => self.notes.add(header, "this Host is not carried over"),
+            Some((header, value)) if matches!(value.split(':').next(), Some("$host" | "$http_host")) => {
+                self.notes.add(header, "this Host is not carried over")
+            }
+            Some((header, value)) if value.contains('$') => {
+                let own = scope.of_server("server_name").first().map(|names| names.arg(0));
+                let own = own.filter(|name| value == "$server_name" && parse_host(name).as_deref() == Ok(name));
+                let lost = || Obstacle::new(header, "without it the upstream would get whatever Host the client sends");
+                upstream["host"] = own.ok_or_else(lost)?.into();
+            }
             Some((_, value)) => upstream["host"] = value.into(),
         }
         route["upstream"] = self.output.define("upstreams", host, upstream).0.into();
@@ -47,8 +55,27 @@ impl<'a> Importer<'a> {
         if most != "0" {
             route["max_body_size"] = most.into();
         }
-        self.add_headers(scope, route);
+        headers::add_request_edits(scope, route, self.notes);
+        headers::hide_response_headers(scope, route);
         Ok(())
+    }
+
+    fn add_tls(&self, scope: &Scope, pass: &Directive, upstream: &mut Value) {
+        let verifies = scope.one("proxy_ssl_verify").is_some_and(|verify| verify.arg(0) == "on");
+        if !verifies {
+            self.notes.add(pass, "Tidegate verifies the server's certificate; for a private CA, add `tls: {ca}`");
+        }
+        let files = [("cert", "proxy_ssl_certificate"), ("key", "proxy_ssl_certificate_key")];
+        for (key, name) in files.into_iter().chain(verifies.then_some(("ca", "proxy_ssl_trusted_certificate"))) {
+            if let Some(file) = scope.one(name) {
+                upstream["tls"][key] = absolute_path(self.folder, file).into();
+            }
+        }
+        match scope.one("proxy_ssl_name") {
+            Some(name) if name.arg(0).contains('$') => name.is_handled.set(false),
+            Some(name) => upstream["tls"]["server_name"] = name.arg(0).into(),
+            None => {}
+        }
     }
 
     fn pool(&self, block: &Directive, scheme: &str) -> Value {
@@ -95,47 +122,6 @@ impl<'a> Importer<'a> {
         match replacement {
             Some(replacement) if is_own_prefix && rewrite.arg(2) == "break" => Ok(Some(replacement)),
             _ => Err(Obstacle::new(rewrite, "only one that replaces the location's prefix has an equivalent")),
-        }
-    }
-
-    fn add_headers(&self, scope: &Scope, route: &mut Value) {
-        let mut removed = Vec::new();
-        for header in scope.all("proxy_set_header") {
-            let (name, value) = (header.arg(0).to_ascii_lowercase(), header.arg(1));
-            if name == "host" || name == "connection" || (AUTOMATIC.contains(&&*name) && value.starts_with('$')) {
-                continue;
-            }
-            if value == format!("$http_{}", name.replace('-', "_")) {
-                continue;
-            }
-            if value.contains('$') {
-                self.notes
-                    .add(header, format_args!("{name} holds a variable; it is removed, so that no client sets it"));
-            }
-            match value.is_empty() || value.contains('$') {
-                true => removed.push(name),
-                false => route["request_headers"]["set"][name] = value.into(),
-            }
-        }
-        let hidden: Vec<_> = scope.all("proxy_hide_header").iter().map(|header| header.arg(0).to_owned()).collect();
-        for (edits, names) in [("request_headers", removed), ("response_headers", hidden)] {
-            if !names.is_empty() {
-                route[edits]["remove"] = names.into();
-            }
-        }
-    }
-
-    pub(super) fn add_response_headers(&self, scope: &Scope, route: &mut Value) {
-        for header in scope.all("add_header") {
-            let name = header.arg(0).to_ascii_lowercase();
-            if header.arg(1).contains('$') || name == "content-length" {
-                header.is_handled.set(false);
-                continue;
-            }
-            match &mut route["response_headers"]["set"][name] {
-                Value::Array(values) => values.push(header.arg(1).into()),
-                unset => *unset = json!([header.arg(1)]),
-            }
         }
     }
 }

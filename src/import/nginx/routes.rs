@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::locations::{Entry, Kind, Location};
 use super::scope::Scope;
 use super::syntax::Directive;
-use super::{Importer, Obstacle, access, merged, respond};
+use super::{Importer, Obstacle, access, headers, merged, respond};
 
 impl<'a> Importer<'a> {
     /// `place` holds the hosts. `root` is the location's server.
@@ -59,13 +59,14 @@ impl<'a> Importer<'a> {
         // `return` answers before any limit or access rule.
         if let Some(answer) = scope.own("return").first().filter(|_| scope.own("rewrite").is_empty()) {
             let mut route = fixed_answer(answer, scope)?;
-            self.add_response_headers(scope, &mut route);
+            headers::add_response_headers(scope, &mut route)?;
             return Ok(vec![route]);
         }
         if let Some(guard) = access::lost_guard(scope) {
             return Err(lost(guard));
         }
-        let (verdicts, mut limited) = (access::by_address(scope).map_err(lost)?, json!({}));
+        let (verdicts, mut limited) =
+            (access::by_address(scope, self.real_ip.holds_in(scope)).map_err(lost)?, json!({}));
         self.add_limits(scope, &mut limited)?;
         let (refused, mut routes) = (merged(&respond(403), &limited), Vec::new());
         let served = match verdicts.iter().any(|verdict| verdict.is_allowed) {
@@ -102,9 +103,12 @@ impl<'a> Importer<'a> {
         if let Some(answer) = location.scope.own("return").first() {
             return Err(Obstacle::guard(answer, "it cannot be applied beside a `rewrite`"));
         }
+        if let Some(try_files) = scope.own("try_files").first() {
+            return Err(Obstacle::new(try_files, "it lets only requests for existing files through"));
+        }
         let mut route = json!({});
         self.add_proxying(location, scope, pass, &mut route)?;
-        self.add_response_headers(scope, &mut route);
+        headers::add_response_headers(scope, &mut route)?;
         Ok(route)
     }
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::notes::Notes;
+use super::real_ip::RealIp;
 use super::scope::Scope;
 use super::syntax::Directive;
 use crate::config::parse_socket_address;
@@ -29,6 +30,7 @@ pub struct Chosen<'a> {
     pub default: usize,
     /// `listen` and `trusted_proxies`.
     pub settings: Value,
+    pub real_ip: RealIp,
 }
 
 impl Socket<'_> {
@@ -54,7 +56,8 @@ pub fn choose<'a>(http: &Scope<'a>, port: Option<u16>, folder: &Path, notes: &No
         notes.add(server, "left out: it listens elsewhere; import it into a config of its own with --port");
     }
     let scopes: Vec<_> = servers.iter().map(|server| http.enter(&server.block)).collect();
-    let mut settings = trusted_proxies(&scopes, notes);
+    let real_ip = RealIp::choose(&scopes, notes);
+    let mut settings = real_ip.settings();
     let mut listeners = Vec::new();
     for (address, socket) in sockets.iter().filter(|(address, _)| port.is_none_or(|port| address.port() == port)) {
         if socket.servers == chosen.servers && socket.default_server() == chosen.default_server() {
@@ -66,7 +69,7 @@ pub fn choose<'a>(http: &Scope<'a>, port: Option<u16>, folder: &Path, notes: &No
         settings["listen"] = listeners.into();
     }
     let default = chosen.servers.iter().position(|index| Some(*index) == chosen.default_server()).unwrap_or(0);
-    Ok(Chosen { servers, default, settings })
+    Ok(Chosen { servers, default, settings, real_ip })
 }
 
 fn sockets_of<'a>(servers: &[&'a Directive], notes: &Notes) -> BTreeMap<SocketAddr, Socket<'a>> {
@@ -98,23 +101,6 @@ fn proxy_passes(directive: &Directive) -> usize {
     usize::from(directive.name == "proxy_pass") + directive.block.iter().map(proxy_passes).sum::<usize>()
 }
 
-fn trusted_proxies(servers: &[Scope], notes: &Notes) -> Value {
-    let mut networks = Vec::new();
-    for server in servers {
-        let header = server.one("real_ip_header").map(|header| header.arg(0).to_ascii_lowercase());
-        for source in server.all("set_real_ip_from") {
-            if !matches!(header.as_deref(), Some("x-forwarded-for" | "proxy_protocol")) {
-                notes.add(source, "Tidegate reads the client's address from X-Forwarded-For; have this proxy send it");
-            }
-            match source.arg(0).parse::<ipnet::IpNet>().is_ok() || source.arg(0).parse::<std::net::IpAddr>().is_ok() {
-                true => networks.extend((!networks.contains(&source.arg(0))).then(|| source.arg(0))),
-                false => notes.add(source, "only addresses and networks are carried over"),
-            }
-        }
-    }
-    if networks.is_empty() { json!({}) } else { json!({"trusted_proxies": networks}) }
-}
-
 fn listener(
     address: SocketAddr,
     socket: &Socket,
@@ -126,8 +112,7 @@ fn listener(
     let has = |flag| socket.listens.iter().any(|listen| listen.has(flag));
     let mut listener = json!({"address": address});
     if has("ssl") || servers.iter().any(|server| server.one("ssl").is_some_and(|ssl| ssl.arg(0) == "on")) {
-        let path =
-            |file: &Directive| std::path::absolute(folder.join(file.arg(0))).unwrap_or_default().display().to_string();
+        let path = |file: &Directive| super::absolute_path(folder, file);
         let pairs = servers
             .iter()
             .flat_map(|server| server.all("ssl_certificate").iter().zip(server.all("ssl_certificate_key")));
