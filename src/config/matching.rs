@@ -14,6 +14,8 @@ pub struct Match {
     /// Nothing may follow `start`.
     pub is_whole: bool,
     pub regex: Option<Regex>,
+    /// Paths that are left to other routes. Only Ingresses set it.
+    pub unless: Option<Regex>,
     pub clients: Option<Networks>,
 }
 
@@ -28,6 +30,7 @@ pub(super) fn read(conditions: &Section, order: usize) -> Option<Match> {
         start: text.as_ref().and_then(|(_, field)| start(field)).unwrap_or_default(),
         is_whole: text.is_some_and(|(key, _)| key == "equals"),
         regex: conditions.optional("regex", |regex| regex.parse(Regex::new)),
+        unless: None,
         clients: conditions.optional("clients", values::networks),
     })
 }

@@ -72,6 +72,7 @@ fn ingresses_become_routes() {
     traffic_follows_ingresses_and_pods(&scene);
     annotations_set_limits_breakers_and_fallbacks(&scene);
     a_bad_ingress_is_reported_and_harms_no_other(&scene);
+    a_closed_path_is_served_by_no_other_ingress(&scene);
     nothing_is_taken_from_the_file_or_another_namespace(&scene);
     secrets_become_certificates(&scene);
     the_load_balancers_address_is_published(&scene);
@@ -179,6 +180,42 @@ fn a_bad_ingress_is_reported_and_harms_no_other(scene: &Scene) {
     scene.cluster.apply(&[ingress("shop/inline", "inline.test/api", json!({"tidegate/rate-limit": "2/"}))]);
     scene.await_problem("shop/inline", "its last good annotations stay");
     assert_eq!(scene.get("inline.test/api").status, 429);
+}
+
+fn a_closed_path_is_served_by_no_other_ingress(scene: &Scene) {
+    let nginx = |name: &str, value: &str| json!({format!("nginx.ingress.kubernetes.io/{name}"): value});
+    let inside = || nginx("whitelist-source-range", "10.0.0.0/8");
+    let closed = [
+        ("/admin/.*", inside(), "/Admin/users"),
+        ("/v[0-9]+/internal", inside(), "/v12/internal/x"),
+        ("/secret", inside(), "/secret.json"),
+        ("/hidden/(?!open)", inside(), "/hidden/x"),
+        ("/login/.*", nginx("limit-rps", "1"), "/login/now"),
+        ("/moved", nginx("permanent-redirect", "https://new.test"), "/moved"),
+        ("/legacy", json!({"ingress.kubernetes.io/auth-type": "basic"}), "/legacy"),
+    ];
+    let mut objects = vec![
+        ingress("shop/open", "closed.test/", json!({})),
+        ingress("shop/longer", "closed.test/secret/public", json!({})),
+        ingress("shop/small", "closed.test/small", nginx("proxy-body-size", "1k")),
+        ingress("shop/canary", "canary.test/", nginx("canary", "True")),
+    ];
+    for (number, (path, annotations, _)) in closed.iter().enumerate() {
+        let mut object = ingress(&format!("shop/closed-{number}"), &format!("closed.test{path}"), annotations.clone());
+        object["spec"]["rules"][0]["http"]["paths"][0]["pathType"] = "ImplementationSpecific".into();
+        objects.push(object);
+    }
+    scene.cluster.apply(&objects);
+    scene.await_problem(&format!("shop/closed-{}", closed.len() - 1), "503");
+    scene.await_problem("shop/canary", "is ignored");
+    for (.., asked) in closed {
+        assert_eq!(scene.get(&format!("closed.test{asked}")).status, 503, "{asked}");
+    }
+    for open in ["/", "/v12/public", "/videos", "/secret/public/x", "/administrators"] {
+        assert_eq!(scene.get(&format!("closed.test{open}")).status, 200, "{open}");
+    }
+    assert_eq!(scene.get("canary.test/").status, 404);
+    assert_eq!(scene.gateway.send("POST /small", &["Host: closed.test"], &[0; 2_000]).status, 413);
 }
 
 fn nothing_is_taken_from_the_file_or_another_namespace(scene: &Scene) {

@@ -47,6 +47,8 @@ pub struct Settings {
     pub template: Template,
     /// Those that fallback steps name.
     pub backends: Vec<Backend>,
+    /// Some annotation has set something.
+    pub has_rules: bool,
 }
 
 #[derive(Default)]
@@ -74,6 +76,13 @@ pub fn read(annotations: &Annotations, ingress: &str, config: &Config) -> Result
         draft.places.push((place, annotation));
         draft.route.entry("rate_limited_status").or_insert(nginx::REFUSAL_STATUS.into());
     }
+    if let Some((annotation, size)) =
+        nginx::body_size(annotations).filter(|_| !draft.route.contains_key("max_body_size"))
+    {
+        draft.route.insert("max_body_size".to_owned(), size);
+        draft.places.push(("route.max_body_size".to_owned(), annotation));
+    }
+    let has_rules = !draft.places.is_empty();
     let Draft { mut route, mut upstream, rate_limits, circuit_breakers, mut named_limits, backends, places } = draft;
     named_limits.extend(rate_limits.keys().map(|name| json!(name)));
     route.insert("rate_limits".to_owned(), named_limits.into());
@@ -92,7 +101,7 @@ pub fn read(annotations: &Annotations, ingress: &str, config: &Config) -> Result
         nearest.map_or(message.clone(), |(rest, annotation)| format!("{annotation}{rest}: {message}"))
     };
     match Template::read(&text.to_string(), &services, config) {
-        Ok(template) => Ok(Settings { template, backends }),
+        Ok(template) => Ok(Settings { template, backends, has_rules }),
         Err(problems) => Err(problems.iter().take(5).map(in_its_words).collect::<Vec<_>>().join("; ")),
     }
 }

@@ -5,8 +5,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::networking::v1::{Ingress, IngressBackend};
+use kube::ResourceExt;
 
 use super::endpoints::Backend;
+use super::{closing, nginx};
 use crate::config::Config;
 use crate::config::pattern::{Ending, Pattern, Segment, covering, parse_host};
 
@@ -19,7 +21,12 @@ pub struct Claim {
     pub host: String,
     pub path: String,
     pub pattern: Pattern,
-    pub backend: Backend,
+    /// Its pattern means what its path says.
+    pub is_plain: bool,
+    /// Its Ingress tells ingress-nginx to read its paths as regular expressions.
+    pub may_be_regex: bool,
+    /// `Err` is why the path cannot be served.
+    pub backend: Result<Backend, &'static str>,
 }
 
 impl std::fmt::Display for Claim {
@@ -28,19 +35,27 @@ impl std::fmt::Display for Claim {
     }
 }
 
-/// Each of its paths, or why that one cannot be served.
+/// Each of its paths, or why its host cannot be read.
 pub fn of(ingress: &Ingress, place: usize) -> Vec<Result<Claim, String>> {
     let Some(spec) = &ingress.spec else { return Vec::new() };
+    let may_be_regex = nginx::uses_regex(ingress.annotations());
     let claim = |host: &str, path: &str, is_prefix: bool, backend: &IngressBackend| {
         let parse = || {
             let pattern = Pattern::parse(path, is_prefix).ok().filter(|pattern| pattern.params().next().is_none());
+            let pattern = pattern.filter(|_| !(may_be_regex && closing::looks_like_regex(path)));
+            let backend = match pattern {
+                Some(_) => Backend::of(backend).ok_or("a backend must be a Service"),
+                None => Err("a path is plain text, without a wildcard or a regular expression"),
+            };
             Ok(Claim {
                 ingress: place,
                 namespace: ingress.metadata.namespace.clone().unwrap_or_default(),
                 host: if host.is_empty() { String::new() } else { parse_host(host)? },
                 path: path.to_owned(),
-                pattern: pattern.ok_or("a path is plain text, without a wildcard or a regular expression")?,
-                backend: Backend::of(backend).ok_or("a backend must be a Service")?,
+                is_plain: pattern.is_some(),
+                may_be_regex: may_be_regex || pattern.is_none(),
+                pattern: pattern.unwrap_or_else(|| as_written(path)),
+                backend,
             })
         };
         parse().map_err(|why: &str| format!("{host}{path}: {why}"))
@@ -64,6 +79,12 @@ pub fn of(ingress: &Ingress, place: usize) -> Vec<Result<Claim, String>> {
         }
     }
     claims
+}
+
+/// Stands for a path that is no pattern, when claims are compared.
+fn as_written(path: &str) -> Pattern {
+    let segments = path.split('/').filter(|segment| !segment.is_empty());
+    Pattern { segments: segments.map(|segment| Segment::Literal(segment.into())).collect(), ending: Ending::Prefix }
 }
 
 impl Claim {

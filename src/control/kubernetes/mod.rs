@@ -4,6 +4,7 @@
 mod annotations;
 mod certificates;
 mod claims;
+mod closing;
 mod endpoints;
 mod feedback;
 mod nginx;

@@ -1,4 +1,4 @@
-//! ingress-nginx's annotations: the rate limits are honoured, and every other one is named.
+//! ingress-nginx's annotations: limits are honoured, a guard closes its Ingress, and every other one is named.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,35 @@ use super::annotations::Annotations;
 pub const REFUSAL_STATUS: u16 = 503;
 const PREFIX: &str = "nginx.ingress.kubernetes.io/";
 const USUAL_MULTIPLIER: u64 = 5;
-const HONOURED: [&str; 5] = ["limit-rps", "limit-rpm", "limit-burst-multiplier", "limit-allowlist", "limit-whitelist"];
+/// How the prefixes of controllers' annotations end.
+const CONTROLLERS: [&str; 5] =
+    ["ingress.kubernetes.io", "nginx.org", "nginx.com", "haproxy.org", "haproxy-ingress.github.io"];
+const GUARD_STARTS: [&str; 12] = [
+    "auth-",
+    "basic-auth-",
+    "jwt-",
+    "modsecurity-",
+    "enable-owasp-",
+    "proxy-cookie-",
+    "ssl-passthrough",
+    "custom-headers",
+    "limit-connections",
+    "global-rate-limit",
+    "permanent-redirect",
+    "temporal-redirect",
+];
+const GUARD_ENDS: [&str; 8] = [
+    "-source-range",
+    "-snippet",
+    "-snippets",
+    "-modsecurity",
+    "rewrite-target",
+    "allow-list",
+    "deny-list",
+    "router.middlewares",
+];
+const HONOURED: [&str; 6] =
+    ["proxy-body-size", "limit-rps", "limit-rpm", "limit-burst-multiplier", "limit-allowlist", "limit-whitelist"];
 
 fn own(annotations: &Annotations) -> impl Iterator<Item = (&str, &str)> {
     annotations.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.trim())))
@@ -39,17 +67,39 @@ pub fn limits(annotations: &Annotations) -> Result<Vec<(String, Value)>, String>
 
 /// A canary repeats another Ingress's paths, and must never be taken for their owner.
 pub fn is_canary(annotations: &Annotations) -> bool {
-    get(annotations, "canary") == Some("true")
+    is_on(annotations, "canary")
 }
 
-/// An annotation without which the Ingress would expose more than its author meant.
+pub fn uses_regex(annotations: &Annotations) -> bool {
+    is_on(annotations, "use-regex") || get(annotations, "rewrite-target").is_some()
+}
+
+/// ingress-nginx reads a switch with Go's `ParseBool`.
+fn is_on(annotations: &Annotations, name: &str) -> bool {
+    matches!(get(annotations, name), Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+}
+
+/// An annotation without which the Ingress would expose more than its author meant. Other controllers' count too,
+/// since an Ingress may have been written for any.
 pub fn lost_guard(annotations: &Annotations) -> Option<String> {
-    let guards = |name: &str| {
-        ["auth-", "modsecurity-"].iter().any(|start| name.starts_with(start))
-            || ["-source-range", "-snippet", "-modsecurity", "rewrite-target"].iter().any(|end| name.ends_with(end))
+    let guards = |key: &str| {
+        let Some((prefix, name)) = key.split_once('/') else { return false };
+        CONTROLLERS.iter().any(|domain| prefix.ends_with(domain))
+            && (GUARD_STARTS.iter().any(|start| name.starts_with(start))
+                || GUARD_ENDS.iter().any(|end| name.ends_with(end)))
     };
-    let (name, _) = own(annotations).find(|(name, value)| guards(name) && !matches!(*value, "" | "false"))?;
-    Some(format!("{PREFIX}{name} is not supported, and the Ingress is not served without it"))
+    let is_off = |value: &str| matches!(value.trim(), "" | "0" | "f" | "F" | "false" | "False" | "FALSE" | "off");
+    let needs_tls =
+        matches!(get(annotations, "backend-protocol").map(str::to_ascii_uppercase).as_deref(), Some("HTTPS" | "GRPCS"));
+    let found = annotations.iter().find(|(key, value)| guards(key) && !is_off(value)).map(|(key, _)| key.clone());
+    let key = found.or_else(|| needs_tls.then(|| format!("{PREFIX}backend-protocol")))?;
+    Some(format!("{key} is not supported, and the Ingress is not served without it"))
+}
+
+/// The most that a request's body may hold.
+pub fn body_size(annotations: &Annotations) -> Option<(String, Value)> {
+    let size = get(annotations, "proxy-body-size").filter(|size| size.starts_with(|c| matches!(c, '1'..='9')))?;
+    Some((format!("{PREFIX}proxy-body-size"), size.into()))
 }
 
 pub fn ignored(annotations: &Annotations) -> impl Iterator<Item = String> {

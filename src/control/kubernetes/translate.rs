@@ -11,10 +11,11 @@ use super::annotations::{self, Annotations, Settings};
 use super::certificates::{self, Certificates};
 use super::claims::{self, Claim, Seniority};
 use super::endpoints::{Backend, Endpoints};
-use super::nginx;
 use super::watch::{Cluster, Id, id_of};
+use super::{closing, nginx};
 use crate::config::Config;
-use crate::config::pattern::Ending;
+use crate::config::matching::Match;
+use crate::config::pattern::{Ending, Pattern};
 use crate::config::routes::{Route, Target};
 use crate::config::upstreams::Upstream;
 use crate::control::ingresses::Problems;
@@ -52,19 +53,36 @@ impl Translator {
         let mut claims = Vec::new();
         for (place, tenant) in tenants.iter_mut().enumerate().filter(|(_, tenant)| tenant.settings.is_some()) {
             for claim in claims::of(tenant.ingress, place) {
-                claim.map_or_else(|why| tenant.problems.push(why), |claim| claims.push(claim));
+                match claim {
+                    Ok(claim) => {
+                        tenant.problems.extend(claim.backend.as_ref().err().map(|why| format!("{claim}: {why}")));
+                        claims.extend((claim.backend.is_ok() || tenant.has_guards()).then_some(claim));
+                    }
+                    Err(why) => tenant.problems.push(why),
+                }
             }
         }
 
         let (endpoints, mut by_host) = (Endpoints::of(cluster), HashMap::new());
         let serves_tls = config.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.watched.secrets);
+        let mut granted = Vec::new();
         for (claim, refusal) in self.seniority.settle(claims, config) {
-            let tenant = &mut tenants[claim.ingress];
-            if let Some(why) = refusal {
-                tenant.problems.push(format!("{claim} is not served: {why}"));
-                continue;
+            match refusal {
+                Some(why) => tenants[claim.ingress].problems.push(format!("{claim} is not served: {why}")),
+                None => granted.push(claim),
             }
-            self.add_route(&claim, tenant, &endpoints, config);
+        }
+        let conditions = |(place, claim): (usize, &Claim)| {
+            tenants[claim.ingress].closes(claim).then(|| closing::conditions(&granted, place, config))?
+        };
+        let conditions: Vec<Option<Match>> = granted.iter().enumerate().map(conditions).collect();
+        for (claim, conditions) in granted.into_iter().zip(conditions) {
+            let tenant = &mut tenants[claim.ingress];
+            if tenant.closes(&claim) {
+                close(&claim, tenant, conditions, config);
+            } else {
+                self.add_route(&claim, tenant, &endpoints, config);
+            }
             let secret = certificates::secret_for(tenant.ingress, &claim.host).filter(|_| !claim.host.is_empty());
             if secret.is_some() && !serves_tls {
                 tenant.problems.push("its `tls` is not served: no listener has `tls: kubernetes`".to_owned());
@@ -91,12 +109,9 @@ impl Translator {
             tenant.problems.push("a canary Ingress is not supported, and is ignored".to_owned());
             return tenant;
         }
-        if has_name(config, &tenant.name) {
-            tenant.problems.push(format!("it is not served: the gateway's file uses the name {}", tenant.name));
-            return tenant;
-        }
         let read = |annotations: &Annotations| annotations::read(annotations, &tenant.name, config);
-        let lost_guard = nginx::lost_guard(written);
+        let clash = has_name(config, &tenant.name).then(|| format!("the gateway's file uses the name {}", tenant.name));
+        let lost_guard = clash.or_else(|| nginx::lost_guard(written));
         match lost_guard.clone().map_or_else(|| read(written), Err) {
             Ok(settings) => {
                 tenant.settings = Some(settings);
@@ -116,34 +131,53 @@ impl Translator {
     }
 
     fn add_route(&mut self, claim: &Claim, tenant: &mut Tenant, endpoints: &Endpoints, config: &mut Config) {
-        let Some(Settings { template, backends }) = &tenant.settings else { return };
-        let mut route = Route {
-            pattern: claim.pattern.clone(),
-            hosts: Some(claim.host.clone()).filter(|host| !host.is_empty()).into_iter().collect(),
+        let (Some(Settings { template, backends, .. }), Ok(main)) = (&tenant.settings, &claim.backend) else { return };
+        let route = Route {
+            target: Target::Upstream { name: main.upstream_name(&tenant.name), path: None },
             replace_prefix: template.route.replace_prefix.clone().filter(|_| claim.pattern.ending == Ending::Prefix),
-            // No other spelling of a closed path may slip past it.
-            strict: template.route.strict && !tenant.is_closed,
-            ..template.route.clone()
+            ..placed(claim, &template.route)
         };
-        if !tenant.is_closed {
-            route.target = Target::Upstream { name: claim.backend.upstream_name(&tenant.name), path: None };
-            config.rate_limits.extend(template.rate_limits.clone());
-            config.circuit_breakers.extend(template.circuit_breakers.clone());
-            for backend @ Backend { service, port } in backends.iter().chain([&claim.backend]) {
-                config.upstreams.entry(backend.upstream_name(&tenant.name)).or_insert_with(|| {
-                    let service = (claim.namespace.clone(), service.clone());
-                    let servers = endpoints.servers(&service, port);
-                    tenant.problems.extend(servers.as_ref().err().map(|why| format!("backend {backend}: {why}")));
-                    self.used.insert(service);
-                    Upstream { servers: servers.unwrap_or_default(), ..template.upstream.clone() }
-                });
-            }
+        config.rate_limits.extend(template.rate_limits.clone());
+        config.circuit_breakers.extend(template.circuit_breakers.clone());
+        for backend @ Backend { service, port } in backends.iter().chain([main]) {
+            config.upstreams.entry(backend.upstream_name(&tenant.name)).or_insert_with(|| {
+                let service = (claim.namespace.clone(), service.clone());
+                let servers = endpoints.servers(&service, port);
+                tenant.problems.extend(servers.as_ref().err().map(|why| format!("backend {backend}: {why}")));
+                self.used.insert(service);
+                Upstream { servers: servers.unwrap_or_default(), ..template.upstream.clone() }
+            });
         }
         config.routes.insert(route_name(&tenant.name, claim, &config.routes), route);
     }
 }
 
+fn placed(claim: &Claim, template: &Route) -> Route {
+    let hosts = Some(claim.host.clone()).filter(|host| !host.is_empty()).into_iter().collect();
+    Route { pattern: claim.pattern.clone(), hosts, ..template.clone() }
+}
+
+/// Adds routes that answer 503: one for the path in any spelling, and one for what else it may mean.
+fn close(claim: &Claim, tenant: &Tenant, conditions: Option<Match>, config: &mut Config) {
+    let Ok(Settings { template, .. }) = annotations::read(&Annotations::new(), &tenant.name, config) else { return };
+    let plain = Route { strict: false, ..placed(claim, &template.route) };
+    let everything = Pattern { segments: Vec::new(), ending: Ending::Prefix };
+    let wider = conditions.map(|conditions| Route { matching: Some(conditions), pattern: everything, ..plain.clone() });
+    for route in claim.is_plain.then_some(plain).into_iter().chain(wider) {
+        config.routes.insert(route_name(&tenant.name, claim, &config.routes), route);
+    }
+}
+
 impl Tenant<'_> {
+    /// Whether a request that fell through to another Ingress would escape something.
+    fn has_guards(&self) -> bool {
+        self.is_closed || self.settings.as_ref().is_some_and(|settings| settings.has_rules)
+    }
+
+    fn closes(&self, claim: &Claim) -> bool {
+        self.is_closed || claim.backend.is_err()
+    }
+
     fn report(self) -> (String, Vec<String>) {
         let ((namespace, name), mut seen) = (id_of(self.ingress), HashSet::new());
         let problems = self.problems.iter().map(|problem| problem.replace(char::is_control, " "));
