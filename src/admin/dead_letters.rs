@@ -19,14 +19,27 @@ pub async fn list(State(admin): State<Admin>, RawQuery(query): RawQuery) -> Repl
     let after = super::number_in(&query, "after")?;
     let letters =
         queue_of(&admin).map_or(Ok(Vec::new()), |queue| queue.dead_letters(after, PAGE)).map_err(|_| disk_failed())?;
-    let describe = |(id, Record { route, method, path, accepted, reason, .. }): (u64, Record)| json!({"id": id, "route": route, "method": method, "path": path, "accepted": clock::timestamp(accepted), "reason": reason});
+    let describe = |(id, Record { route, method, path, accepted, reason, is_overtaken, .. }): (u64, Record)| json!({"id": id, "route": route, "method": method, "path": path, "accepted": clock::timestamp(accepted), "reason": reason, "overtaken": is_overtaken});
     Ok(Json(letters.into_iter().map(describe).collect::<Value>()))
 }
 
-pub async fn retry(State(admin): State<Admin>, Extension(caller): Extension<Caller>, Path(id): Path<String>) -> Reply {
+pub async fn retry(
+    State(admin): State<Admin>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Reply {
+    let record = queue_of(&admin).zip(id.parse().ok()).and_then(|(queue, number)| queue.record(number).ok()?);
+    let is_overtaken = record.is_some_and(|record| record.state == queue::State::Dead && record.is_overtaken);
+    if is_overtaken && super::text_in(&query, "overwrite").as_deref() != Some("true") {
+        let detail = "A later write to this resource has gone through, and a retry may undo it. \
+                      Drop the request, or retry it with `?overwrite=true`.";
+        return Err(Problem::new(StatusCode::CONFLICT, detail));
+    }
     take_off(&admin, caller, &id, "put back on the queue", |record| {
         (record.state, record.reason, record.result, record.retried) =
             (queue::State::Waiting, None, None, Some(clock::now()));
+        record.is_overtaken = false;
     })
     .await
 }

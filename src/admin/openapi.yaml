@@ -144,7 +144,12 @@ paths:
     delete: {operationId: dropDeadLetter, summary: Give the request up and erase it, responses: *object}
   /api/queue/dead_letters/{id}/retry:
     parameters: [*id]
-    post: {operationId: retryDeadLetter, summary: Put the request back on the queue, responses: *object}
+    post:
+      operationId: retryDeadLetter
+      summary: Put the request back on the queue
+      parameters:
+        - {name: overwrite, in: query, schema: {type: boolean}, description: Even if a later write to its resource has gone through}
+      responses: *object
 components:
   securitySchemes:
     token: {type: http, scheme: bearer}

@@ -9,14 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use http::{Method, StatusCode};
-use serde_json::value::RawValue;
 
 use super::{Gateway, Phase};
 use crate::clock;
 use crate::message::Cause;
 use crate::pipeline::Attempted;
 use crate::policy::{MILLISECOND, MINUTE, Micros, SECOND, retry};
-use crate::queue::{Queue, State};
+use crate::queue::{OPEN, Queue, Receipt, State};
 use crate::telemetry::events::{self, Kind};
 use crate::telemetry::metrics::METRICS;
 
@@ -24,7 +23,6 @@ use crate::telemetry::metrics::METRICS;
 const FIRST_PAUSE: Micros = 160 * MILLISECOND;
 /// A request is given up after this many failures while its upstream serves others.
 const STRIKES: u32 = 5;
-const OPEN: &[State] = &[State::Waiting, State::Sending];
 
 #[derive(Clone, Copy)]
 pub(super) struct Errand<'a> {
@@ -43,6 +41,8 @@ enum Try {
     Settled(bool),
     /// It is off the queue, since the upstream failed and it is not safe to repeat. With the wait that was asked for.
     Casualty(Option<Micros>),
+    /// An earlier write to its resource has yet to be delivered.
+    HeldUp,
     /// It was not sent, or the upstream asked for it later.
     Postponed(Option<Micros>),
     /// The upstream had it and failed, and it is safe to repeat. An outage is a failure that says nothing of it.
@@ -53,7 +53,7 @@ impl Errand<'_> {
     pub async fn run(self) {
         let (mut pauses, mut failures, mut strikes, mut successes) = (0, 0, 0, self.successes());
         loop {
-            let asked_for = match self.try_once(false, failures).await {
+            let asked_for = match self.try_once(None, failures).await {
                 Try::Settled(_) => return self.casualties.set(0),
                 // The next would most likely fare the same, and the whole backlog after it.
                 Try::Casualty(retry_after) => {
@@ -61,6 +61,8 @@ impl Errand<'_> {
                         retry::backoff(SECOND, self.casualties.replace(self.casualties.get() + 1), fastrand::f64());
                     return clock::sleep(pause.max(retry_after.unwrap_or(0).min(MINUTE))).await;
                 }
+                // It gives its place up, since what it waits for may be a retried dead letter that needs one.
+                Try::HeldUp => return self.await_turn().await,
                 Try::Postponed(wait) => wait,
                 Try::Failed { why, is_outage, retry_after } => {
                     failures += 1;
@@ -81,7 +83,18 @@ impl Errand<'_> {
             let pause =
                 asked_for.map_or_else(|| retry::backoff(FIRST_PAUSE, pauses, fastrand::f64()), |wait| wait.min(MINUTE));
             pauses += u32::from(asked_for.is_none());
-            clock::sleep(pause).await;
+            let least = if asked_for.is_some() { pause } else { pause.min(FIRST_PAUSE) };
+            clock::sleep(least).await;
+            clock::within(pause - least, self.queue.urgency.notified()).await;
+        }
+    }
+
+    /// Waits for a second at most.
+    async fn await_turn(self) {
+        let Ok(Some(record)) = self.queue.waiting_record(self.route, self.number) else { return };
+        let until = clock::now() + SECOND;
+        while clock::now() < until && self.queue.holds_up_delivery(self.number, &record, None) {
+            clock::within(100 * MILLISECOND, self.queue.departures.notified()).await;
         }
     }
 
@@ -89,7 +102,7 @@ impl Errand<'_> {
         let Ok(Some(number)) = self.queue.first_waiting(self.route, |number| number > self.number) else {
             return false;
         };
-        matches!(Self { number, ..self }.try_once(true, 0).await, Try::Settled(true))
+        matches!(Self { number, ..self }.try_once(Some(self.number), 0).await, Try::Settled(true))
     }
 
     /// The route's live and queued writes that went well. Reads prove nothing: they may not need what is down.
@@ -104,14 +117,15 @@ impl Errand<'_> {
         live + METRICS.queue_requests.with_label_values(&[self.route, "delivered"]).get()
     }
 
-    async fn try_once(self, only_if_repeatable: bool, failures: u32) -> Try {
+    /// `passed` is a request that this one is tried ahead of, which is done only if it is safe to repeat.
+    async fn try_once(self, passed: Option<u64>, failures: u32) -> Try {
         let _delivering = self.gateway.delivering.read().await;
-        let (Ok(record), Ok(letter), Phase::Serving) =
-            (self.queue.record(self.number), self.queue.letter(self.number), *self.gateway.phase.borrow())
+        let (Ok(record), Phase::Serving) =
+            (self.queue.waiting_record(self.route, self.number), *self.gateway.phase.borrow())
         else {
             return Try::Postponed(Some(SECOND));
         };
-        let Some(record) = record.filter(|record| OPEN.contains(&record.state)) else { return Try::Settled(false) };
+        let Some(record) = record else { return Try::Settled(false) };
         let give_up = |reason: &str, result| self.settle(State::Dead, Some(reason.to_owned()), result);
         if record.state == State::Sending {
             return give_up("the gateway stopped while sending it, so it may have arrived", None).await;
@@ -119,6 +133,13 @@ impl Errand<'_> {
         if clock::now() >= record.retried.unwrap_or(record.accepted) + record.max_age {
             return give_up("it waited for longer than `max_age`", None).await;
         }
+        if record.is_overtaken {
+            return give_up("a later write to its resource went through first", None).await;
+        }
+        if self.queue.holds_up_delivery(self.number, &record, passed) {
+            return Try::HeldUp;
+        }
+        let Ok(letter) = self.queue.letter(self.number) else { return Try::Postponed(Some(SECOND)) };
         let snapshot = self.gateway.snapshot.load_full();
         let route = snapshot.frontend.route(self.route);
         let Some((route, upstream)) = route.and_then(|route| Some((route, route.config.target.upstream()?))) else {
@@ -126,7 +147,7 @@ impl Errand<'_> {
         };
         let is_repeatable = snapshot.config.upstreams[upstream].idempotency_keys
             || record.method.parse().is_ok_and(|method: Method| method.is_idempotent());
-        if only_if_repeatable && !is_repeatable {
+        if passed.is_some() && !is_repeatable {
             return Try::Postponed(None);
         }
 
@@ -147,9 +168,15 @@ impl Errand<'_> {
             None
         };
         let (why, is_outage, retry_after, result) = match attempted {
-            None => return give_up("it cannot be read from the disk", None).await,
+            None => {
+                let reason = format!(
+                    "it or its key is damaged on disk; restore {} from a backup and retry it, or have its sender repeat it",
+                    self.queue.key_file(self.number).display()
+                );
+                return give_up(&reason, None).await;
+            }
             Some(Attempted::Answered { status, result, .. }) if matches!(status.as_u16(), 200..300 | 302 | 303) => {
-                return self.settle(State::Delivered, None, result).await;
+                return self.settle(State::Delivered, None, Some(result)).await;
             }
             Some(Attempted::Answered {
                 status: StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS,
@@ -167,7 +194,7 @@ impl Errand<'_> {
                 ("the upstream answered 409".to_owned(), true, retry_after, None)
             }
             Some(Attempted::Answered { status, result, .. }) if !status.is_server_error() => {
-                return give_up(&format!("the upstream rejected it with {status}"), result).await;
+                return give_up(&format!("the upstream rejected it with {status}"), Some(result)).await;
             }
             Some(Attempted::Unanswered { refusal, may_have_arrived: false }) => {
                 // A breaker may be reset, and a flag turned off, long before they say.
@@ -176,9 +203,12 @@ impl Errand<'_> {
                     .map(|wait| if refusal.cause == Cause::RateLimited { wait } else { wait.min(SECOND / 4) });
                 return self.postpone(is_marked.get(), wait).await;
             }
-            Some(Attempted::Answered { status, retry_after, result }) => {
-                (format!("the upstream answered {status}"), matches!(status.as_u16(), 502..=504), retry_after, result)
-            }
+            Some(Attempted::Answered { status, retry_after, result }) => (
+                format!("the upstream answered {status}"),
+                matches!(status.as_u16(), 502..=504),
+                retry_after,
+                Some(result),
+            ),
             Some(Attempted::Unanswered { refusal, .. }) => (refusal.cause.to_string(), false, None, None),
         };
         if is_repeatable {
@@ -196,19 +226,9 @@ impl Errand<'_> {
         Try::Postponed(wait)
     }
 
-    async fn settle(self, state: State, reason: Option<String>, result: Option<Box<RawValue>>) -> Try {
-        loop {
-            let (reason, result) = (reason.clone(), result.clone());
-            match self
-                .queue
-                .update(self.number, OPEN, move |record| {
-                    (record.state, record.reason, record.result) = (state, reason, result)
-                })
-                .await
-            {
-                Some(_) => break,
-                None => clock::sleep(SECOND).await,
-            }
+    async fn settle(self, state: State, reason: Option<String>, result: Option<Receipt>) -> Try {
+        while self.queue.settle(self.number, state, reason.clone(), result.clone()).await.is_none() {
+            clock::sleep(SECOND).await;
         }
         let (Self { route, number, .. }, is_delivered) = (self, state == State::Delivered);
         METRICS

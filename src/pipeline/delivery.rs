@@ -3,8 +3,7 @@
 use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, LOCATION};
-use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
 
 use super::exchange::{Delivery, Exchange, Role};
 use super::{Frontend, Route, Stage, stages};
@@ -13,14 +12,14 @@ use crate::message::upload::Upload;
 use crate::message::{Refusal, Response};
 use crate::policy::concurrency::Priority;
 use crate::policy::{Micros, SECOND};
-use crate::queue::Letter;
+use crate::queue::{Letter, Receipt};
 use crate::routing::keys;
 
 const MAX_RESULT_BYTES: usize = 64 << 10;
 const RESULT_TIMEOUT: Micros = 10 * SECOND;
 
 pub enum Attempted {
-    Answered { status: StatusCode, retry_after: Option<Micros>, result: Option<Box<RawValue>> },
+    Answered { status: StatusCode, retry_after: Option<Micros>, result: Receipt },
     Unanswered { refusal: Refusal, may_have_arrived: bool },
 }
 
@@ -50,25 +49,11 @@ impl Frontend {
     }
 }
 
-async fn result_of(mut response: Response) -> Option<Box<RawValue>> {
-    #[derive(Serialize)]
-    struct Shown<'a> {
-        status: u16,
-        content_type: Option<&'a str>,
-        location: Option<&'a str>,
-        /// JSON as it is, anything else as text; `null` if it was too large or broke off.
-        body: Option<Box<RawValue>>,
-    }
+async fn result_of(mut response: Response) -> Receipt {
     let body =
         clock::within(RESULT_TIMEOUT, response.body_mut().gather(MAX_RESULT_BYTES)).await.and_then(|body| body.ok()?);
     let body = body
         .and_then(|body| serde_json::from_slice(&body).or_else(|_| to_raw_value(&String::from_utf8_lossy(&body))).ok());
-    let text = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-    to_raw_value(&Shown {
-        status: response.status().as_u16(),
-        content_type: text(CONTENT_TYPE),
-        location: text(LOCATION),
-        body,
-    })
-    .ok()
+    let text = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
+    Receipt { status: response.status().as_u16(), content_type: text(CONTENT_TYPE), location: text(LOCATION), body }
 }

@@ -70,7 +70,7 @@ impl Builder<'_> {
             .layer_fn(|next| Parts::new(route.parts.iter().map(part).collect(), next))
             .service(self.shielded(&route.target, true, route.timeout));
         let steps = route.fallback.iter().filter_map(|step| Some(Step::new(name, step.kind(), self.means(step)?)));
-        Fallback::new(route, steps.collect(), self.breaker(&route.target, true), main)
+        Fallback::new(route, components, steps.collect(), self.breaker(&route.target, true), main)
     }
 
     fn means(&self, step: &degradation::Step) -> Option<Means<Guarded>> {
@@ -84,11 +84,14 @@ impl Builder<'_> {
                 let guarded = self.guarded(target, None, self.in_flight_limits());
                 Means::Upstream(RateLimits::new(own, guarded), self.breaker(target, false))
             }
-            degradation::Step::Stale(rules) => Means::Stale(components.stale.clone()?, rules.clone()),
+            degradation::Step::Stale(rules) => {
+                let upstream = self.upstream(&route.target).cloned();
+                Means::Stale(Keeper { copies: components.stale.clone()?, rules: rules.clone(), upstream })
+            }
             degradation::Step::Queue(config) => {
                 let (queue, upstream) = (components.queue.clone()?, self.upstream(&route.target)?.clone());
                 let by_key = self.limits(&route.target, true).into_iter().filter(|limit| !limit.config.key.is_empty());
-                Means::Queue(RateLimits::new(by_key.collect(), Enqueue { queue, config: config.clone(), upstream }))
+                Means::Queue(RateLimits::new(by_key.collect(), Enqueue::new(queue, config, upstream, components)))
             }
         })
     }

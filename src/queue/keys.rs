@@ -6,13 +6,14 @@
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 
 use crate::state;
 
+pub const FOLDER: &str = "queue-keys";
 const KEYS_PER_FILE: u64 = 4096;
 const KEY_BYTES: usize = 32;
 
@@ -27,9 +28,9 @@ pub fn random<const N: usize>() -> [u8; N] {
 impl Keys {
     /// Only one thread may call this.
     pub fn seal(&self, number: u64, mut plain: Vec<u8>) -> io::Result<Vec<u8>> {
-        let (path, _) = self.place_of(number);
-        if !path.try_exists()? {
-            state::write(&path, &random::<{ KEYS_PER_FILE as usize * KEY_BYTES }>())?;
+        // The file is new, or damage has cut it short or zeroed it.
+        if self.is_erased(number) || self.read(number).is_err() {
+            self.make_from(number)?;
         }
         let nonce = self.key(number)?.seal_in_place_append_tag(Aad::empty(), &mut plain).map_err(io::Error::other)?;
         plain.extend(nonce.as_ref());
@@ -49,20 +50,55 @@ impl Keys {
         _ = OpenOptions::new().write(true).open(path).and_then(|file| file.write_all_at(&[0; KEY_BYTES], offset));
     }
 
-    /// Deletes the files whose range of numbers `is_spent`.
-    pub fn delete_spent(&self, mut is_spent: impl FnMut(Range<u64>) -> bool) {
-        for file in std::fs::read_dir(&self.0).into_iter().flatten().flatten() {
-            let first = file.file_name().to_str().and_then(|name| name.parse::<u64>().ok());
-            if first.is_some_and(|first| is_spent(first..first + KEYS_PER_FILE)) {
-                _ = std::fs::remove_file(file.path());
-            }
+    /// Whether the request was done with, as far as its key shows.
+    pub fn is_erased(&self, number: u64) -> bool {
+        match self.read(number) {
+            Ok(key) => key == [0; KEY_BYTES],
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
         }
     }
 
-    fn key(&self, number: u64) -> io::Result<RandomizedNonceKey> {
+    /// The requests that were not done with.
+    pub fn live_up_to(&self, last: u64) -> impl Iterator<Item = u64> {
+        self.files().flatten().filter(move |number| (1..=last).contains(number) && !self.is_erased(*number))
+    }
+
+    /// Deletes the files whose range of numbers `is_spent`.
+    pub fn delete_spent(&self, mut is_spent: impl FnMut(Range<u64>) -> bool) {
+        for numbers in self.files().filter(|numbers| is_spent(numbers.clone())) {
+            _ = std::fs::remove_file(self.file_of(numbers.start));
+        }
+    }
+
+    pub fn file_of(&self, number: u64) -> PathBuf {
+        self.place_of(number).0
+    }
+
+    /// The numbers that each file is for.
+    fn files(&self) -> impl Iterator<Item = Range<u64>> {
+        let files = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let firsts = files.filter_map(|file| file.file_name().to_str()?.parse::<u64>().ok());
+        firsts.map(|first| first..first.saturating_add(KEYS_PER_FILE))
+    }
+
+    /// Makes the keys from this one to the end of its file. None of them is in use yet.
+    fn make_from(&self, number: u64) -> io::Result<()> {
+        let (path, offset) = self.place_of(number);
+        state::make_folder(&self.0)?;
+        let file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        file.write_all_at(&random::<{ KEYS_PER_FILE as usize * KEY_BYTES }>()[offset as usize..], offset)?;
+        file.sync_all()?;
+        File::open(&self.0)?.sync_all()
+    }
+
+    fn read(&self, number: u64) -> io::Result<[u8; KEY_BYTES]> {
         let ((path, offset), mut key) = (self.place_of(number), [0; KEY_BYTES]);
         File::open(path)?.read_exact_at(&mut key, offset)?;
-        RandomizedNonceKey::new(&AES_256_GCM, &key).map_err(io::Error::other)
+        Ok(key)
+    }
+
+    fn key(&self, number: u64) -> io::Result<RandomizedNonceKey> {
+        RandomizedNonceKey::new(&AES_256_GCM, &self.read(number)?).map_err(io::Error::other)
     }
 
     fn place_of(&self, number: u64) -> (PathBuf, u64) {

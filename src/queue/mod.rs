@@ -1,37 +1,45 @@
 //! Writes that were accepted now to be delivered later, on disk under `state_dir`. Memory does not grow with them.
 
+mod checkpoint;
+mod damage;
 mod database;
+mod frame;
 mod keys;
+pub mod marks;
+mod migration;
+mod order;
+pub mod peers;
 mod record;
 pub mod relay;
+mod room;
+mod salvage;
 mod tables;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use redb::ReadableTable;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use siphasher::sip::SipHasher13;
 use tokio::sync::Notify;
 
-pub use record::{Letter, Record, State};
+pub use record::{Destination, Letter, Receipt, Record, State};
 
 use crate::clock;
 use crate::config::degradation as config;
-use crate::policy::{DAY, Micros};
+use crate::policy::Micros;
 use crate::routing::Request;
 use database::Database;
+use peers::Peers;
 use relay::Shown;
-use tables::{COUNTS, DEAD, LETTERS, RECORDS, WAITING};
+use tables::{COUNTS, DEAD, LETTERS, RECORDS, Tables, WAITING};
 
-/// A release that changes what is stored moves this on, and migrates.
-const FORMAT: u64 = 1;
-const RESULTS_KEPT_FOR: Micros = DAY;
-/// Nothing more is accepted below this, which leaves room to record deliveries.
-const LEAST_FREE_BYTES: u64 = 4 << 20;
+/// The states of a request that is on the queue.
+pub const OPEN: &[State] = &[State::Waiting, State::Sending];
 
 /// What a request's `Location` starts with; the rest is its ticket.
 pub const LOCATION: &str = "/.tidegate/queue/";
@@ -41,9 +49,23 @@ pub struct Queue {
     pub id: String,
     /// Rung when there is something new to deliver.
     pub arrivals: Notify,
+    /// Rung when a request has left the queue.
+    pub departures: Notify,
+    /// Rung while a live write waits for a queued one, which should then not pause between its tries.
+    pub urgency: Notify,
+    pub peers: Peers,
     database: Database,
     /// Hides a request's number in its ticket, or callers could count each other's orders.
     mask: SipHasher13,
+}
+
+/// A request that is offered to the queue.
+pub struct Offer<'a> {
+    pub route: &'a str,
+    pub request: &'a Request,
+    pub letter: Letter,
+    pub destination: Destination,
+    pub arrived: Micros,
 }
 
 #[derive(Clone, Copy, Default, serde::Serialize)]
@@ -54,22 +76,20 @@ pub struct Depth {
 
 impl Queue {
     pub fn exists_in(folder: &Path) -> bool {
-        folder.join(database::FILE).exists()
+        folder.join(database::FILE).exists() || folder.join(keys::FOLDER).exists()
     }
 
     pub fn open(folder: &Path) -> Result<Arc<Self>> {
         let (database, [id, mask]) = Database::open(folder, |tables, disk| {
-            let format = tables.setting("format", FORMAT)?;
-            ensure!(format == FORMAT, "it is in format {format}, which a later release wrote");
             // A crash may have come between a delivery and the erasing of its key.
             for done in tables.done.iter()?.rev().take(4096) {
                 disk.keys.erase(done?.0.value().1);
             }
-            let mut random = |name| tables.setting(name, u64::from_le_bytes(keys::random()));
-            Ok([random("id")?, random("mask")?])
+            tables.identity()
         })?;
-        let (id, mask) = (format!("{:08x}", id as u32), SipHasher13::new_with_keys(mask, FORMAT));
-        Ok(Arc::new(Self { id, arrivals: Notify::new(), database, mask }))
+        let (id, mask) = (format!("{:08x}", id as u32), SipHasher13::new_with_keys(mask, 1));
+        let [arrivals, departures, urgency] = [(); 3].map(|()| Notify::new());
+        Ok(Arc::new(Self { id, arrivals, departures, urgency, peers: Peers::default(), database, mask }))
     }
 
     pub fn folder(&self) -> &Path {
@@ -77,35 +97,34 @@ impl Queue {
     }
 
     /// The request's ticket, once it is on disk; `None` if there is no room for it.
-    pub async fn accept(
-        &self,
-        route: &str,
-        rules: &config::Queue,
-        request: &Request,
-        letter: &Letter,
-    ) -> Option<String> {
-        let (secret, now, most, letter) = (keys::random::<16>(), clock::now(), rules.max_requests, letter.encode());
-        let record = Record {
+    pub async fn accept(&self, offer: Offer<'_>, rules: &config::Queue) -> Option<String> {
+        let Offer { route, request, letter, destination, arrived } = offer;
+        let (secret, most, letter) = (keys::random::<16>(), rules.max_requests, letter.encode());
+        let mut record = Record {
             route: route.to_owned(),
             method: request.method.to_string(),
             path: request.target.path().to_owned(),
-            accepted: now,
+            accepted: arrived,
             max_age: rules.max_age,
             retried: None,
             state: State::Waiting,
             reason: None,
             result: None,
             proof: proof_of(&secret),
+            destination,
+            waited: 0,
+            is_overtaken: false,
         };
         let stored = self.database.change(move |tables, disk| {
             let (waiting, dead) = tables.counts(&record.route)?;
-            if waiting + dead >= most || disk.free_bytes() < LEAST_FREE_BYTES + letter.len() as u64 {
+            if waiting + dead >= most || !room::fits_letter(letter.len(), tables, disk) {
                 return Ok(None);
             }
             let number = tables.setting("last", 0)? + 1;
             tables.meta.insert("last", number)?;
-            tables.letters.insert(number, &*disk.keys.seal(number, letter)?)?;
-            tables.put(number, &record, None, now).map(|()| Some(number))
+            (record.accepted, record.waited) = (tables.now, tables.now.saturating_sub(arrived));
+            tables.put_letter(number, &disk.keys.seal(number, letter)?)?;
+            tables.put(number, &record, None).map(|()| Some(number))
         });
         let number = stored.await??;
         self.arrivals.notify_one();
@@ -118,7 +137,16 @@ impl Queue {
             ticket.strip_prefix(&self.id).is_some_and(|digits| hex::decode_to_slice(digits, &mut bytes).is_ok());
         let Some((secret, masked)) = bytes.split_last_chunk().filter(|_| is_own) else { return Ok(None) };
         let record = self.record(u64::from_be_bytes(*masked) ^ self.mask.hash(secret))?;
-        Ok(record.filter(|record| record.proof == proof_of(secret)).map(Record::show))
+        // The record of a lost request has no proof, and nothing to show but that it is lost.
+        Ok(record.filter(|record| record.proof.is_empty() || record.proof == proof_of(secret)).map(Record::show))
+    }
+
+    /// `None` if it is not waiting.
+    pub fn waiting_record(&self, route: &str, number: u64) -> Result<Option<Record>> {
+        self.database.read(|tables| match tables.open_table(WAITING)?.get((route, number))? {
+            Some(_) => tables::listed_record(&tables.open_table(RECORDS)?, number).map(Some),
+            None => Ok(None),
+        })
     }
 
     pub fn record(&self, number: u64) -> Result<Option<Record>> {
@@ -127,15 +155,22 @@ impl Queue {
 
     /// `None` if it or its key is lost for good.
     pub fn letter(&self, number: u64) -> Result<Option<Letter>> {
-        let sealed = self
+        let stored = self
             .database
             .read(|tables| Ok(tables.open_table(LETTERS)?.get(number)?.map(|bytes| bytes.value().to_vec())))?;
-        match sealed.map(|sealed| self.database.disk.keys.open(number, &sealed)).transpose() {
-            Err(error) if matches!(error.kind(), std::io::ErrorKind::InvalidData | std::io::ErrorKind::NotFound) => {
+        let sealed = stored.as_deref().and_then(|stored| frame::payload(stored, number));
+        match sealed.map(|sealed| self.database.disk.keys.open(number, sealed)).transpose() {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::NotFound | ErrorKind::UnexpectedEof) =>
+            {
                 Ok(None)
             }
             opened => Ok(opened?.and_then(|bytes| Letter::decode(&bytes))),
         }
+    }
+
+    pub fn key_file(&self, number: u64) -> PathBuf {
+        self.database.disk.keys.file_of(number)
     }
 
     /// The route's oldest waiting request that `is_wanted`.
@@ -162,7 +197,7 @@ impl Queue {
     pub fn dead_letters(&self, after: u64, most: usize) -> Result<Vec<(u64, Record)>> {
         self.database.read(|tables| {
             let (dead, records) = (tables.open_table(DEAD)?, tables.open_table(RECORDS)?);
-            let with_record = |number| Ok((number, tables::record(&records, number)?.context("a record is missing")?));
+            let with_record = |number| Ok((number, tables::listed_record(&records, number)?));
             dead.range(after.saturating_add(1)..)?.take(most).map(|entry| with_record(entry?.0.value())).collect()
         })
     }
@@ -173,28 +208,43 @@ impl Queue {
         F: FnOnce(&mut Record) + Send + 'static,
     {
         self.database.change(move |tables, _| {
-            let record = tables::record(&tables.records, number)?.filter(|record| from.contains(&record.state));
-            let Some(mut record) = record else { return Ok(false) };
+            let Some(mut record) = take(tables, number, from)? else { return Ok(false) };
             let before = record.state;
             edit(&mut record);
-            tables.put(number, &record, Some(before), clock::now()).map(|()| true)
+            tables.put(number, &record, Some(before)).map(|()| true)
         })
     }
 
-    /// Forgets some old results, and says whether there are more to forget.
-    pub async fn tidy(&self) -> bool {
-        const AT_ONCE: usize = 5_000;
-        let tidying = self.database.change(|tables, disk| {
-            let last = tables.setting("last", 0)?;
-            let is_empty = |numbers| tables.letters.range(numbers).is_ok_and(|mut letters| letters.next().is_none());
-            disk.keys.delete_spent(|numbers| numbers.end <= last && is_empty(numbers));
-            let old = tables.done.extract_if(..(clock::now() - RESULTS_KEPT_FOR, 0), |_, _| true)?.take(AT_ONCE);
-            let old: Vec<u64> = old.map(|entry| entry.map(|(key, _)| key.value().1)).collect::<Result<_, _>>()?;
-            old.iter().try_for_each(|number| tables.records.remove(number).map(drop))?;
-            Ok(old.len() == AT_ONCE)
+    /// Takes a waiting request off the queue. `None` if the disk failed.
+    pub async fn settle(
+        &self,
+        number: u64,
+        state: State,
+        reason: Option<String>,
+        receipt: Option<Receipt>,
+    ) -> Option<()> {
+        let settling = self.database.change(move |tables, disk| {
+            let Some(record) = take(tables, number, OPEN)? else { return Ok(()) };
+            if state == State::Delivered {
+                tables.overtake_earlier(number, &record.marks())?;
+            }
+            let result = receipt.map(|receipt| room::fit_result(receipt, tables, disk)).transpose()?;
+            let before = record.state;
+            tables.put(number, &Record { state, reason, result, ..record }, Some(before))
         });
-        tidying.await == Some(true)
+        settling.await?;
+        self.departures.notify_waiters();
+        Some(())
     }
+}
+
+/// Takes the record out to be stored anew, if it is in one of the states `from`.
+fn take(tables: &mut Tables, number: u64, from: &[State]) -> Result<Option<Record>> {
+    let record = tables::record(&tables.records, number)?.filter(|record| from.contains(&record.state));
+    if let Some(record) = &record {
+        tables.take_record(number, record)?;
+    }
+    Ok(record)
 }
 
 impl Record {

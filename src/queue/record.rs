@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::keys::random;
+use super::marks::{Marks, Scope};
 use crate::config::Networks;
 use crate::message::headers::{IDEMPOTENCY_KEY, X_REQUEST_ID, has_idempotency_key, has_item};
 use crate::policy::Micros;
@@ -33,6 +34,80 @@ pub struct Record {
     pub result: Option<Box<RawValue>>,
     /// A hash of the secret in its `Location`.
     pub(super) proof: String,
+    #[serde(default)]
+    pub(super) destination: Destination,
+    /// How long it had been at the gateway when it was accepted.
+    #[serde(default)]
+    pub(super) waited: Micros,
+    /// A later write to its resource has gone through.
+    #[serde(default)]
+    pub is_overtaken: bool,
+}
+
+/// Where a request is going.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Destination {
+    /// Its upstream, and the others that share a server with it.
+    pub upstreams: Vec<String>,
+    /// If the route changes it.
+    pub path: Option<String>,
+}
+
+impl Record {
+    /// Stands for a request whose own record is lost. It is a dead letter if there is anything to say of it.
+    pub(super) fn of_lost(letter: Option<&Letter>, now: Micros) -> Self {
+        let path = letter.and_then(|letter| letter.target.split('?').next());
+        Self {
+            route: "unknown".to_owned(),
+            method: letter.map(|letter| letter.method.clone()).unwrap_or_default(),
+            path: path.unwrap_or_default().to_owned(),
+            accepted: now,
+            max_age: 0,
+            retried: None,
+            state: if letter.is_some() { State::Dead } else { State::Dropped },
+            reason: Some("it is lost to damage on disk".to_owned()),
+            result: None,
+            proof: String::new(),
+            destination: Destination::default(),
+            waited: 0,
+            is_overtaken: false,
+        }
+    }
+
+    pub(super) fn given_up(self, state: State, reason: &str) -> Self {
+        Self { state, reason: Some(reason.to_owned()), ..self }
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        matches!(self.state, State::Delivered | State::Dropped)
+    }
+
+    pub(super) fn arrived(&self) -> Micros {
+        self.accepted.saturating_sub(self.waited)
+    }
+
+    pub(super) fn result_bytes(&self) -> u64 {
+        self.result.as_ref().map_or(0, |result| result.get().len() as u64)
+    }
+
+    pub(super) fn marks(&self) -> Marks {
+        let mut marks = Marks::default();
+        marks.add(Scope::Route, &self.route, &self.method, &self.path);
+        for upstream in &self.destination.upstreams {
+            marks.add(Scope::Upstream, upstream, &self.method, self.destination.path.as_ref().unwrap_or(&self.path));
+        }
+        marks
+    }
+}
+
+/// The upstream's answer to a delivery.
+#[derive(Clone, Serialize)]
+pub struct Receipt {
+    pub status: u16,
+    pub content_type: Option<String>,
+    pub location: Option<String>,
+    /// JSON as it is, anything else as text; `null` if it was too large, broke off or found no room on the disk.
+    pub body: Option<Box<RawValue>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

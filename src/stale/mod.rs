@@ -6,15 +6,16 @@
 mod copy;
 mod rules;
 
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderName;
 use http::header::{CACHE_CONTROL, CONTENT_ENCODING, ETAG, VARY};
+use http::{HeaderMap, HeaderName};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use siphasher::sip128::{Hasher128, SipHasher13};
+use smallvec::SmallVec;
 
 use crate::config::degradation::{Stale, StaleCache};
 use crate::message::body::{Ending, Watcher};
@@ -32,6 +33,16 @@ pub struct Copies {
     pub config: StaleCache,
     items: Cache<u128, Item, ByBytes, foldhash::fast::RandomState>,
     hasher: SipHasher13,
+}
+
+/// A request, as far as it decides which copies are its own.
+#[derive(Clone, Copy)]
+pub struct Asked<'a> {
+    pub routed: Routed<'a>,
+    pub upstream: &'a str,
+    /// The headers that the upstream is sent for it.
+    pub sent: &'a HeaderMap,
+    pub rules: &'a Stale,
 }
 
 #[derive(Clone)]
@@ -96,31 +107,25 @@ impl Copies {
     }
 
     /// Keeps a good answer as it streams by. One that takes the place of a good answer drops that.
-    pub fn observe(
-        self: &Arc<Self>,
-        mut shelf: Shelf,
-        routed: Routed,
-        rules: &Stale,
-        response: &mut Response,
-        now: Micros,
-    ) {
+    pub fn observe(self: &Arc<Self>, mut shelf: Shelf, asked: Asked, response: &mut Response, now: Micros) {
         let (status, head) = (response.status(), response.headers());
         if let (304, Some(tag)) = (status.as_u16(), head.get(ETAG)) {
-            return self.copies_for(&shelf, routed, rules).for_each(|copy| copy.confirm(tag, now));
+            return self.copies_for(&shelf, asked).for_each(|copy| copy.confirm(tag, now));
         }
         if !matches!(status.as_u16(), 200 | 203 | 204 | 301 | 308 | 401 | 403 | 404 | 410) {
             return;
         }
-        let vary: Vec<HeaderName> =
-            headers::items(head, &VARY).filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
+        // A `Vary` that cannot be read may name anything.
+        let vary = headers::items(head, &VARY).filter(|name| !name.is_empty());
+        let vary: Option<Vec<HeaderName>> =
+            vary.map(|name| HeaderName::from_bytes(name).ok().filter(|name| name != "*")).collect();
         let length = http_body::Body::size_hint(response.body()).lower();
         let is_keepable = status.is_success()
             && response.body().is_framed()
             && length <= self.config.max_entry_size
-            && !vary.iter().any(|name| name == "*")
-            && !headers::has_item(&routed.request.headers, &CACHE_CONTROL, "no-store");
-        let Some(terms) = rules::terms(head).filter(|_| is_keepable) else {
-            return self.keys_for(&shelf, routed, rules).for_each(|key| _ = self.items.remove(&key));
+            && !headers::has_item(&asked.routed.request.headers, &CACHE_CONTROL, "no-store");
+        let Some((terms, vary)) = rules::terms(head).zip(vary).filter(|_| is_keepable) else {
+            return self.keys_for(&shelf, asked).for_each(|key| _ = self.items.remove(&key));
         };
         let known = shelf.vary.as_deref().unwrap_or_default();
         if vary.iter().any(|name| !known.contains(name)) {
@@ -136,19 +141,19 @@ impl Copies {
             .get(CONTENT_ENCODING)
             .filter(|coding| *coding != "identity")
             .map(|coding| coding.as_bytes().to_ascii_lowercase());
-        let key = self.copy_key(&shelf, routed, (!terms.is_public).then_some(rules), &coding.unwrap_or_default());
+        let key = self.copy_key(&shelf, asked, !terms.is_public, &coding.unwrap_or_default());
         let copy = Copy::begin(response, terms, now);
         response.body_mut().watch(Tap { copies: self.clone(), key, copy: Some(copy) });
     }
 
     /// The latest copy that this request may have.
-    pub fn find(&self, routed: Routed, rules: &Stale, now: Micros) -> Option<Response> {
-        let Item::Path(shelf) = self.items.get(&self.path_key(routed.request))? else { return None };
-        self.copies_for(&shelf, routed, rules).max_by_key(|copy| copy.received())?.serve(rules.max_age, now)
+    pub fn find(&self, asked: Asked, now: Micros) -> Option<Response> {
+        let Item::Path(shelf) = self.items.get(&self.path_key(asked.routed.request))? else { return None };
+        self.copies_for(&shelf, asked).max_by_key(|copy| copy.received())?.serve(asked.rules.max_age, now)
     }
 
-    fn copies_for(&self, shelf: &Shelf, routed: Routed, rules: &Stale) -> impl Iterator<Item = Arc<Copy>> {
-        self.keys_for(shelf, routed, rules).filter_map(|key| match self.items.get(&key)? {
+    fn copies_for(&self, shelf: &Shelf, asked: Asked) -> impl Iterator<Item = Arc<Copy>> {
+        self.keys_for(shelf, asked).filter_map(|key| match self.items.get(&key)? {
             Item::Copy(copy) => Some(copy),
             Item::Path(_) => None,
         })
@@ -162,30 +167,30 @@ impl Copies {
     }
 
     /// Every key that a copy for this request could be under.
-    fn keys_for(&self, shelf: &Shelf, routed: Routed, rules: &Stale) -> impl Iterator<Item = u128> {
-        let codings = rules::accepted_codings(&routed.request.headers);
-        codings
-            .flat_map(move |coding| [Some(rules), None].map(|private| self.copy_key(shelf, routed, private, &coding)))
+    fn keys_for(&self, shelf: &Shelf, asked: Asked) -> impl Iterator<Item = u128> {
+        let codings = rules::accepted_codings(&asked.routed.request.headers);
+        codings.flat_map(move |coding| [true, false].map(|is_private| self.copy_key(shelf, asked, is_private, &coding)))
     }
 
-    /// With `private`, the key is the caller's alone.
-    fn copy_key(&self, shelf: &Shelf, routed: Routed, private: Option<&Stale>, coding: &[u8]) -> u128 {
-        let (request, mut hasher) = (routed.request, self.hasher);
+    /// A private key is the caller's alone.
+    fn copy_key(&self, shelf: &Shelf, asked: Asked, is_private: bool, coding: &[u8]) -> u128 {
+        let (Asked { routed, upstream, sent, rules }, mut hasher) = (asked, self.hasher);
+        let request = routed.request;
         let target = request.target.path_and_query().map(|target| target.as_str());
-        (shelf.path, shelf.generation, routed.route_name, &request.host, request.peer.https, target, coding)
+        (shelf.path, shelf.generation, routed.route_name, upstream, &request.host, request.peer.https, target, coding)
             .hash(&mut hasher);
-        (private.is_some(), &shelf.vary, private.and(request.peer.certificate.as_ref())).hash(&mut hasher);
+        (is_private, &shelf.vary, request.peer.certificate.as_ref().filter(|_| is_private)).hash(&mut hasher);
+        rules::site(sent).collect::<SmallVec<[_; 4]>>().hash(&mut hasher);
         let counts = |name: &HeaderName| {
-            let is_varied = shelf.vary.as_ref().is_some_and(|vary| vary.contains(name));
-            let picks_site = request.peer_is_trusted && name == "x-forwarded-host";
-            is_varied
-                || picks_site
-                || private.is_some_and(|own| !rules::is_harmless(name) && !own.ignore_headers.contains(name))
+            shelf.vary.as_ref().is_some_and(|vary| vary.contains(name))
+                || (is_private && !rules::is_harmless(name) && !rules.ignore_headers.contains(name))
         };
-        let mut counted: smallvec::SmallVec<[_; 8]> = request.headers.iter().filter(|(name, _)| counts(name)).collect();
-        counted.sort_by_key(|(name, _)| name.as_str());
-        counted.iter().for_each(|(name, value)| (name.as_str(), value.as_bytes()).hash(&mut hasher));
-        hasher.write_usize(counted.len());
+        // The client's own headers count too, since parts are not sent what the main target is.
+        for headers in [sent, &request.headers] {
+            let mut counted: SmallVec<[_; 8]> = headers.iter().filter(|(name, _)| counts(name)).collect();
+            counted.sort_by_key(|(name, _)| name.as_str());
+            counted.hash(&mut hasher);
+        }
         hasher.finish128().as_u128()
     }
 }

@@ -1,6 +1,6 @@
 //! What HTTP's caching rules (RFC 9111, RFC 5861) allow for an answer that is kept against an outage.
 
-use http::header::{AGE, CACHE_CONTROL, DATE, EXPIRES, SET_COOKIE};
+use http::header::{AGE, CACHE_CONTROL, DATE, EXPIRES, FORWARDED, SET_COOKIE};
 use http::{HeaderMap, HeaderName};
 
 use crate::message::headers;
@@ -53,7 +53,7 @@ fn lifetime_by_expires(response: &HeaderMap) -> Option<Micros> {
 
 /// Headers that do not say who is asking. Any other may hold a credential, `X-Forwarded-User` for one.
 pub fn is_harmless(name: &HeaderName) -> bool {
-    const EXACT: [&str; 43] = [
+    const EXACT: [&str; 46] = [
         "host",
         "user-agent",
         "referer",
@@ -62,6 +62,10 @@ pub fn is_harmless(name: &HeaderName) -> bool {
         "range",
         "priority",
         "dnt",
+        "sec-gpc",
+        "sec-purpose",
+        // Flags turn on in the very outage that a copy is for.
+        "tidegate-flags",
         "upgrade-insecure-requests",
         "content-length",
         "forwarded",
@@ -100,9 +104,20 @@ pub fn is_harmless(name: &HeaderName) -> bool {
     ];
     let name = name.as_str();
     EXACT.contains(&name)
-        || matches!(name.split('-').next(), Some("accept" | "sec" | "if"))
-        || name.starts_with("x-b3-")
+        || matches!(name.split('-').next(), Some("accept" | "if"))
+        || ["x-b3-", "sec-fetch-", "sec-ch-"].iter().any(|start| name.starts_with(start))
         || headers::is_hop_by_hop(name)
+}
+
+/// What the upstream is told of the host and scheme that the client asked for.
+pub fn site(sent: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let values = ["x-forwarded-host", "x-forwarded-proto"].into_iter().flat_map(|name| sent.get_all(name));
+    let pairs = headers::items(sent, &FORWARDED).flat_map(|element| element.split(|byte| *byte == b';'));
+    let names_site = |pair: &&[u8]| {
+        let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default().trim_ascii();
+        name.eq_ignore_ascii_case(b"host") || name.eq_ignore_ascii_case(b"proto")
+    };
+    values.map(|value| value.as_bytes()).chain(pairs.filter(names_site))
 }
 
 /// The content codings that a request takes, with the empty one for none.

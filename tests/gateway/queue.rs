@@ -1,5 +1,8 @@
 //! Writes that are accepted now and delivered later.
 
+mod disk;
+mod order;
+
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -40,6 +43,11 @@ fn dead_letters(gateway: &Gateway) -> Vec<Value> {
 
 fn await_empty(gateway: &Gateway) {
     eventually("the queue empties", || gateway.status()["queue"]["orders"]["waiting"] == 0);
+}
+
+/// Asks for the body `old` to be sent later, until its status is set to 201.
+fn putting_off() -> Upstream {
+    Upstream::answering(|request| response(if request.text() == "old" { 429 } else { 200 }, &[], ""))
 }
 
 #[test]

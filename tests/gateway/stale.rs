@@ -152,3 +152,66 @@ fn a_304_renews_the_copy_that_it_confirms() {
     upstream.set_status(500);
     assert_eq!(gateway.get("/a?ETag:1").text(), "1");
 }
+
+#[test]
+fn a_public_copy_that_varies_by_certificate_goes_only_to_its_holder() {
+    let (folder, upstream) = (Folder::new(), numbering());
+    let authority = Authority::new(&folder, "ca");
+    for name in ["localhost", "ann", "bo"] {
+        authority.issue(name, &[name]);
+    }
+    let gateway = folder.start(&format!(
+        "listen: {{address: 127.0.0.1:0, tls: {{cert: localhost.pem, key: localhost.key}}, client_ca: ca.pem, client_cert: optional}}\n\
+         routes: {{all: {{upstream: '{upstream}', fallback: [stale: 10m, respond: {{body: default}}]}}}}"
+    ));
+    let url = format!("https://{}/me?Cache-Control:public&Vary:Client-Cert", gateway.address);
+    let get = |options: &str| {
+        output_of(folder.command(program("curl"), &["-sk", "--noproxy", "*", &url]).args(options.split_whitespace()))
+    };
+    let callers = ["--cert ann.pem --key ann.key", "--cert bo.pem --key bo.key", ""];
+    assert_eq!(get(callers[0]), "1");
+    upstream.set_status(500);
+    assert_eq!(callers.map(get), ["1", "default", "default"]);
+}
+
+#[test]
+fn vary_is_compared_with_what_the_upstream_was_sent() {
+    let upstream = numbering();
+    let config = |tenant: &str, region: &str| {
+        format!(
+            "flags: {{lite: {{}}}}\nupstreams: {{app: {{servers: '{upstream}', request_headers: {{set: {{X-Region: {region}}}}}}}}}\n\
+             routes: {{all: {{upstream: app, request_headers: {{set: {{X-Tenant: {tenant}}}}}, fallback: [stale: 10m, respond: {{body: default}}]}}}}"
+        )
+    };
+    let gateway = start(&config("a", "eu"));
+    let varied = ["X-Forwarded-For", "Tidegate-Flags", "X-Tenant", "X-Region", "Cookie;Accept"];
+    let get =
+        |from, name| wire_from(from, gateway.address).get(&format!("/{name}?Cache-Control:public&Vary:{name}")).text();
+    assert_eq!(varied.map(|name| get(2, name)), ["1", "2", "3", "4", "5"]);
+    upstream.set_status(500);
+    assert_eq!(varied.map(|name| get(2, name)), ["1", "2", "3", "4", "default"]);
+    assert_eq!(varied.map(|name| get(3, name)), ["default", "2", "3", "4", "default"]);
+    gateway.admin("PUT /api/flags/lite", r#"{"enabled": true}"#);
+    gateway.reload(&config("b", "eu"));
+    assert_eq!(varied.map(|name| get(2, name)), ["1", "default", "default", "4", "default"]);
+    gateway.reload(&config("a", "us"));
+    assert_eq!(varied.map(|name| get(2, name)), ["1", "default", "3", "default", "default"]);
+}
+
+#[test]
+fn no_copy_crosses_sites_or_leaves_a_connection_that_signed_in() {
+    let upstream = numbering();
+    let gateway = keeping(&upstream, "10m", "flags: {lite: {}}");
+    let callers = ["Sec-Username: ann", "Forwarded: for=1.1.1.1;host=a.test", "X-Forwarded-Proto: https"];
+    let own = callers.map(|caller| gateway.get_with("/me", &[caller]).text());
+    let mut signed_in = gateway.connect();
+    signed_in.send("GET /login", &["Authorization: NTLM TlRMTVNTUAADAAAA"], b"");
+    assert_eq!(signed_in.get("/me").status, 200);
+    upstream.set_status(500);
+    gateway.admin("PUT /api/flags/lite", r#"{"enabled": true}"#);
+    assert_eq!(callers.map(|caller| gateway.get_with("/me", &[caller]).text()), own);
+    assert_eq!(gateway.get_with("/me", &["Forwarded: for=2.2.2.2;host=a.test"]).text(), own[1]);
+    for stranger in [&[][..], &["Sec-Username: bo"], &["Forwarded: for=1.1.1.1;host=b.test"]] {
+        assert_eq!(gateway.get_with("/me", stranger).text(), "default");
+    }
+}

@@ -4,24 +4,36 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, LOCATION};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 
 use crate::config::degradation as config;
+use crate::config::upstreams::Origin;
 use crate::limits::Charge;
 use crate::message::{Answer, Cause, Response, headers};
-use crate::pipeline::{Exchange, Stage};
+use crate::pipeline::{Components, Exchange, Stage};
 use crate::policy::SECOND;
-use crate::queue::{self, Letter, Queue};
+use crate::queue::{self, Destination, Letter, Offer, Queue};
+use crate::routing::text;
 use crate::telemetry::metrics::METRICS;
 use crate::upstream::Upstream;
 
 pub struct Enqueue {
-    pub queue: Arc<Queue>,
-    pub config: config::Queue,
-    pub upstream: Arc<Upstream>,
+    queue: Arc<Queue>,
+    config: config::Queue,
+    upstream: Arc<Upstream>,
+    /// The upstream's name, and those of the others that share a server with it.
+    upstream_names: Vec<String>,
 }
 
 impl Enqueue {
+    pub fn new(queue: Arc<Queue>, config: &config::Queue, upstream: Arc<Upstream>, components: &Components) -> Self {
+        let is_own = |origin: &Origin| upstream.config.servers.iter().any(|own| own.origin == *origin);
+        let shares_a_server = |other: &Upstream| other.config.servers.iter().any(|server| is_own(&server.origin));
+        let same =
+            components.upstreams.iter().filter(|(_, other)| Arc::ptr_eq(other, &upstream) || shares_a_server(other));
+        Self { queue, config: config.clone(), upstream_names: same.map(|(name, _)| name.clone()).collect(), upstream }
+    }
+
     pub fn takes(&self, exchange: &Exchange) -> bool {
         // An idempotency key protects only on the upstream that has seen it.
         let went_here = exchange.upstream.is_some_and(|last| std::ptr::eq(last, &*self.upstream));
@@ -33,6 +45,9 @@ impl Enqueue {
             && !is_over_quota
             && !exchange.request.method.is_safe()
             && !exchange.request.is_grpc
+            && exchange.request.upgrade.is_none()
+            // Its delivery would not be signed in.
+            && exchange.request.sign_in().is_none()
             && exchange.upload.can_send()
     }
 
@@ -54,7 +69,15 @@ impl Stage for Enqueue {
             exchange.route.name(),
             Letter::new(exchange.request, body, waived.collect(), exchange.attempt.may_have_arrived),
         );
-        let ticket = self.queue.accept(route, &self.config, exchange.request, &letter).await;
+        let request = exchange.request;
+        let path = text::rewritten(&exchange.route.config, request.target.path()).map(Into::into);
+        let destination = Destination { upstreams: self.upstream_names.clone(), path };
+        let offer = Offer { route, request, letter, destination, arrived: exchange.now() };
+        let ticket = self.queue.accept(offer, &self.config).await;
+        // The client's next write may go to another gateway. POSTs, which keep no order among themselves, are spared the wait.
+        if ticket.is_some() && request.method != Method::POST {
+            self.queue.peers.spread().await;
+        }
         exchange.read_clock();
         METRICS.queue_requests.with_label_values(&[route, if ticket.is_some() { "accepted" } else { "refused" }]).inc();
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::clock;
@@ -65,6 +65,24 @@ impl Forward {
     }
 }
 
+/// Writes the headers that the request is sent with, before its upstream's own edits.
+pub(super) fn headers_for<'a>(exchange: &Exchange<'a>, is_main: bool) -> impl Fn(&mut HeaderMap) + use<'a> {
+    let (role, method, flags) = (exchange.role, exchange.method(), flags_header(exchange));
+    let (request, edits) = (exchange.request, &exchange.route.config.request_headers);
+    move |headers| {
+        forwarded::add_headers(request, headers);
+        forwarded::adapt_to_role(role, method, headers);
+        if let Some(flags) = &flags {
+            headers.insert(&TIDEGATE_FLAGS, flags.clone());
+        }
+        if is_main {
+            headers::edit_request(edits, method, headers);
+        } else {
+            headers::withhold(edits, headers);
+        }
+    }
+}
+
 /// The flags that are on for this request, so that the upstream can drop features too.
 fn flags_header(exchange: &Exchange) -> Option<HeaderValue> {
     let mut names =
@@ -92,23 +110,14 @@ impl Stage for Forward {
         {
             return Err(Cause::QueueFull.into());
         }
-        let (role, method, flags) = (exchange.role, exchange.method(), flags_header(exchange));
-        let (request, route, target) = (exchange.request, exchange.route, self.target(exchange));
+        let (role, method) = (exchange.role, exchange.method());
+        let (request, target) = (exchange.request, self.target(exchange));
         exchange.upstream = Some(&self.upstream);
         let outgoing = Outgoing {
             method,
             target: &target,
             client_host: request.host.as_ref(),
-            add_headers: &|headers| {
-                forwarded::add_headers(request, headers);
-                forwarded::adapt_to_role(role, method, headers);
-                flags.iter().for_each(|flags| _ = headers.insert(&TIDEGATE_FLAGS, flags.clone()));
-                if self.is_main {
-                    headers::edit_request(&route.config.request_headers, method, headers);
-                } else {
-                    headers::withhold(&route.config.request_headers, headers);
-                }
-            },
+            add_headers: &headers_for(exchange, self.is_main),
             is_repeatable: exchange.is_repeatable_on(&self.upstream),
             is_grpc: request.is_grpc,
             grpc_deadline: exchange.grpc_deadline,

@@ -1,5 +1,7 @@
 //! Delivers what is on the queue: one courier to each route that has a backlog, oldest request first.
 
+mod backlogs;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -10,13 +12,17 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::Gateway;
 use super::errand::Errand;
 use crate::clock;
-use crate::policy::{MILLISECOND, MINUTE, SECOND};
+use crate::policy::{HOUR, MILLISECOND, MINUTE, SECOND};
 use crate::queue::Queue;
 use crate::telemetry::events::{self, Kind};
 
 pub(super) async fn run(gateway: Arc<Gateway>) {
     let Some(queue) = gateway.snapshot.load().components.queue.clone() else { return };
     spawn_local(tidy(queue.clone()));
+    tokio::join!(dispatch(&gateway, &queue), backlogs::share(&gateway, &queue), reclaim(&queue));
+}
+
+async fn dispatch(gateway: &Arc<Gateway>, queue: &Arc<Queue>) {
     let mut couriers: HashMap<String, JoinHandle<()>> = HashMap::new();
     loop {
         couriers.retain(|_, courier| !courier.is_finished());
@@ -74,5 +80,21 @@ async fn tidy(queue: Arc<Queue>) {
         if !queue.tidy().await {
             clock::sleep(MINUTE).await;
         }
+    }
+}
+
+/// On a full disk, compacts the database each time that the requests on it have halved, and otherwise once an hour.
+async fn reclaim(queue: &Queue) {
+    let (mut most, mut due) = (0, 0);
+    loop {
+        if let Ok(depths) = queue.depths() {
+            let held: u64 = depths.values().map(|depth| depth.waiting + depth.dead).sum();
+            most = most.max(held);
+            if (2 * held < most || clock::now() >= due) && queue.is_short_of_room() {
+                queue.compact().await;
+                (most, due) = (held, clock::now() + HOUR);
+            }
+        }
+        clock::sleep(SECOND).await;
     }
 }
