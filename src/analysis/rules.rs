@@ -115,6 +115,9 @@ impl<'a> Rules<'a> {
         for (part, value) in &record.values {
             give(&mut request, &self.wanted.parts[*part], value);
         }
+        // The first entry for a field counts, so this marks as absent only those that the log has no value for.
+        let body_parts = self.wanted.parts.iter().filter(|part| part.is_in_body());
+        request.body_fields.extend(body_parts.map(|part| (part.clone(), Vec::new())));
         if !record.values.is_empty() && request.headers.contains_key(&X_FORWARDED_FOR) {
             request.client = client::behind(record.client, &request.headers, &self.config.trusted_proxies);
         }

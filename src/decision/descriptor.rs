@@ -84,6 +84,6 @@ fn as_proxied<'v>(part: &KeyPart, value: &'v [u8]) -> Cow<'v, [u8]> {
     match part {
         KeyPart::Host => crate::routing::request::host_name(&String::from_utf8_lossy(value)).as_bytes().to_vec().into(),
         _ if part.is_in_body() => keys::account_name(value).into(),
-        _ => value.into(),
+        _ => keys::usual_spelling(part, value),
     }
 }

@@ -1,5 +1,5 @@
 //! Verifies JSON Web Tokens, so that their claims can pick a key or a tier. The gateway authenticates nobody: a
-//! request whose token does not verify goes on, as one without a token.
+//! request whose token does not verify goes on, and is known by its address.
 
 mod jwks;
 mod key_set;
@@ -41,7 +41,16 @@ impl Verifier {
         Arc::new(Self { config: config.clone(), keys, jwks })
     }
 
+    /// `None` if the request has no token, and null if it has one that does not verify.
     pub async fn claims(&self, request: &Request) -> Option<Arc<Value>> {
+        let has_token = || {
+            request.headers.contains_key(AUTHORIZATION)
+                || self.config.cookie.as_ref().is_some_and(|name| keys::has_cookie(request, name))
+        };
+        self.verified_claims(request).await.or_else(|| has_token().then(Arc::default))
+    }
+
+    async fn verified_claims(&self, request: &Request) -> Option<Arc<Value>> {
         let token = self.token(request)?;
         let verified = self.keys.load().verify(token, &self.config);
         match (verified, &self.jwks) {

@@ -190,3 +190,103 @@ fn a_decoy_field_earns_no_new_counter() {
         [r#"{"email":"a","Email":"victim"}"#, r#"{"email":"victim","email":"b"}"#, r#"{"EMAIL":"victim","email":"c"}"#];
     assert_eq!(bodies.map(|body| gateway.send("POST /", &[], body.as_bytes()).status), [200, 200, 429]);
 }
+
+/// The statuses of `requests` under a limit of one a day that skips requests without `key`.
+fn under_a_skipping_limit(key: &str, requests: &[(&str, &[&str], &str)]) -> Vec<u16> {
+    let gateway = limited_by(&format!("rate: 1/day, key: '{key}', skip_missing_key: true"), "");
+    requests.iter().map(|(line, headers, body)| gateway.send(line, headers, body.as_bytes()).status).collect()
+}
+
+#[test]
+fn a_key_that_a_backend_may_find_is_neither_missing_nor_new() {
+    let padding = "x".repeat(1 << 20);
+    let (large_form, large_json) = (format!("user=ann&p={padding}"), format!(r#"{{"user":"ann","p":"{padding}"}}"#));
+    let multipart = "--b\r\nContent-Disposition: form-data; name=\"user\"\r\n\r\nann\r\n--b--\r\n";
+    type Requests<'a> = &'a [(&'a str, &'a [&'a str], &'a str)];
+    let cases: [(&str, Requests); 5] = [
+        (
+            "form:user",
+            &[
+                ("POST /", &[], "user=x&user=ann"),
+                ("POST /", &[], &large_form),
+                ("POST /", &[], "User=ann"),
+                ("POST /", &[], "user[]=ann"),
+                ("POST /", &[], "user=decoy&+user=ann"),
+                ("POST /?user=ann", &[], ""),
+                ("POST /?user=ann", &[], "user=decoy"),
+                ("POST /", &[], r#"{"user":"ann"}"#),
+                ("POST /", &["Content-Encoding: gzip"], "compressed"),
+                ("POST /", &["Content-Type: multipart/form-data; boundary=b"], multipart),
+            ],
+        ),
+        (
+            "json:user",
+            &[
+                ("POST /", &[], r#"{"user":"x","user":"ann"}"#),
+                ("POST /", &[], &large_json),
+                ("POST /", &[], r#"{"user":["ann"]}"#),
+                ("POST /", &[], r#"[{"user":"ann"}]"#),
+                ("POST /", &[], r#"{"user":"ann"} trailing"#),
+                ("POST /", &[], "\u{feff}{\"user\":\"ann\"}"),
+                ("POST /", &[], r#"{"user":"decoy","p":"&user=ann&"}"#),
+                ("POST /", &[], "user=ann"),
+            ],
+        ),
+        (
+            "query:api_key",
+            &[
+                ("GET /?api_key=a&api_key=b", &[], ""),
+                ("GET /?api.key=a", &[], ""),
+                ("GET /?x=1;api_key=a", &[], ""),
+                ("GET /?api_key=decoy&API_KEY=a", &[], ""),
+            ],
+        ),
+        (
+            "header:X-Key",
+            &[
+                ("GET /", &["X-Key: a", "X-Key: b"], ""),
+                ("GET /", &["X_Key: a"], ""),
+                ("GET /", &["X-Key: decoy", "X_Key: a"], ""),
+            ],
+        ),
+        (
+            "cookie:id",
+            &[
+                ("GET /", &["Cookie: id=a; id=b"], ""),
+                ("GET /", &["Cookie: ID=a"], ""),
+                ("GET /", &["Cookie: id=decoy; i%64=a"], ""),
+            ],
+        ),
+    ];
+    for (key, requests) in cases {
+        let statuses = under_a_skipping_limit(key, requests);
+        assert!(statuses[0] == 200 && statuses[1..].iter().all(|status| *status == 429), "{key}: {statuses:?}");
+    }
+}
+
+#[test]
+fn a_request_that_surely_has_no_key_is_skipped() {
+    for (key, body) in [("json:user", ""), ("json:user.name", r#"{"user":null,"a":1}"#), ("form:user", "users=a&user=")]
+    {
+        assert_eq!(under_a_skipping_limit(key, &[("POST /?other=1", &[][..], body); 3]), [200; 3], "{key}");
+    }
+}
+
+#[test]
+fn another_spelling_of_a_credential_earns_no_new_counter() {
+    for (key, spellings) in [
+        ("header:Authorization", ["Authorization: Bearer t", "Authorization: bEARER t", "Authorization: Bearer   t"]),
+        ("cookie:id", ["Cookie: id=ab%3A", "Cookie: id=%61b%3A", "Cookie: id = a%62%3A"]),
+    ] {
+        let requests = spellings.each_ref().map(|header| ("GET /", std::slice::from_ref(header), ""));
+        assert_eq!(under_a_skipping_limit(key, &requests), [200, 429, 429], "{key}");
+    }
+}
+
+#[test]
+fn a_token_that_does_not_verify_is_not_a_missing_key() {
+    let jwt = format!("jwt: {{secret: {}, cookie: session}}", "s".repeat(32));
+    let gateway = limited_by("rate: 2/day, key: jwt:sub, skip_missing_key: true", &jwt);
+    let sent = ["Cookie: other=1", "Authorization: Bearer a.b.c", "Cookie: session=a; session=b"];
+    assert_eq!(sent.map(|header| gateway.passes("/", &[header])), [30, 2, 0]);
+}

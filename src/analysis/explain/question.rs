@@ -73,6 +73,7 @@ fn claims(request: &Request, config: &Config, notes: &mut Vec<String>) -> Option
     } else {
         Verifier::start(jwt, &[], None).claims(request).now_or_never().flatten()
     };
-    notes.extend(claims.is_none().then(|| "The token is not valid, so the request counts as one without.".to_owned()));
-    claims
+    let claims = claims.unwrap_or_default();
+    notes.extend(claims.is_null().then(|| "The token is not valid, so its claims are not read.".to_owned()));
+    Some(claims)
 }
