@@ -12,9 +12,10 @@ use super::api::find;
 use super::{Admin, Problem, Reply};
 use crate::clock;
 use crate::config::keys::KeyPart;
-use crate::limits::Limit;
+use crate::limits::{Limit, Tier};
 use crate::policy::SECOND;
-use crate::routing::keys::{self, Key};
+use crate::policy::limiter::Verdict;
+use crate::routing::keys::{self, Key, Piece};
 use crate::routing::masking;
 use crate::store::memory::KeyHash;
 use crate::telemetry::events::{self, Kind};
@@ -47,13 +48,33 @@ pub async fn counter(
             format!("the counter of {shown:?} under rate limit {name} reset by {caller}"),
         );
     }
-    let mut counters = standings.into_iter().map(|(tier, verdict)| {
-        let retry_after = (!verdict.admitted).then(|| verdict.wait.div_ceil(SECOND));
-        json!({"tier": tier.label, "rate": tier.rule.rate.to_string(), "remaining": verdict.remaining, "retry_after": retry_after})
-    });
-    let mut answer = counters.next().unwrap_or_default();
-    (answer["caller"], answer["tiers"]) = (shown.into(), counters.collect());
+    let mut answer = own_standing(&limit, &key, &standings);
+    (answer["caller"], answer["tiers"]) = (shown.into(), standings.iter().skip(1).map(describe).collect());
     Ok(Json(answer))
+}
+
+fn describe((tier, verdict): &(&Tier, Verdict)) -> Value {
+    let retry_after = (!verdict.admitted).then(|| verdict.wait.div_ceil(SECOND));
+    json!({"tier": tier.label, "rate": tier.rule.rate.to_string(), "remaining": verdict.remaining, "retry_after": retry_after})
+}
+
+/// In the tier that the key puts the caller in. Where the key does not say, in the one that it has used most of.
+fn own_standing(limit: &Limit, key: &Key, standings: &[(&Tier, Verdict)]) -> Value {
+    let by = limit.config.tiers.as_ref().map(|tiers| &tiers.by);
+    let Some((_, piece)) = limit.config.key.iter().zip(keys::pieces(key)).find(|(part, _)| Some(*part) == by) else {
+        let used =
+            |(tier, verdict): &&(&Tier, Verdict)| limit.in_force(tier).capacity().saturating_sub(verdict.remaining);
+        return standings.iter().rev().max_by_key(used).map(describe).unwrap_or_default();
+    };
+    let value = match piece {
+        Piece::Value(value) => Some(value.to_vec()),
+        Piece::Address(address) => (by == Some(&KeyPart::Ip)).then(|| address.to_string().into_bytes()),
+    };
+    let label = limit.tier_label(value.as_deref());
+    match standings.iter().find(|(tier, _)| tier.label == label) {
+        Some(standing) => describe(standing),
+        None => json!({"tier": label, "rate": "unlimited", "remaining": null, "retry_after": null}),
+    }
 }
 
 fn id_of(key: &Key) -> String {
@@ -80,11 +101,10 @@ fn read_key(limit: &Limit, query: &str) -> Result<Key, String> {
             let address: std::net::IpAddr =
                 value.parse().map_err(|_| format!("`{name}` must be an IP address here."))?;
             keys::put_address(&mut key, address.to_canonical());
+        } else if part.is_in_body() {
+            keys::put_value(&mut key, &keys::account_name(value.as_bytes()));
         } else {
-            keys::put_value(
-                &mut key,
-                if part.is_in_body() { value.trim().to_lowercase() } else { value.to_string() }.as_bytes(),
-            );
+            keys::put_value(&mut key, &keys::usual_spelling(part, value.as_bytes()));
         }
     }
     Ok(key)

@@ -3,6 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use http::Method;
+use regex_lite::{Regex, RegexBuilder};
+
 use super::keys::{self, KeyPart};
 use super::reader::{Field, Section};
 use super::routes::Route;
@@ -19,6 +22,7 @@ pub struct Limit {
     pub rule: Rule,
     pub key: Vec<KeyPart>,
     pub skip_missing_key: bool,
+    pub applies_to: Option<Selector>,
     pub tiers: Option<Tiers>,
     pub exempt: Networks,
     pub count_statuses: Option<Statuses>,
@@ -28,6 +32,14 @@ pub struct Limit {
     pub sharing: Option<Sharing>,
     pub scale_with_load: Option<Scaling>,
     pub auto_tune: Option<auto_tune::Settings>,
+}
+
+/// Some of the requests of a limit's routes.
+#[derive(Clone)]
+pub struct Selector {
+    pub regex: Option<Regex>,
+    /// Empty for any.
+    pub methods: Vec<Method>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -94,6 +106,7 @@ pub(super) fn read(field: &Field, scope: &Scope) -> Option<Limit> {
         let rule = read_rule(limit, shape);
         let key = limit.list("key", |part| keys::read_part(part, scope));
         let skip_missing_key = limit.optional("skip_missing_key", boolean).unwrap_or(false);
+        let applies_to = limit.optional("applies_to", |selector| selector.section(read_selector));
         let tiers = limit.optional("tiers", |tiers| tiers.section(|tiers| read_tiers(tiers, shape, scope)));
         let exempt = limit.optional("exempt", values::networks).unwrap_or_default();
         let count_statuses = limit.optional("count_statuses", values::statuses);
@@ -112,6 +125,7 @@ pub(super) fn read(field: &Field, scope: &Scope) -> Option<Limit> {
             rule: rule?,
             key,
             skip_missing_key,
+            applies_to,
             tiers,
             exempt,
             count_statuses,
@@ -128,6 +142,14 @@ pub(super) fn read(field: &Field, scope: &Scope) -> Option<Limit> {
             }
             _ => Some(read),
         }
+    })
+}
+
+fn read_selector(selector: &Section) -> Option<Selector> {
+    let compile = |text: &str| RegexBuilder::new(text).case_insensitive(true).dot_matches_new_line(true).build();
+    Some(Selector {
+        regex: selector.optional("regex", |regex| regex.parse(compile)),
+        methods: selector.list("methods", values::method),
     })
 }
 

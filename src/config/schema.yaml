@@ -192,6 +192,7 @@ properties:
         algorithm: {<<: *text, examples: [token_bucket, leaky_bucket, fixed_window, sliding_window]}
         key: *key
         skip_missing_key: *boolean
+        applies_to: {<<: *section, properties: {regex: *text, methods: *texts}}
         max_wait: *duration
         tiers:
           <<: *section

@@ -96,10 +96,11 @@ impl Gateway {
         .await;
         let (loaded, listeners) = loaded?;
         let overrides = Overrides::load(&loaded.config.state_dir)?;
+        let phase = watch::Sender::new(Phase::Serving);
         let gateway = Arc::new(Self {
-            snapshot: ArcSwap::from_pointee(Snapshot::build(loaded, overrides, None)),
+            snapshot: ArcSwap::from_pointee(Snapshot::build(loaded, overrides, phase.subscribe(), None)),
             listeners: watch::Sender::new(listeners),
-            phase: watch::Sender::new(Phase::Serving),
+            phase,
             last_reload: Mutex::default(),
             load: Mutex::default(),
             traffic: Mutex::default(),
@@ -205,7 +206,12 @@ impl Gateway {
     }
 
     fn swap_in(&self, loaded: Loaded, overrides: Overrides) {
-        self.snapshot.store(Arc::new(Snapshot::build(loaded, overrides, Some(&self.snapshot.load()))));
+        self.snapshot.store(Arc::new(Snapshot::build(
+            loaded,
+            overrides,
+            self.phase.subscribe(),
+            Some(&self.snapshot.load()),
+        )));
         self.changes.send_replace(());
     }
 

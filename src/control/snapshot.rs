@@ -6,13 +6,15 @@ use std::sync::atomic::AtomicIsize;
 use std::sync::{Arc, LazyLock};
 
 use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 
+use super::Phase;
 use super::loading::Loaded;
 use super::overrides::Overrides;
 use crate::clock;
 use crate::config::Config;
 use crate::config::concurrency::Concurrency;
-use crate::decision::Decider;
+use crate::decision::{Decider, Readiness};
 use crate::guard::breaker::Breaker;
 use crate::guard::bulkhead::Bulkhead;
 use crate::guard::flag::Flag;
@@ -37,10 +39,16 @@ pub struct Snapshot {
     pub overrides: Overrides,
     pub components: Components,
     pub frontend: Frontend,
+    is_ready: Box<Readiness>,
 }
 
 impl Snapshot {
-    pub(super) fn build(loaded: Loaded, overrides: Overrides, previous: Option<&Self>) -> Self {
+    pub(super) fn build(
+        loaded: Loaded,
+        overrides: Overrides,
+        phase: watch::Receiver<Phase>,
+        previous: Option<&Self>,
+    ) -> Self {
         let config = loaded.config.clone();
         let (nothing, now) = (Components::default(), clock::now());
         let old = previous.map_or(&nothing, |previous| &previous.components);
@@ -92,11 +100,25 @@ impl Snapshot {
             .layers
             .iter()
             .fold(Sha256::new_with_prefix(&loaded.source.text), |digest, layer| digest.chain_update(&layer.text));
-        Self { version: hex::encode(&digest.finalize()[..6]), loaded, config, overrides, components, frontend }
+        let is_ready = Box::new(move || *phase.borrow() == Phase::Serving);
+        Self {
+            version: hex::encode(&digest.finalize()[..6]),
+            loaded,
+            config,
+            overrides,
+            components,
+            frontend,
+            is_ready,
+        }
     }
 
     pub fn decider(&self) -> Decider<'_> {
-        Decider { config: &self.config, components: &self.components, frontend: &self.frontend }
+        Decider {
+            config: &self.config,
+            components: &self.components,
+            frontend: &self.frontend,
+            is_ready: &*self.is_ready,
+        }
     }
 
     /// For each route that has a queue, or had one and left requests on it.

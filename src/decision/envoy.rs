@@ -1,87 +1,53 @@
 //! Envoy's `ShouldRateLimit`.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::{BufMut, Bytes};
-use http::HeaderValue;
-use http::header::CONTENT_TYPE;
-use hyper::body::Incoming;
-use prost::Message;
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::messages::{self, Descriptor, OK, OVER_LIMIT, Pair, RateLimit, Status};
-use super::{Bill, Decided, Decider, descriptor, exceeds_capacity};
+use super::{Bill, Decider, descriptor, exceeds_capacity};
 use crate::clock;
 use crate::limits::{Charge, Limit};
-use crate::message::activity::Activity;
-use crate::message::upload::{Rules, Upload};
-use crate::message::{Cause, Response, grpc, headers};
+use crate::message::headers;
 use crate::policy::rate::{Period, Rate};
 use crate::policy::{DAY, HOUR, MINUTE, SECOND};
 
-const METHOD: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
-const MAX_MESSAGE: usize = 64 << 10;
-const MAX_ENTRIES: usize = 256;
-
-/// A gRPC status and its message.
-type Failure = (u8, &'static str);
+/// More than any limit holds, and little enough to add to.
+const MAX_HITS: u64 = u32::MAX as u64;
 
 impl<'a> Decider<'a> {
-    pub(super) async fn answer_envoy(self, request: http::Request<Incoming>, activity: &Rc<Activity>) -> Decided {
-        let (mut response, mut out) = (Response::default(), headers::spare_map());
-        out.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") });
-        let question = self.receive(request, activity).await;
-        match &question {
-            Ok(question) => *response.body_mut() = framed(&self.decide(question).await).into(),
-            Err((status, message)) => {
-                out.insert(&grpc::STATUS, headers::number((*status).into()));
-                out.insert(&grpc::MESSAGE, HeaderValue::from_static(message));
-            }
-        }
-        *response.headers_mut() = out;
-        Decided { response, owes_grpc_status: question.is_ok() }
-    }
-
-    async fn receive(
-        self,
-        request: http::Request<Incoming>,
-        activity: &Rc<Activity>,
-    ) -> Result<messages::Request, Failure> {
-        const TOO_LARGE: Failure = (grpc::RESOURCE_EXHAUSTED, "A request holds at most 64 KiB and 256 entries.");
-        const MALFORMED: Failure = (grpc::INTERNAL, "The body is not one RateLimitRequest.");
-        if request.uri().path() != METHOD {
-            return Err((grpc::UNIMPLEMENTED, "Only ShouldRateLimit of API version 3 is served."));
-        }
-        let rules =
-            Rules { max_size: Some(MAX_MESSAGE as u64), keep: MAX_MESSAGE, timeout: self.config.clients.body_timeout };
-        let failure = |cause| if cause == Cause::BodyTooLarge { TOO_LARGE } else { MALFORMED };
-        let upload = Upload::from_client(request.into_body(), activity, rules).map_err(failure)?;
-        let body = upload.inspect(Bytes::copy_from_slice).await.map_err(failure)?.ok_or(TOO_LARGE)?;
-        let question = match body.split_first_chunk::<5>() {
-            Some(([0, length @ ..], rest)) if u32::from_be_bytes(*length) as usize == rest.len() => {
-                messages::Request::decode(body.slice_ref(rest)).map_err(|_| MALFORMED)?
-            }
-            Some(([1, _, _, _, _], _)) => return Err((grpc::UNIMPLEMENTED, "Send the request uncompressed.")),
-            _ => return Err(MALFORMED),
-        };
-        let entries: usize = question.descriptors.iter().map(|descriptor| descriptor.entries.len().max(1)).sum();
-        if entries > MAX_ENTRIES { Err(TOO_LARGE) } else { Ok(question) }
-    }
-
-    async fn decide(self, question: &messages::Request) -> messages::Response {
+    pub(super) async fn decide(self, question: &messages::Request) -> messages::Response {
         let mut bill = Bill::default();
         // Each descriptor's number, with the position of a charge that it made and its hits.
         let mut made = SmallVec::<[(usize, usize, u64); 4]>::new();
+        // The positions of the charges whose hits are their descriptor's own.
+        let mut usage = SmallVec::<[usize; 4]>::new();
+        let mut refunds = Bill::default();
         for (number, descriptor) in question.descriptors.iter().enumerate() {
-            let hits = descriptor.hits_addend.unwrap_or(question.hits_addend.max(1).into());
+            let hits = descriptor.hits_addend.unwrap_or(question.hits_addend.max(1).into()).min(MAX_HITS);
             for limit in self.limits_of(&question.domain, descriptor) {
-                if let Some((charge, key)) = descriptor::charge(limit, &descriptor.entries, hits.max(1)) {
-                    made.push((number, bill.add(charge, key), hits));
+                let Some((charge, key)) = descriptor::charge(limit, &descriptor.entries, hits.max(1)) else { continue };
+                if !descriptor.is_negative_hits {
+                    let index = bill.add(charge, key);
+                    made.push((number, index, hits));
+                    usage.extend((descriptor.hits_addend > Some(0) && !usage.contains(&index)).then_some(index));
+                } else if hits > 0 {
+                    refunds.add(charge, key);
                 }
             }
         }
+        for refund in &refunds.charges {
+            Box::pin(refund.refund_latest(clock::now())).await;
+        }
         let outcome = bill.settle().await;
+        // Envoy reports what a response used as a descriptor's own hits, and does not say that it is too late to refuse.
+        let usage = || usage.iter().map(|index| &bill.charges[*index]);
+        if usage().any(|charge| is_over(charge) || (charge.is_judged() && !charge.verdict.admitted)) {
+            for charge in usage().filter(|charge| !charge.is_paid()) {
+                Box::pin(charge.take_regardless(clock::now())).await;
+            }
+        }
         // A descriptor whose own `hits_addend` is 0 only asks whether anything is left.
         for (index, charge) in bill.charges.iter_mut().enumerate() {
             if made.iter().all(|(_, other, hits)| *other != index || *hits == 0) {
@@ -149,15 +115,6 @@ fn per_unit(rate: Rate) -> (u64, i32) {
     let (length, unit) =
         units.into_iter().find(|(length, _)| *length >= rate.period.length()).unwrap_or((366 * DAY, YEAR));
     (rate.count_in(length), unit)
-}
-
-fn framed(answer: &messages::Response) -> Bytes {
-    let length = answer.encoded_len();
-    let mut frame = Vec::with_capacity(5 + length);
-    frame.put_u8(0);
-    frame.put_u32(length as u32);
-    answer.encode_raw(&mut frame);
-    frame.into()
 }
 
 fn warn_of_unnamed_limit(domain: &[u8], descriptor: &Descriptor) {

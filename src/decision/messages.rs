@@ -1,10 +1,13 @@
-//! The fields of Envoy's rate limit protocol (`envoy.service.ratelimit.v3`) that the gateway reads or writes.
+//! The fields of Envoy's rate limit protocol (`envoy.service.ratelimit.v3`) and of gRPC's health checks
+//! (`grpc.health.v1`) that the gateway reads or writes.
 
 use bytes::Bytes;
 use prost::Message;
 
 pub const OK: i32 = 1;
 pub const OVER_LIMIT: i32 = 2;
+pub const SERVING: i32 = 1;
+pub const NOT_SERVING: i32 = 2;
 
 #[derive(Message)]
 pub struct Request {
@@ -22,6 +25,8 @@ pub struct Descriptor {
     pub entries: Vec<Pair>,
     #[prost(message, optional, tag = "3")]
     pub hits_addend: Option<u64>,
+    #[prost(bool, tag = "4")]
+    pub is_negative_hits: bool,
 }
 
 /// A descriptor's entry, or a header. Read as bytes, since a header's value need not be UTF-8.
@@ -69,4 +74,16 @@ pub struct RateLimit {
 pub struct Duration {
     #[prost(uint64, tag = "1")]
     pub seconds: u64,
+}
+
+#[derive(Message)]
+pub struct HealthRequest {
+    #[prost(string, tag = "1")]
+    pub service: String,
+}
+
+#[derive(Message)]
+pub struct HealthResponse {
+    #[prost(int32, tag = "1")]
+    pub status: i32,
 }

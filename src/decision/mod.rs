@@ -4,19 +4,20 @@
 mod descriptor;
 mod envoy;
 mod messages;
+mod over_grpc;
 mod over_http;
 
 use std::rc::Rc;
 
 use http::HeaderMap;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::RETRY_AFTER;
 use hyper::body::Incoming;
 
 use crate::clock;
 use crate::config::Config;
 use crate::limits::{self, Charge};
 use crate::message::activity::Activity;
-use crate::message::{Cause, Refusal, Response, grpc, headers};
+use crate::message::{Cause, Refusal, Response, headers};
 use crate::pipeline::{Components, Frontend, limit_headers};
 use crate::policy::SECOND;
 use crate::routing::keys::Key;
@@ -26,7 +27,11 @@ pub struct Decider<'a> {
     pub config: &'a Config,
     pub components: &'a Components,
     pub frontend: &'a Frontend,
+    pub is_ready: &'a Readiness,
 }
+
+/// Says whether the gateway wants traffic.
+pub type Readiness = dyn Fn() -> bool + Send + Sync;
 
 pub struct Decided {
     pub response: Response,
@@ -43,9 +48,8 @@ struct Bill<'a> {
 
 impl Decider<'_> {
     pub async fn handle(self, request: http::Request<Incoming>, activity: &Rc<Activity>) -> Decided {
-        if request.headers().get(CONTENT_TYPE).is_some_and(grpc::is_grpc) && request.uri().path().starts_with("/envoy.")
-        {
-            return self.answer_envoy(request, activity).await;
+        if over_grpc::is_call(&request) {
+            return self.answer_grpc(request, activity).await;
         }
         let (head, body) = request.into_parts();
         activity.left_unread.set(!http_body::Body::is_end_stream(&body));
@@ -105,5 +109,6 @@ impl<'a> Bill<'a> {
 
 /// A route's cost is checked when the file is loaded; one that comes with a question has to be checked here.
 fn exceeds_capacity(charge: &Charge) -> bool {
-    charge.is_enforced() && charge.cost > charge.tier.rule.capacity()
+    let shards = charge.limit.config.shards();
+    charge.is_enforced() && charge.cost > charge.tier.rule.shard(shards - 1, shards).capacity()
 }

@@ -79,20 +79,17 @@ impl Limit {
         for tier in self.all_tiers() {
             let mut charge = Charge::new(self, tier, key, 1);
             if is_reset {
-                tier.table.forget(charge.key);
+                tier.table.forget(charge.key, now);
             }
-            match &tier.shared {
-                Some(shared) => {
-                    charge.verdict = shared
-                        .counter_of(&charge)
-                        .on_all_shards(if is_reset { Action::Reset } else { Action::Peek })
-                        .await?
+            charge.verdict = match &tier.shared {
+                Some(shared) if is_reset => {
+                    let verdict = shared.counter_of(&charge).on_all_shards(Action::Reset).await?;
+                    shared.standings.forget(charge.key);
+                    verdict
                 }
-                None => tier.table.admit(charge.key, now, 1, |verdict| {
-                    charge.verdict = verdict;
-                    false
-                }),
-            }
+                Some(shared) => shared.counter_of(&charge).on_all_shards(Action::Peek).await?,
+                None => tier.table.peek(charge.key, now),
+            };
             standings.push((tier, Verdict { remaining: charge.remaining(), ..charge.verdict }));
         }
         Some(standings)

@@ -38,6 +38,8 @@ pub struct Charge<'a> {
     pub(super) payment: Payment,
     /// Its counter's name on a shared store.
     pub(super) fingerprint: Fingerprint,
+    /// What is left of its key's share, if it was taken from that while the store was down.
+    pub(super) outage_share: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +71,7 @@ impl<'a> Charge<'a> {
             Some(shared) => (shared.first_shard(), tier.fingerprint(&limit.name, key)),
         };
         let (verdict, payment) = (Verdict::default(), Payment::None);
-        Self { limit, tier, key: KeyHash::of(key), cost, verdict, progress, payment, fingerprint }
+        Self { limit, tier, key: KeyHash::of(key), cost, verdict, progress, payment, fingerprint, outage_share: None }
     }
 
     pub fn is_enforced(&self) -> bool {
@@ -103,7 +105,8 @@ impl<'a> Charge<'a> {
     /// What the caller can still take; a charge that was not made, or was given back, is not deducted.
     pub fn remaining(&self) -> u64 {
         let is_undeducted = self.verdict.admitted && self.verdict.wait == 0 && !self.is_paid();
-        self.verdict.remaining + if is_undeducted { self.cost } else { 0 }
+        let remaining = self.verdict.remaining.min(self.outage_share.map_or(u64::MAX, u64::from));
+        remaining + if is_undeducted { self.cost } else { 0 }
     }
 
     /// A later charge to the same limit takes its place in the headers and the log.
@@ -111,7 +114,30 @@ impl<'a> Charge<'a> {
         self.progress = Progress::Unchecked { is_denied: false };
     }
 
+    /// Charges use that has already happened: the cost, or what is left if that is less.
+    pub async fn take_regardless(&self, now: Micros) {
+        if let Some(shared) = &self.tier.shared {
+            let has_reached_store = shared.counter_of(self).take_up_to(self.cost).await;
+            if has_reached_store {
+                return;
+            }
+        }
+        self.tier.table.take_up_to(self.key, now, self.cost);
+    }
+
+    /// Gives the cost back to the key, from whatever it was charged last.
+    pub async fn refund_latest(&self, now: Micros) {
+        let Some(shared) = &self.tier.shared else { return self.tier.table.refund_latest(self.key, now, self.cost) };
+        let unreported = shared.standings.take_unreported(self.key, self.cost);
+        self.tier.table.refund_latest(self.key, now, unreported);
+        shared.counter_of(self).refund_latest(self.cost - unreported).await;
+    }
+
     pub fn refund(&mut self, now: Micros) {
+        if let (Some(left), Some(shared)) = (self.outage_share.take(), &self.tier.shared) {
+            shared.standings.take_unreported(self.key, self.cost);
+            self.verdict.remaining = self.verdict.remaining.min(left.into());
+        }
         match (std::mem::replace(&mut self.payment, Payment::None), &self.tier.shared) {
             (Payment::InMemory { turn }, _) => self.tier.table.refund(self.key, now, turn, self.cost),
             (Payment::OnStore(receipt), Some(shared)) => shared.counter_of(self).refund(receipt, self.cost),

@@ -4,9 +4,12 @@ mod callers;
 mod charge;
 mod in_flight;
 mod notes;
+mod outage;
 mod scaling;
+pub mod selector;
 mod settle;
 mod shared;
+mod standings;
 mod tuning;
 
 use std::sync::Arc;
@@ -31,6 +34,7 @@ use crate::store::ask::Fingerprint;
 use crate::store::memory::{Allowance, Table};
 use crate::telemetry::metrics::METRICS;
 use shared::Shared;
+use standings::Standings;
 use tuning::Tuning;
 
 pub struct Limit {
@@ -105,15 +109,17 @@ impl Limit {
                 || Arc::new(Table::new(rule, !config.key.is_empty(), allowance.clone())),
                 |tier| tier.table.clone(),
             );
-            let shared =
-                config.sharing.as_ref().zip(store).map(|(sharing, store)| Shared::new(name, &rule, sharing, store));
+            let shared = config.sharing.as_ref().zip(store).map(|(sharing, store)| {
+                let earlier = kept.and_then(|tier| tier.shared.as_ref());
+                let standings = earlier
+                    .filter(|earlier| earlier.store.config.prefix == store.config.prefix)
+                    .map_or_else(|| Arc::new(Standings::new(allowance.clone())), |earlier| earlier.standings.clone());
+                Shared::new(name, &rule, sharing, store, standings)
+            });
             Tier { name: tier_name.cloned(), label, rule, policy: policy_item(name, &rule), table, shared }
         };
         let rules = config.tiers.as_ref().map(|tiers| &tiers.rules[..]).unwrap_or_default();
-        let names_are_secret =
-            config.tiers.as_ref().is_some_and(|tiers| tiers.file.is_none() && may_be_credential(&tiers.by));
-        let label =
-            |index: usize, name: &String| if names_are_secret { format!("#{}", index + 1) } else { name.clone() };
+        let label = |index| config.tiers.as_ref().map(|tiers| label_of(tiers, index));
         let warm_up = config.warm_up.map(|length| {
             let kept = previous.and_then(|previous| previous.warm_up.clone());
             kept.inspect(|warm_up| warm_up.lock().set_length(length))
@@ -125,7 +131,7 @@ impl Limit {
             base: tier(None, None, config.rule),
             tiers: (0..)
                 .zip(rules)
-                .map(|(index, (name, rule))| Some(tier(Some(name), Some(label(index, name)), (*rule)?)))
+                .map(|(index, (name, rule))| Some(tier(Some(name), label(index), (*rule)?)))
                 .collect(),
             tier_by_value: (0..).zip(rules).map(|(index, (name, _))| (name.clone().into_bytes(), index)).collect(),
             tuning: config.auto_tune.map(|settings| {
@@ -159,6 +165,9 @@ impl Limit {
         if client.standing == Standing::Own && self.config.exempt.contains(client.address) {
             return None;
         }
+        if self.config.applies_to.as_ref().is_some_and(|selector| !selector::selects(selector, routed.request)) {
+            return None;
+        }
         if self.config.skip_missing_key && routed.lacks_all(&self.config.key) {
             return None;
         }
@@ -170,11 +179,20 @@ impl Limit {
 
     /// The tier of a request whose `tiers.by` is `value`; `None` if it is unlimited.
     pub fn tier(&self, value: Option<&[u8]>) -> Option<&Tier> {
-        let index = value.zip(self.config.tiers.as_ref()).and_then(|(value, tiers)| match &tiers.file {
+        self.tier_index(value).map_or(Some(&self.base), |index| self.tiers[index].as_ref())
+    }
+
+    /// What logs call that tier, also if it is unlimited; `None` for the base rate.
+    pub fn tier_label(&self, value: Option<&[u8]>) -> Option<String> {
+        Some(label_of(self.config.tiers.as_ref()?, self.tier_index(value)?))
+    }
+
+    fn tier_index(&self, value: Option<&[u8]>) -> Option<usize> {
+        let (value, tiers) = value.zip(self.config.tiers.as_ref())?;
+        match &tiers.file {
             Some(file) => file.tier_of(value),
             None => self.tier_by_value.get(value).copied(),
-        });
-        index.map_or(Some(&self.base), |index| self.tiers[index].as_ref())
+        }
     }
 
     pub fn decisions(&self) -> impl Iterator<Item = (Decision, u64)> {
@@ -185,10 +203,16 @@ impl Limit {
         self.allowance.keys()
     }
 
-    /// Frees idle keys.
+    /// Frees idle keys, and tells a store that is back what was used without it.
     pub fn sweep(&self, now: Micros) {
-        self.all_tiers().for_each(|tier| tier.table.sweep(now));
-        self.all_tiers().filter_map(|tier| tier.shared.as_ref()).for_each(|shared| shared.notes.sweep(now));
+        for tier in self.all_tiers() {
+            tier.table.sweep(now);
+            if let Some(shared) = &tier.shared {
+                shared.notes.sweep(now);
+                shared.standings.sweep(now);
+                outage::write_back_all(shared, &tier.table, self.in_force(tier));
+            }
+        }
         self.most_refused.sweep(now);
         let overflowed = self.allowance.take_overflowed();
         if overflowed > 0 {
@@ -229,6 +253,11 @@ impl Limit {
         let share = shares.product() / shares.gateways as f64;
         self.all_tiers().for_each(|tier| tier.table.set_rule(tier.rule.scaled(share), now));
     }
+}
+
+fn label_of(tiers: &config::Tiers, index: usize) -> String {
+    let names_are_secret = tiers.file.is_none() && may_be_credential(&tiers.by);
+    if names_are_secret { format!("#{}", index + 1) } else { tiers.rules[index].0.clone() }
 }
 
 fn policy_item(name: &str, rule: &Rule) -> http::HeaderValue {

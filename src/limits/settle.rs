@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use super::charge::{Charge, Payment, Progress};
+use super::outage::{fall_back, write_back_for};
 use crate::clock;
-use crate::config::limits::OnStoreFailure;
 use crate::message::{Cause, Refusal};
 use crate::policy::Micros;
 use crate::store::Store;
@@ -33,6 +33,9 @@ pub fn settle_here(charges: &mut [Charge], now: Micros) -> bool {
 }
 
 pub async fn settle_on_stores(charges: &mut [Charge<'_>]) {
+    for charge in charges.iter().filter(|charge| store_for(charge).is_some()) {
+        write_back_for(charge).await;
+    }
     while let Some(store) = next_store(charges) {
         let is_asked = |charge: &Charge| store_for(charge).is_some_and(|own| Arc::ptr_eq(own, store));
         let asks: crate::store::ask::Group = charges
@@ -63,7 +66,7 @@ pub fn conclude(charges: &mut [Charge], now: Micros) -> Result<Micros, Refusal> 
             wait = wait.max(if charge.is_enforced() { charge.verdict.wait } else { 0 });
             is_limited |= charge.stops_request();
         }
-        if !admitted {
+        if !admitted || (charge.outage_share.is_some() && !charge.is_paid()) {
             charge.refund(now);
         }
     }
@@ -81,17 +84,6 @@ fn store_for<'a>(charge: &Charge<'a>) -> Option<&'a Arc<Store>> {
 
 fn next_store<'a>(charges: &[Charge<'a>]) -> Option<&'a Arc<Store>> {
     charges.iter().find_map(store_for).filter(|_| !charges.iter().any(Charge::stops_request))
-}
-
-fn fall_back(charge: &mut Charge, now: Micros) {
-    let Some(shared) = &charge.tier.shared else { return };
-    charge.progress = match shared.config.on_failure {
-        OnStoreFailure::Local => {
-            charge.limit.adjust(now, |shares| shares.gateways = shared.store.gateways());
-            Progress::ForMemory
-        }
-        policy => Progress::Unchecked { is_denied: policy == OnStoreFailure::Deny },
-    };
 }
 
 fn judge_in_memory(charges: &mut [Charge], admitted_so_far: bool, now: Micros) -> bool {

@@ -1,9 +1,13 @@
 //! One tier of a limit on a shared store: what is asked for a charge, and what is made of the reply.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use futures_util::future::join_all;
 
 use super::charge::{Charge, Payment, Progress};
 use super::notes::{Note, Notes, Refused};
+use super::standings::Standings;
 use crate::clock;
 use crate::config::limits::Sharing;
 use crate::policy::lease::{self, Grant, Receipt};
@@ -20,6 +24,8 @@ pub struct Shared {
     pub store: Arc<Store>,
     pub config: Sharing,
     pub notes: Notes,
+    pub standings: Arc<Standings>,
+    pub is_writing_back: AtomicBool,
     limit: Arc<str>,
     /// Of one shard, which bounds a batch.
     capacity: u64,
@@ -28,19 +34,21 @@ pub struct Shared {
 /// One key's counter, under the rule in force.
 #[derive(Clone)]
 pub struct Counter {
-    shared: Arc<Shared>,
-    key: KeyHash,
+    pub shared: Arc<Shared>,
+    pub key: KeyHash,
     fingerprint: Fingerprint,
     rule: Rule,
 }
 
 impl Shared {
-    pub fn new(limit: &str, rule: &Rule, config: &Sharing, store: &Arc<Store>) -> Arc<Self> {
+    pub fn new(limit: &str, rule: &Rule, config: &Sharing, store: &Arc<Store>, standings: Arc<Standings>) -> Arc<Self> {
         let capacity = rule.shard(0, config.shards).capacity();
         Arc::new(Self {
             store: store.clone(),
             config: config.clone(),
             notes: Notes::default(),
+            standings,
+            is_writing_back: false.into(),
             limit: limit.into(),
             capacity,
         })
@@ -52,8 +60,11 @@ impl Shared {
     }
 
     pub fn counter_of(self: &Arc<Self>, charge: &Charge) -> Counter {
-        let rule = charge.limit.in_force(charge.tier);
-        Counter { shared: self.clone(), key: charge.key, fingerprint: charge.fingerprint, rule }
+        self.counter(charge.key, charge.fingerprint, charge.limit.in_force(charge.tier))
+    }
+
+    pub fn counter(self: &Arc<Self>, key: KeyHash, fingerprint: Fingerprint, rule: Rule) -> Counter {
+        Counter { shared: self.clone(), key, fingerprint, rule }
     }
 
     /// Settles the charge from a lease or a known refusal, if it can.
@@ -80,15 +91,20 @@ impl Shared {
         let lease = || self.notes.with(charge.key, false, |note| self.start_leasing(note, clock::now())).flatten();
         let most = self.config.prefetch.then(lease).flatten().unwrap_or(0).max(charge.cost);
         let action = if charge.is_enforced() { Action::Take { most } } else { Action::TakeIfFree { most } };
-        Some(self.ask(charge.fingerprint, charge.limit.in_force(charge.tier), shard, charge.cost, action))
+        Some(self.counter_of(charge).ask(shard, charge.cost, action))
     }
 
     /// `times` are those of the ask and of its reply.
     pub fn take_reply(self: &Arc<Self>, charge: &mut Charge, reply: Reply, times: [Micros; 2]) {
         let Progress::ForStore { shard, untried } = charge.progress else { return };
+        let counter = self.counter_of(charge);
+        // One empty shard says nothing of the others.
+        if reply.verdict.admitted || untried == 0 {
+            counter.remember(charge.cost, reply, times[0]);
+        }
         let is_plain_admission = reply.verdict.admitted && !self.config.prefetch;
         if !is_plain_admission {
-            self.counter_of(charge).note_reply(shard, charge.cost, reply, times);
+            counter.note_reply(shard, charge.cost, reply, times);
         }
         charge.verdict =
             Verdict { remaining: reply.verdict.remaining * u64::from(self.config.shards), ..reply.verdict };
@@ -130,11 +146,6 @@ impl Shared {
             batch
         })
     }
-
-    fn ask(&self, fingerprint: Fingerprint, rule: Rule, shard: u8, cost: u64, action: Action) -> Ask {
-        let rule = rule.shard(shard, self.config.shards);
-        Ask { limit: self.limit.clone(), counter: fingerprint.shard(shard), rule, cost, action }
-    }
 }
 
 fn take_from_lease(note: &mut Note, charge: &mut Charge, now: Micros) -> bool {
@@ -154,15 +165,46 @@ impl Counter {
             note.lease.give_back(receipt, tokens)
         });
         if is_kept != Some(true) {
+            self.shared.standings.note_refund(self.key, tokens);
             self.shared.store.tell(self.ask(receipt.shard, tokens, Action::Refund { turn: receipt.turn }));
         }
+    }
+
+    pub async fn refund_latest(&self, tokens: u64) {
+        if !self.shared.store.is_up() {
+            return;
+        }
+        self.shared.standings.note_refund(self.key, tokens);
+        let shards = self.shared.config.shards;
+        let part = |shard: u8| tokens.saturating_add((shards - 1 - shard).into()) / u64::from(shards);
+        let asks = (0..shards).filter(|shard| part(*shard) > 0);
+        join_all(asks.map(|shard| self.shared.store.ask([self.ask(shard, part(shard), Action::RefundLatest)].into())))
+            .await;
+        self.shared.notes.with(self.key, false, Note::forget_refusals);
+    }
+
+    /// Takes `tokens`, or what is left if that is less. If the store fails, the rest is owed to it and this is false.
+    pub async fn take_up_to(&self, mut tokens: u64) -> bool {
+        for shard in 0..self.shared.config.shards {
+            if tokens == 0 {
+                break;
+            }
+            let asked_at = clock::now();
+            let Some(reply) = self.ask_alone(shard, Action::TakeIfFree { most: tokens }).await else {
+                self.shared.standings.owe((self.key, self.fingerprint), &self.rule, tokens, clock::now());
+                return false;
+            };
+            self.remember(1, reply, asked_at);
+            tokens -= reply.taken;
+        }
+        true
     }
 
     /// The verdict on a cost of one, with what all shards have left.
     pub async fn on_all_shards(&self, action: Action) -> Option<Verdict> {
         let asks =
             (0..self.shared.config.shards).map(|shard| self.shared.store.ask([self.ask(shard, 1, action)].into()));
-        let replies = futures_util::future::join_all(asks).await.into_iter().collect::<Option<Vec<_>>>()?;
+        let replies = join_all(asks).await.into_iter().collect::<Option<Vec<_>>>()?;
         self.shared.notes.with(self.key, false, Note::forget_refusals);
         let verdicts = || replies.iter().flatten().map(|reply| reply.verdict);
         let left: u64 = verdicts()
@@ -176,14 +218,40 @@ impl Counter {
     }
 
     fn ask(&self, shard: u8, cost: u64, action: Action) -> Ask {
-        self.shared.ask(self.fingerprint, self.rule, shard, cost, action)
+        let Shared { limit, config, standings, .. } = &*self.shared;
+        // A shard's level is only estimated, and a short limit soon refills anyway.
+        let is_restorable = self.rule.rate.is_quota() && config.shards == 1;
+        let known = is_restorable.then(|| standings.known(self.key)).flatten();
+        Ask {
+            limit: limit.clone(),
+            counter: self.fingerprint.shard(shard),
+            rule: self.rule.shard(shard, config.shards),
+            cost,
+            action,
+            used_if_lost: known.map_or(0, |known| known.to_restore(clock::now())),
+        }
+    }
+
+    /// With a cost of one.
+    async fn ask_alone(&self, shard: u8, action: Action) -> Option<Reply> {
+        if !self.shared.store.is_up() {
+            return None;
+        }
+        self.shared.store.ask([self.ask(shard, 1, action)].into()).await?.first().copied()
+    }
+
+    fn remember(&self, cost: u64, Reply { verdict, taken, .. }: Reply, asked_at: Micros) {
+        let remaining = verdict.left_before(cost).saturating_sub(taken) * u64::from(self.shared.config.shards);
+        self.shared.standings.remember(self.key, &self.rule, Verdict { remaining, ..verdict }, cost, asked_at);
     }
 
     async fn renew(self, shard: u8, most: u64) {
         let asked_at = clock::now();
-        let replies = self.shared.store.ask([self.ask(shard, 1, Action::Take { most })].into()).await;
-        if let Some(reply) = replies.as_ref().and_then(|replies| replies.first()) {
-            self.note_reply(shard, 0, *reply, [asked_at, clock::now()]);
+        if let Some(reply) = self.ask_alone(shard, Action::Take { most }).await {
+            if reply.verdict.admitted {
+                self.remember(1, reply, asked_at);
+            }
+            self.note_reply(shard, 0, reply, [asked_at, clock::now()]);
         }
     }
 

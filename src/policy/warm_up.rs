@@ -3,7 +3,7 @@
 
 use super::Micros;
 
-/// The climb is made in steps, because each change of rate rewrites the limit's counters.
+/// The climb is made in steps, because each change of rate converts the limit's counters.
 const STEPS: u64 = 16;
 
 #[derive(Debug)]

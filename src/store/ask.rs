@@ -39,6 +39,8 @@ pub struct Ask {
     pub rule: Rule,
     pub cost: u64,
     pub action: Action,
+    /// What the counter starts from if the store does not have it, as after an eviction.
+    pub used_if_lost: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +59,8 @@ pub enum Action {
     Refund {
         turn: Micros,
     },
+    /// Gives the cost back from whatever was charged last.
+    RefundLatest,
     Reset,
 }
 
@@ -67,6 +71,8 @@ pub struct Reply {
     pub taken: u64,
     /// The store's time.
     pub at: Micros,
+    /// The store had lost the counter, and started it from `used_if_lost`.
+    pub was_restored: bool,
 }
 
 /// Asks that stand or fall together.

@@ -50,6 +50,9 @@ async fn call(store: &Store, session: &mut Session, groups: &[Group], since: Mic
     }
     let replies = session.decide(groups, None).await?;
     store.calls.observe((clock::now() - started) as f64 / SECOND as f64);
+    if replies.iter().any(|reply| reply.was_restored) {
+        store.report_lost_counter(started);
+    }
     Ok(replies)
 }
 

@@ -1,4 +1,4 @@
-//! One user's connection to a shared store, of whichever kind. No call outlasts the store's timeout.
+//! One user's connection to a shared store, of whichever kind. No round trip outlasts the store's timeout.
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -12,10 +12,12 @@ use crate::policy::{MILLISECOND, Micros};
 /// Why a store gave no answer. It holds no secret.
 pub type Failure = String;
 
+/// Connecting may take this many timeouts: TCP, TLS, the login and finding the right server are round trips too.
+pub(super) const ROUND_TRIPS_TO_CONNECT: u64 = 6;
+
 #[derive(Clone)]
 pub struct Session {
     backend: Backend,
-    timeout: Micros,
 }
 
 #[derive(Clone)]
@@ -30,25 +32,42 @@ impl Session {
         let backend = match &config.server {
             Server::Redis(server) => Backend::Redis(redis::Session::new(server, &config.prefix, config.timeout)),
             Server::Consul(agent) => {
-                Backend::Consul(consul::Session::new(consul::Agent::new(name, agent, dns_servers), &config.prefix))
+                let agent = consul::Agent::new(name, agent, dns_servers);
+                Backend::Consul(consul::Session::new(agent, &config.prefix, config.timeout))
             }
         };
-        Self { backend, timeout: config.timeout }
+        Self { backend }
     }
 
     /// A reply to each ask, in order. `now` takes the place of the store's clock, for tests.
     pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<Reply>, Failure> {
         match &mut self.backend {
-            Backend::Redis(session) => in_time(self.timeout, session.decide(groups, now)).await,
-            Backend::Consul(session) => in_time(self.timeout, session.decide(groups, now)).await,
+            Backend::Redis(session) => session.decide(groups, now).await,
+            Backend::Consul(session) => session.decide(groups, now).await,
         }
     }
 
     /// Puts `posts` on a board, and gives all that is on it then.
     pub async fn board(&mut self, board: &str, posts: &[Post<'_>]) -> Result<Board, Failure> {
         match &mut self.backend {
-            Backend::Redis(session) => in_time(self.timeout, session.board(board, posts)).await,
-            Backend::Consul(session) => in_time(self.timeout, session.board(board, posts)).await,
+            Backend::Redis(session) => session.board(board, posts).await,
+            Backend::Consul(session) => session.board(board, posts).await,
+        }
+    }
+
+    /// Keeps up the clock that gateways share, where the store has none. Call this twice a second.
+    pub(super) async fn keep_time(&mut self) -> Result<(), Failure> {
+        match &mut self.backend {
+            Backend::Redis(_) => Ok(()),
+            Backend::Consul(session) => session.keep_time().await,
+        }
+    }
+
+    /// The policy by which the store drops keys when it is full, if it does and says so.
+    pub(super) async fn eviction_policy(&mut self) -> Result<Option<String>, Failure> {
+        match &mut self.backend {
+            Backend::Redis(session) => session.eviction_policy().await,
+            Backend::Consul(_) => Ok(None),
         }
     }
 
@@ -62,12 +81,12 @@ impl Session {
 }
 
 /// The time is waited out in slices, so that a pause of this process is not taken for the store's.
-async fn in_time<T>(timeout: Micros, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub(super) async fn in_time<T>(timeout: Micros, work: impl Future<Output = T>) -> Result<T, Failure> {
     const SLICES: u64 = 4;
     let mut work = pin!(work);
     for _ in 0..SLICES {
         if let Some(result) = clock::within(timeout / SLICES, &mut work).await {
-            return result;
+            return Ok(result);
         }
     }
     Err(format!("no answer within {} ms", timeout / MILLISECOND))

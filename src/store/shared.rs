@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use super::lane::{self, Job, Lane, Replies};
 use super::session::{Failure, Session};
 use crate::clock;
 use crate::config::stores::{self as config, Server};
-use crate::policy::{MILLISECOND, Micros, SECOND};
+use crate::policy::{MILLISECOND, MINUTE, Micros, SECOND};
 use crate::telemetry::events::{self, Kind};
 use crate::telemetry::metrics::METRICS;
 
@@ -42,10 +42,12 @@ pub struct Store {
     is_up: AtomicBool,
     outage: Mutex<Option<Outage>>,
     gateways: AtomicUsize,
+    loss_reported_at: AtomicU64,
 }
 
 struct Outage {
     why: Failure,
+    began: Micros,
     /// What was being asked: on a cluster, these keys may lie on the one node that is down.
     suspects: Vec<Group>,
 }
@@ -73,6 +75,7 @@ impl Store {
             is_up: true.into(),
             outage: Mutex::default(),
             gateways: previous.map_or(1, |previous| previous.gateways()).into(),
+            loss_reported_at: 0.into(),
         });
         tokio::task::spawn_local(heartbeat(Arc::downgrade(&store), store.session()));
         tokio::task::spawn_local(upkeep(Arc::downgrade(&store), store.session()));
@@ -85,6 +88,10 @@ impl Store {
 
     pub fn failure(&self) -> Option<Failure> {
         self.outage.lock().as_ref().map(|outage| outage.why.clone())
+    }
+
+    pub fn down_since(&self) -> Option<Micros> {
+        self.outage.lock().as_ref().map(|outage| outage.began)
     }
 
     /// How many were last seen on this store and prefix, this one included.
@@ -130,15 +137,29 @@ impl Store {
             return why.clone_into(&mut outage.why);
         }
         suspects.truncate(64);
-        suspects.iter_mut().flatten().for_each(|ask| ask.action = Action::Peek);
-        *outage = Some(Outage { why: why.to_owned(), suspects });
+        for ask in suspects.iter_mut().flatten() {
+            // What was known of its counter may be out of date when it is asked again.
+            (ask.action, ask.used_if_lost) = (Action::Peek, 0);
+        }
+        *outage = Some(Outage { why: why.to_owned(), began: clock::now(), suspects });
         self.is_up.store(false, Relaxed);
         let message = format!("store {} is down, so its limits follow `on_store_failure`: {why}", self.name);
         events::trouble(Kind::Store, &self.name, message);
     }
 
+    pub(super) fn report_lost_counter(&self, now: Micros) {
+        if self.loss_reported_at.try_update(Relaxed, Relaxed, |last| (now >= last + MINUTE).then_some(now)).is_ok() {
+            let message = format!(
+                "store {} has lost quota counters, by eviction or a restart; those that this gateway knows are put back",
+                self.name
+            );
+            events::trouble(Kind::Store, &self.name, message);
+        }
+    }
+
     async fn beat(&self, session: &mut Session) -> Result<(), Failure> {
         let suspects = self.outage.lock().as_ref().map(|outage| outage.suspects.clone());
+        session.keep_time().await?;
         let presence = Post { name: &GATEWAY_ID, value: b"", ttl: PRESENCE, is_claim: false };
         self.gateways.store(session.board("gateways", &[presence]).await?.len().max(1), Relaxed);
         if let Some(suspects) = suspects {
@@ -172,8 +193,20 @@ async fn heartbeat(store: Weak<Store>, mut session: Session) {
 }
 
 async fn upkeep(store: Weak<Store>, mut session: Session) {
-    while store.strong_count() > 0 {
+    let (mut known_policy, mut policy_due) = (None, 0);
+    while let Some(name) = store.upgrade().map(|store| store.name.clone()) {
         session.upkeep().await;
+        if clock::now() >= policy_due
+            && let Ok(policy) = session.eviction_policy().await
+        {
+            if let Some(policy) = policy.as_ref().filter(|_| policy != known_policy) {
+                let message = format!(
+                    "store {name} evicts counters when it is full (maxmemory-policy is {policy}); set it to noeviction"
+                );
+                events::trouble(Kind::Store, &name, message);
+            }
+            (known_policy, policy_due) = (policy, clock::now() + MINUTE);
+        }
         clock::sleep(SECOND).await;
     }
 }

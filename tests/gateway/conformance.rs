@@ -57,7 +57,7 @@ impl Subject {
 
 fn ask(counter: Fingerprint, rule: Rule, cost: u64, action: Action) -> Ask {
     let action = if action == TAKE { Action::Take { most: cost } } else { action };
-    Ask { limit: "test".into(), counter, rule, cost, action }
+    Ask { limit: "test".into(), counter, rule, cost, action, used_if_lost: 0 }
 }
 
 fn rule(algorithm: Algorithm, rate: &str) -> Rule {
@@ -99,6 +99,10 @@ fn conforms(store: &str, cases: u32) {
                 let (turn, cost) = paid.swap_remove(index % paid.len());
                 subject.one(counter, rule, now, cost, Action::Refund { turn });
                 memory.refund(KeyHash(0), now, turn, cost);
+            }
+            if index % 7 == 6 {
+                subject.one(counter, rule, now, cost + 1, Action::RefundLatest);
+                memory.refund_latest(KeyHash(0), now, cost + 1);
             }
         }
         Ok(())
@@ -167,14 +171,14 @@ fn consul_conforms() {
 }
 
 #[test]
-fn a_redis_clock_that_is_set_back_neither_refills_a_counter_nor_locks_it() {
-    let redis = Redis::start();
-    let subject = Subject::on(&redis.store());
-    for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
-        let (counter, rule) = (subject.new_counter(), rule(algorithm, "1/s"));
-        let admitted =
-            [START, START - HOUR, START - HOUR + SECOND].map(|now| subject.one(counter, rule, now, 1, TAKE).taken);
-        assert_eq!(admitted, [1, 0, 1]);
+fn a_clock_that_is_set_back_neither_refills_a_counter_nor_locks_it() {
+    let (redis, consul) = (Redis::start(), Consul::start());
+    for subject in [Subject::on(&redis.store()), Subject::on(&consul.store())] {
+        for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
+            let (counter, rule) = (subject.new_counter(), rule(algorithm, "1/s"));
+            let times = [START, START - HOUR, START - HOUR + SECOND];
+            assert_eq!(times.map(|now| subject.one(counter, rule, now, 1, TAKE).taken), [1, 0, 1]);
+        }
     }
 }
 

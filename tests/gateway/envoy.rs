@@ -160,3 +160,68 @@ fn the_istio_example_is_valid_for_envoy_and_names_its_configs_limits() {
     assert_eq!(Envoy::run(&["check"]).send(&values.collect()), json!({"domain": "shop", "labels": limits}));
     assert!(Folder::new().tidegate(&["check", "-c", &format!("{ROOT}/examples/istio/tidegate.yaml")]).status.success());
 }
+
+#[test]
+fn usage_beyond_what_is_left_empties_the_quota_and_a_refund_refills_it() {
+    let (redis, consul) = (Redis::start(), Consul::start());
+    let gateway = start(&format!(
+        "
+        rate_limit_service: {{listen: 127.0.0.1:0}}
+        stores:
+          redis: {{{}, timeout: 10s}}
+          consul: {{{}, timeout: 10s}}
+          down: {{redis: 'redis://127.0.0.1:{}'}}
+        rate_limits:
+          memory: {{rate: 100/366d, key: header:user}}
+          sliding: {{rate: 100/366d, key: header:user, store: redis, algorithm: sliding_window}}
+          sharded: {{rate: 100/366d, key: header:user, store: redis, shards: 4}}
+          consul: {{rate: 100/366d, key: header:user, store: consul}}
+          outage: {{rate: 100/366d, key: header:user, store: down}}
+          wide: {{rate: 5000/366d, key: header:user}}
+        ",
+        redis.store(),
+        consul.store(),
+        free_port()
+    ));
+    let mut envoy = Envoy::of(&gateway);
+    let mut report = |descriptors: &[&str], hits: u64, is_refund: bool| {
+        let mut question = question("shop", descriptors);
+        for descriptor in question["descriptors"].as_array_mut().unwrap() {
+            (descriptor["hits_addend"], descriptor["is_negative_hits"]) = (hits.into(), is_refund.into());
+        }
+        let answer = envoy.send(&question);
+        (answer["overall_code"] == "OK").then(|| answer["statuses"][0]["limit_remaining"].as_u64().unwrap_or(0))
+    };
+    for limit in ["memory", "sliding", "sharded", "consul"] {
+        for (user, usage) in [("ann", 90), ("bob", 900)] {
+            let (own, wide) = (format!("{limit}={user}"), format!("wide={limit}-{user}"));
+            assert!(report(&[&own], 20, false).is_some());
+            assert_eq!(report(&[&own, &wide], usage, false), None);
+            assert_eq!([report(&[&own], 0, false), report(&[&wide], 0, false)], [None, Some(5_000 - usage)], "{own}");
+            assert!(report(&[&own], 4, true).is_some());
+            assert_eq!((0..8).filter(|_| report(&[&own], 1, false).is_some()).count(), 4, "{own}");
+        }
+    }
+    assert_eq!([report(&["outage=ann"], 900, false), report(&["outage=ann"], 0, false)], [None; 2]);
+}
+
+#[test]
+fn the_port_answers_grpc_health_checks() {
+    let gateway = start(&format!("{CONFIG}    drain_delay: 1min\n"));
+    let messages = "syntax = 'proto3'; package grpc.health.v1;
+        service Health { rpc Check(Question) returns (Answer); }
+        message Question { string service = 1; }
+        message Answer { int32 status = 1; }";
+    gateway.folder.write("health.proto", messages);
+    let check = |service: &str| {
+        let (question, address) = (json!({"service": service}).to_string(), gateway.listeners[1].to_string());
+        let arguments = ["-plaintext", "-proto", "health.proto", "-d", &question, &address];
+        output_of(gateway.folder.command(program("grpcurl"), &arguments).arg("grpc.health.v1.Health/Check"))
+    };
+    for service in ["", "envoy.service.ratelimit.v3.RateLimitService"] {
+        assert!(check(service).contains(r#""status": 1"#), "{}", check(service));
+    }
+    assert!(check("other").contains("NotFound"));
+    gateway.signal(rustix::process::Signal::TERM);
+    eventually("it says that it is leaving", || check("").contains(r#""status": 2"#));
+}

@@ -163,3 +163,29 @@ fn only_the_counted_statuses_use_up_a_login_limit() {
         assert_eq!((count(&statuses, 401), gateway.get("/").status), (3, 429));
     }
 }
+
+#[test]
+fn the_counter_api_answers_for_the_callers_own_tier() {
+    let standing = |by: &str, key: &str, plan: &str| {
+        let tiers = format!("tiers: {{by: '{by}', file: plans.csv, rates: {{pro: 5/h, staff: unlimited}}}}");
+        let config = limit_config(&format!("rate: 2/h, key: header:User, {tiers}"), "");
+        let gateway = Folder::new().write("plans.csv", "ann,pro\nbo,staff\ngold,pro\n").start(&config);
+        gateway.get_with("/", &[&format!("User: {key}"), &format!("Plan: {plan}")]);
+        let answer = gateway.admin(&format!("GET /api/rate_limits/main/counter?key={key}"), "").json();
+        format!("{} {} {}", answer["tier"], answer["rate"], answer["remaining"]).replace('"', "")
+    };
+    assert_eq!(standing("header:User", "ann", "none"), "pro 5/h 4");
+    assert_eq!(standing("header:User", "bo", "none"), "staff unlimited null");
+    assert_eq!(standing("header:User", "cy", "none"), "null 2/h 1");
+    assert_eq!(standing("header:Plan", "cy", "gold"), "pro 5/h 4");
+}
+
+#[test]
+fn applies_to_selects_requests_however_their_path_is_spelled() {
+    let gateway = limited_by("rate: 1/h, applies_to: {regex: '^/orders/[^/]+$', methods: GET}", "");
+    assert_eq!(gateway.get("/orders/1").status, 200);
+    for path in ["/orders/2", "/ORDERS/2/", "//orders;a/2", "/%6frders/a%2Fb", "/x%2F..%2Forders/2"] {
+        assert_ne!(gateway.get(path).status, 200, "{path}");
+    }
+    assert_eq!([gateway.get("/orders/1/lines").status, gateway.send("PUT /orders/1", &[], b"").status], [200; 2]);
+}

@@ -144,3 +144,37 @@ fn a_flood_of_keys_stays_within_the_memory_and_frees_no_debtor() {
     (0..2).for_each(|_| table.sweep(START + HOUR));
     assert_eq!((allowance.keys(), bytes_left.load(Relaxed)), (0, 100_000));
 }
+
+#[test]
+fn a_change_of_rule_leaves_a_large_table_to_the_sweeps_and_loses_nothing() {
+    let bytes_left = Arc::new(AtomicIsize::new(1 << 30));
+    let allowance = Allowance::new(bytes_left.clone());
+    let bucket = |rate| Rule { burst: Some(100), ..rule(Algorithm::TokenBucket, rate) };
+    let table = Table::new(bucket("1/s"), true, allowance.clone());
+    let keys: Vec<KeyHash> = (0..100_000u32).map(|key| KeyHash::of(&key.to_le_bytes())).collect();
+    assert!(keys.iter().all(|key| ask(&table, *key, START, 100).admitted));
+    let free_before = bytes_left.load(Relaxed);
+
+    table.set_rule(bucket("10/s"), START + 2 * SECOND);
+    table.set_rule(bucket("3/s"), START + 4 * SECOND);
+    let free_while_moving = bytes_left.load(Relaxed);
+    assert!(free_while_moving < free_before, "the old ledgers are still there");
+    let has_refilled_at_each_pace = |key: &KeyHash| table.peek(*key, START + 5 * SECOND).left_before(1) == 2 + 20 + 3;
+    assert!(keys[..1_000].iter().all(has_refilled_at_each_pace));
+    table.sweep(START + 5 * SECOND);
+    assert!(keys.iter().all(has_refilled_at_each_pace));
+    assert!(allowance.keys() == keys.len() && bytes_left.load(Relaxed) > free_while_moving);
+}
+
+#[test]
+fn usage_takes_what_is_left_and_the_latest_charges_can_be_given_back() {
+    for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
+        let table = table(rule(algorithm, "10/366d"));
+        for second in 0..3 {
+            table.take_up_to(KEY, START + second * SECOND, 4);
+        }
+        assert_eq!(crowd(&table, START + MINUTE), 0);
+        table.refund_latest(KEY, START + MINUTE, 7);
+        assert_eq!(crowd(&table, START + MINUTE), 7, "{algorithm:?}");
+    }
+}

@@ -8,6 +8,7 @@ use crate::config::flags;
 use crate::config::keys::KeyPart;
 use crate::guard::flag::Flag;
 use crate::limits::Limit;
+use crate::limits::selector::selects;
 use crate::policy::concurrency::{self, Priority};
 use crate::routing::keys::{Key, Routed};
 
@@ -29,6 +30,9 @@ pub fn flag(name: &str, config: &flags::Flag, routed: Routed) -> String {
 pub fn limit(limit: &Limit, routed: Routed, cost: u64) -> String {
     let config = &limit.config;
     let Some(charge) = limit.charge_for(routed, cost) else {
+        if config.applies_to.as_ref().is_some_and(|selector| !selects(selector, routed.request)) {
+            return "its `applies_to` leaves this request out".to_owned();
+        }
         if config.skip_missing_key && routed.lacks_all(&config.key) {
             return "the request has no key, so it is not limited".to_owned();
         }

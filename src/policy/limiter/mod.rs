@@ -3,6 +3,7 @@
 
 mod bucket;
 mod fixed_window;
+pub mod outage;
 mod sliding_window;
 
 pub use bucket::Bucket;
@@ -56,6 +57,12 @@ impl Rule {
             }
             _ => self.rate.count,
         }
+    }
+
+    /// About how long a charge can count against its key.
+    pub fn longest_memory(&self) -> Micros {
+        let fill_time = self.capacity() as f64 / self.rate.per_second() * SECOND as f64;
+        fill_time as Micros + self.max_wait.unwrap_or(0)
     }
 
     /// The same rule at `factor` times the rate and the burst.
@@ -117,6 +124,11 @@ impl Verdict {
     pub fn refused(retry_after: Micros) -> Self {
         Self { admitted: false, wait: retry_after, remaining: 0, reset: retry_after }
     }
+
+    /// What could be taken before the `cost` that this verdict is on.
+    pub fn left_before(&self, cost: u64) -> u64 {
+        if self.admitted { self.remaining + cost } else { 0 }
+    }
 }
 
 /// What a key has used, in a form that any rule can take over, so that changing a rule refills nobody.
@@ -127,7 +139,7 @@ pub enum Usage {
 }
 
 impl Usage {
-    fn into_units(self, now: Micros) -> (f64, Micros) {
+    pub fn into_units(self, now: Micros) -> (f64, Micros) {
         match self {
             Self::Units { units, at } => (units, at.max(now)),
             Self::Log(log) => (log.total() as f64, now),
@@ -150,6 +162,11 @@ pub trait Meter: Send + 'static {
 
     /// Gives back a charge whose turn was `turn`.
     fn refund(&self, state: &mut Self::State, now: Micros, turn: Micros, cost: u64);
+
+    /// Gives back `cost` of the latest charges.
+    fn refund_latest(&self, state: &mut Self::State, now: Micros, cost: u64) {
+        self.refund(state, now, now, cost);
+    }
 
     /// The time until the state equals a fresh one and can be forgotten.
     fn idle_in(&self, state: &Self::State, now: Micros) -> Micros;

@@ -111,6 +111,14 @@ impl Meter for SlidingWindow {
         }
     }
 
+    fn refund_latest(&self, log: &mut Log, now: Micros, mut cost: u64) {
+        for (_, held) in log.entries.iter_mut().rev() {
+            let part = cost.min(*held);
+            (*held, log.total, cost) = (*held - part, log.total - part, cost - part);
+        }
+        log.entries.retain(|(turn, held)| *held > 0 || *turn > now);
+    }
+
     fn idle_in(&self, log: &Log, now: Micros) -> Micros {
         log.entries.back().map_or(0, |(last, _)| (last + self.length).saturating_sub(now))
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::shared_clock::TOLERANCE;
 use crate::policy::Micros;
 use crate::policy::limiter::{Algorithm, Meter, Rule, Usage, UsesMeter, Verdict};
 use crate::policy::rate::{Period, Rate};
@@ -32,6 +33,7 @@ pub struct Account {
     pub now: Micros,
     pub tally: Box<dyn Tally>,
     pub is_changed: bool,
+    pub was_restored: bool,
 }
 
 /// A meter and one state.
@@ -39,6 +41,7 @@ pub trait Tally {
     fn judge(&mut self, now: Micros, cost: u64) -> Verdict;
     fn charge(&mut self, now: Micros, wait: Micros, cost: u64);
     fn refund(&mut self, now: Micros, turn: Micros, cost: u64);
+    fn refund_latest(&mut self, now: Micros, cost: u64);
     fn idle_in(&self, now: Micros) -> Micros;
     fn export(&mut self, now: Micros) -> Usage;
 }
@@ -54,6 +57,10 @@ impl<M: Meter> Tally for (M, M::State) {
 
     fn refund(&mut self, now: Micros, turn: Micros, cost: u64) {
         self.0.refund(&mut self.1, now, turn, cost);
+    }
+
+    fn refund_latest(&mut self, now: Micros, cost: u64) {
+        self.0.refund_latest(&mut self.1, now, cost);
     }
 
     fn idle_in(&self, now: Micros) -> Micros {
@@ -79,8 +86,10 @@ fn tally(rule: &Rule, usage: Usage, now: Micros) -> Box<dyn Tally> {
 }
 
 impl Account {
-    pub fn fresh(rule: Rule, now: Micros) -> Self {
-        Self { rule, now, tally: tally(&rule, Usage::Units { units: 0.0, at: now }, now), is_changed: false }
+    /// For a counter that is not stored. If it has `used` anything, it was lost.
+    pub fn new(rule: Rule, used: u64, now: Micros) -> Self {
+        let tally = tally(&rule, Usage::Units { units: used as f64, at: now }, now);
+        Self { rule, now, tally, is_changed: used > 0, was_restored: used > 0 }
     }
 
     pub fn decode(bytes: &[u8], now: Micros) -> Option<Self> {
@@ -96,12 +105,26 @@ impl Account {
             Used::Log(entries) => Usage::Log(entries.into()),
         };
         let is_sound = rule.rate.count > 0 && rule.rate.period.length() > 0 && rule.capacity() > 0;
-        is_sound.then(|| Self {
-            rule,
-            now: now.max(stored.at),
-            tally: tally(&rule, usage, stored.at),
-            is_changed: false,
-        })
+        if !is_sound {
+            return None;
+        }
+        // What was used is carried over to the present when the clock was set back.
+        let is_set_back = stored.at > now + TOLERANCE;
+        let (tally, now) = if is_set_back {
+            (tally(&rule, Usage::Units { units: usage.into_units(now).0, at: now }, now), now)
+        } else {
+            (tally(&rule, usage, stored.at), now.max(stored.at))
+        };
+        Some(Self { rule, now, tally, is_changed: is_set_back, was_restored: false })
+    }
+
+    /// How long it is to be kept. An emptied quota stays as long as a used one, or a gateway would take it for lost
+    /// and restore it.
+    pub fn life(&self) -> Micros {
+        match self.tally.idle_in(self.now) {
+            0 if self.rule.rate.is_quota() => Self::new(self.rule, 1, self.now).tally.idle_in(self.now),
+            idle_in => idle_in,
+        }
     }
 
     pub fn encode(mut self) -> Vec<u8> {
@@ -130,6 +153,6 @@ impl Account {
     }
 
     pub fn reset(&mut self) {
-        *self = Self { is_changed: true, ..Self::fresh(self.rule, self.now) };
+        *self = Self { is_changed: true, ..Self::new(self.rule, 0, self.now) };
     }
 }

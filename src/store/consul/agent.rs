@@ -1,17 +1,14 @@
-//! Consul's key-value API, and its clock.
+//! Consul's key-value API.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::header::DATE;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::clock;
 use crate::config::stores as config;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::store::session::Failure;
@@ -24,8 +21,6 @@ const TIMEOUT: Micros = 30 * SECOND;
 pub struct Agent {
     server: Arc<Upstream>,
     token: Option<HeaderValue>,
-    /// How far Consul's clock is ahead of ours.
-    clock_offset: AtomicI64,
 }
 
 #[derive(Deserialize)]
@@ -62,11 +57,7 @@ impl Agent {
     /// Call this on a local runtime.
     pub fn new(name: &str, config: &config::Consul, dns_servers: &[SocketAddr]) -> Self {
         let server = Upstream::own(&format!("{name} (Consul)"), &config.agent, dns_servers);
-        Self { server, token: config.token.clone(), clock_offset: 0.into() }
-    }
-
-    pub(super) fn now(&self) -> Micros {
-        clock::now().saturating_add_signed(self.clock_offset.load(Relaxed))
+        Self { server, token: config.token.clone() }
     }
 
     /// Every key that starts with one of `prefixes`, as of one moment.
@@ -119,19 +110,7 @@ impl Agent {
         request
             .headers_mut()
             .extend(self.token.clone().map(|token| (http::HeaderName::from_static("x-consul-token"), token)));
-        let sent = clock::now();
-        let response = self.server.fetch(request, timeout).await.map_err(|cause| cause.to_string())?;
-        self.follow_clock(&response, sent);
-        Ok(response)
-    }
-
-    /// `Date` names a whole second between `sent` and now. The offset moves only as far as it must to agree with that.
-    fn follow_clock(&self, response: &Response<Bytes>, sent: Micros) -> Option<()> {
-        let date = httpdate::parse_http_date(response.headers().get(DATE)?.to_str().ok()?).ok()?;
-        let second = clock::micros(date.duration_since(std::time::UNIX_EPOCH).ok()?).cast_signed();
-        self.clock_offset.fetch_max(second - clock::now().cast_signed(), Relaxed);
-        self.clock_offset.fetch_min(second + SECOND.cast_signed() - sent.cast_signed(), Relaxed);
-        Some(())
+        self.server.fetch(request, timeout).await.map_err(|cause| cause.to_string())
     }
 }
 

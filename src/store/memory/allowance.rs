@@ -33,7 +33,7 @@ impl Allowance {
     /// Takes a place for one more key, which would make its table grow by `growth` bytes.
     pub(super) fn claim_key(&self, growth: usize) -> bool {
         let max_keys = self.max_keys.load(Relaxed);
-        let claimed = (max_keys > 0 || self.bytes_left.load(Relaxed) >= growth.cast_signed())
+        let claimed = (max_keys > 0 || self.has_bytes(growth))
             && self
                 .keys
                 .try_update(Relaxed, Relaxed, |keys| (max_keys == 0 || keys < max_keys).then_some(keys + 1))
@@ -48,7 +48,11 @@ impl Allowance {
         self.keys.fetch_add(to.wrapping_sub(from), Relaxed);
     }
 
-    pub(super) fn change_bytes(&self, from: usize, to: usize) {
+    pub fn has_bytes(&self, bytes: usize) -> bool {
+        self.bytes_left.load(Relaxed) >= bytes.cast_signed()
+    }
+
+    pub fn change_bytes(&self, from: usize, to: usize) {
         self.bytes_left.fetch_add(from.cast_signed() - to.cast_signed(), Relaxed);
     }
 }

@@ -1,6 +1,7 @@
-//! One shard of a table: its keys' states under one meter. A key in debt is never forgotten; when there is no room
+//! Keys' states under one meter. A key in debt is never forgotten; when there is no room
 //! for a newcomer, it shares the shard's overflow counter.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashTable;
@@ -9,16 +10,25 @@ use super::Allowance;
 use crate::policy::Micros;
 use crate::policy::limiter::{Meter, Rule, Usage, UsesMeter, Verdict};
 
+/// Work on a whole ledger is done this many buckets at a time, so that no request waits long for its lock.
+const SLICE: usize = 64;
+
 pub trait Ledger: Send {
     fn admit(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool);
-    fn refund(&mut self, key: u64, now: Micros, turn: Micros, cost: u64);
-    fn sweep(&mut self, now: Micros);
-    fn forget(&mut self, key: u64);
+    /// Without a `turn`, the latest charges are given back.
+    fn refund(&mut self, key: u64, now: Micros, turn: Option<Micros>, cost: u64);
+    /// Frees the idle keys of the next slice. True if that was the last of a round.
+    fn sweep_slice(&mut self, now: Micros) -> bool;
     fn len(&self) -> usize;
-    /// Moves every key's usage to `successor`.
-    fn hand_over(&mut self, successor: &mut dyn Ledger, now: Micros);
-    /// `None` stands for the overflow counter.
-    fn take_over(&mut self, key: Option<u64>, usage: Usage, now: Micros);
+    /// Workers read the clock before they get the lock, so their times can arrive out of order.
+    fn clock(&mut self, now: Micros) -> Micros;
+    /// Takes a key out, with its usage as of `at`. `None` stands for the overflow counter.
+    fn remove(&mut self, key: Option<u64>, at: Micros) -> Option<Usage>;
+    /// The same for the keys of the next slice.
+    fn remove_slice(&mut self, at: Micros) -> Vec<(u64, Usage)>;
+    /// What is left of `usage` after it was under this rule from `from` to `until`.
+    fn age(&self, usage: Usage, from: Micros, until: Micros) -> Usage;
+    fn take_over(&mut self, key: Option<u64>, usage: Usage, at: Micros);
 }
 
 pub fn empty(rule: &Rule, allowance: Arc<Allowance>) -> Box<dyn Ledger> {
@@ -27,7 +37,8 @@ pub fn empty(rule: &Rule, allowance: Arc<Allowance>) -> Box<dyn Ledger> {
         type Output = Box<dyn Ledger>;
 
         fn using<M: Meter>(self, meter: M) -> Box<dyn Ledger> {
-            Box::new(Keyed { meter, states: HashTable::new(), overflow: None, latest: 0, bytes: 0, allowance: self.0 })
+            let (states, round) = (HashTable::new(), Round::default());
+            Box::new(Keyed { meter, states, overflow: None, latest: 0, bytes: 0, allowance: self.0, round })
         }
     }
     rule.with_meter(Build(allowance))
@@ -41,13 +52,26 @@ struct Keyed<M: Meter> {
     /// What the allowance has been told that this ledger holds.
     bytes: usize,
     allowance: Arc<Allowance>,
+    round: Round,
+}
+
+/// How far a pass over the buckets has come.
+#[derive(Default)]
+struct Round {
+    next_bucket: usize,
+    keys_seen: usize,
+    heap_kept: usize,
 }
 
 impl<M: Meter> Keyed<M> {
-    /// Workers read the clock before they get the lock, so their times can arrive out of order.
-    fn clock(&mut self, now: Micros) -> Micros {
-        self.latest = self.latest.max(now);
-        self.latest
+    fn next_slice(&mut self) -> Range<usize> {
+        let start = self.round.next_bucket;
+        self.round.next_bucket = (start + SLICE).min(self.states.num_buckets());
+        start..self.round.next_bucket
+    }
+
+    fn end_round(&mut self) -> Option<Round> {
+        (self.round.next_bucket == self.states.num_buckets()).then(|| std::mem::take(&mut self.round))
     }
 
     fn insert(&mut self, key: u64, state: M::State) {
@@ -103,53 +127,67 @@ impl<M: Meter> Ledger for Keyed<M> {
         }
     }
 
-    fn refund(&mut self, key: u64, now: Micros, turn: Micros, cost: u64) {
+    fn refund(&mut self, key: u64, now: Micros, turn: Option<Micros>, cost: u64) {
         let now = self.clock(now);
         let own = self.states.find_mut(key, |entry| entry.0 == key).map(|entry| &mut entry.1);
-        if let Some(state) = own.or(self.overflow.as_mut()) {
-            self.meter.refund(state, now, turn, cost);
+        match (own.or(self.overflow.as_mut()), turn) {
+            (Some(state), Some(turn)) => self.meter.refund(state, now, turn, cost),
+            (Some(state), None) => self.meter.refund_latest(state, now, cost),
+            (None, _) => {}
         }
     }
 
-    fn sweep(&mut self, now: Micros) {
-        let (now, before, mut heap) = (self.clock(now), self.states.len(), 0);
-        self.overflow.take_if(|state| self.meter.idle_in(state, now) == 0);
-        self.states.retain(|(_, state)| {
-            let keep = self.meter.idle_in(state, now) > 0;
-            heap += if keep { M::heap_bytes(state) } else { 0 };
-            keep
-        });
-        // Sized by what was here before the sweep: those keys tend to come straight back.
-        if before <= self.states.num_buckets() / 8 {
-            self.states.shrink_to(2 * before, |entry| entry.0);
+    fn sweep_slice(&mut self, now: Micros) -> bool {
+        let (now, before) = (self.clock(now), self.states.len());
+        for bucket in self.next_slice() {
+            let Ok(entry) = self.states.get_bucket_entry(bucket) else { continue };
+            self.round.keys_seen += 1;
+            if self.meter.idle_in(&entry.get().1, now) > 0 {
+                self.round.heap_kept += M::heap_bytes(&entry.get().1);
+            } else {
+                entry.remove();
+            }
         }
         self.allowance.change_keys(before, self.states.len());
-        self.account(heap + self.states.allocation_size());
-    }
-
-    fn forget(&mut self, key: u64) {
-        if let Ok(entry) = self.states.find_entry(key, |entry| entry.0 == key) {
-            entry.remove();
-            self.allowance.change_keys(1, 0);
+        let Some(Round { keys_seen, heap_kept, .. }) = self.end_round() else { return false };
+        self.overflow.take_if(|state| self.meter.idle_in(state, now) == 0);
+        // Sized by what was here before the sweep: those keys tend to come straight back.
+        if keys_seen <= self.states.num_buckets() / 8 {
+            self.states.shrink_to(2 * keys_seen, |entry| entry.0);
         }
+        self.account(heap_kept + self.states.allocation_size());
+        true
     }
 
     fn len(&self) -> usize {
         self.states.len()
     }
 
-    fn hand_over(&mut self, successor: &mut dyn Ledger, now: Micros) {
-        let now = self.clock(now);
-        self.allowance.change_keys(self.states.len(), 0);
-        let states = self.states.drain().map(|(key, state)| (Some(key), state));
-        for (key, state) in states.chain(self.overflow.take().map(|state| (None, state))) {
-            successor.take_over(key, self.meter.export(state, now), now);
-        }
+    fn clock(&mut self, now: Micros) -> Micros {
+        self.latest = self.latest.max(now);
+        self.latest
     }
 
-    fn take_over(&mut self, key: Option<u64>, usage: Usage, now: Micros) {
-        let now = self.clock(now);
-        let state = self.meter.import(usage, now);
+    fn remove(&mut self, key: Option<u64>, at: Micros) -> Option<Usage> {
+        let Some(key) = key else { return Some(self.meter.export(self.overflow.take()?, at)) };
+        let ((_, state), _) = self.states.find_entry(key, |entry| entry.0 == key).ok()?.remove();
+        self.allowance.change_keys(1, 0);
+        self.account(self.bytes.saturating_sub(M::heap_bytes(&state)));
+        Some(self.meter.export(state, at))
+    }
+
+    fn remove_slice(&mut self, at: Micros) -> Vec<(u64, Usage)> {
+        let keys: Vec<u64> = self.next_slice().filter_map(|bucket| Some(self.states.get_bucket(bucket)?.0)).collect();
+        self.end_round();
+        keys.into_iter().filter_map(|key| Some((key, self.remove(Some(key), at)?))).collect()
+    }
+
+    fn age(&self, usage: Usage, from: Micros, until: Micros) -> Usage {
+        self.meter.export(self.meter.import(usage, from), until)
+    }
+
+    fn take_over(&mut self, key: Option<u64>, usage: Usage, at: Micros) {
+        let state = self.meter.import(usage, at);
         match key {
             Some(key) => {
                 self.allowance.change_keys(0, 1);

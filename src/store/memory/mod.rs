@@ -4,23 +4,26 @@
 
 mod allowance;
 mod ledger;
+mod shard;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use siphasher::sip::SipHasher13;
 
 pub use allowance::Allowance;
-use ledger::Ledger;
+use shard::Shard;
 
 use crate::policy::Micros;
 use crate::policy::limiter::{Rule, Verdict};
 
-/// Enough that workers seldom meet, and that growing or sweeping one shard is a short pause.
+/// Enough that workers seldom meet, and that growing one shard is a short pause.
 const SHARDS: usize = 32;
 /// One call to [`Table::sweep`] stops after the shard that takes it past this many keys.
 const KEYS_PER_SWEEP: usize = 200_000;
+/// A table with more keys is freed on a thread of its own.
+const KEYS_FREED_IN_PLACE: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeyHash(pub u64);
@@ -37,11 +40,11 @@ impl KeyHash {
 }
 
 #[repr(align(64))]
-struct Shard(Mutex<Box<dyn Ledger>>);
+struct Locked(Mutex<Shard>);
 
 /// The counters of one rule.
 pub struct Table {
-    shards: Box<[Shard]>,
+    shards: Box<[Locked]>,
     rule: Mutex<Rule>,
     allowance: Arc<Allowance>,
     next_to_sweep: AtomicUsize,
@@ -50,7 +53,7 @@ pub struct Table {
 impl Table {
     /// A table that is not `keyed` expects a single key and saves the shards.
     pub fn new(rule: Rule, keyed: bool, allowance: Arc<Allowance>) -> Self {
-        let shard = |_| Shard(Mutex::new(ledger::empty(&rule, allowance.clone())));
+        let shard = |_| Locked(Mutex::new(Shard::new(ledger::empty(&rule, allowance.clone()))));
         let shards = (0..if keyed { SHARDS } else { 1 }).map(shard).collect();
         Self { shards, rule: Mutex::new(rule), allowance, next_to_sweep: AtomicUsize::new(0) }
     }
@@ -58,15 +61,44 @@ impl Table {
     /// Judges a request and charges it if it is admitted and `confirm` agrees. The key stays locked during
     /// `confirm`, which may ask other tables in turn: callers must nest tables in one agreed order.
     pub fn admit(&self, key: KeyHash, now: Micros, cost: u64, mut confirm: impl FnMut(Verdict) -> bool) {
-        self.shard(key).lock().admit(key.0, now, cost, &mut confirm);
+        self.shard(key).lock().ledger_for(key.0).admit(key.0, now, cost, &mut confirm);
+    }
+
+    /// The verdict on a cost of one, which is not charged.
+    pub fn peek(&self, key: KeyHash, now: Micros) -> Verdict {
+        let mut seen = Verdict::default();
+        self.admit(key, now, 1, |verdict| {
+            seen = verdict;
+            false
+        });
+        seen
+    }
+
+    /// Takes `most`, or what is left if that is less.
+    pub fn take_up_to(&self, key: KeyHash, now: Micros, most: u64) {
+        let (mut shard, mut cost) = (self.shard(key).lock(), 0);
+        let ledger = shard.ledger_for(key.0);
+        ledger.admit(key.0, now, 1, &mut |verdict| {
+            cost = most.min(verdict.left_before(1));
+            false
+        });
+        ledger.admit(key.0, now, cost, &mut |_| cost > 0);
     }
 
     pub fn refund(&self, key: KeyHash, now: Micros, turn: Micros, cost: u64) {
-        self.shard(key).lock().refund(key.0, now, turn, cost);
+        self.shard(key).lock().ledger_for(key.0).refund(key.0, now, Some(turn), cost);
     }
 
-    pub fn forget(&self, key: KeyHash) {
-        self.shard(key).lock().forget(key.0);
+    pub fn refund_latest(&self, key: KeyHash, now: Micros, cost: u64) {
+        self.shard(key).lock().ledger_for(key.0).refund(key.0, now, None, cost);
+    }
+
+    pub fn forget(&self, key: KeyHash, now: Micros) {
+        self.shard(key).lock().ledger_for(key.0).remove(Some(key.0), now);
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.rule.lock().capacity()
     }
 
     /// Puts every key under `rule` from `now` on, with what it has used so far.
@@ -75,11 +107,8 @@ impl Table {
         if std::mem::replace(&mut *current, rule) == rule {
             return;
         }
-        for Shard(shard) in &self.shards {
-            let mut successor = ledger::empty(&rule, self.allowance.clone());
-            let mut shard = shard.lock();
-            shard.hand_over(&mut *successor, now);
-            *shard = successor;
+        for Locked(shard) in &self.shards {
+            shard.lock().change_ledger(ledger::empty(&rule, self.allowance.clone()), now);
         }
     }
 
@@ -89,15 +118,27 @@ impl Table {
         for _ in 0..self.shards.len() {
             let mut shard = self.shards[self.next_to_sweep.fetch_add(1, Relaxed) % self.shards.len()].0.lock();
             visited += shard.len();
-            shard.sweep(now);
+            while !shard.sweep_slice(now) {
+                MutexGuard::bump(&mut shard);
+            }
             if visited > KEYS_PER_SWEEP {
                 break;
             }
         }
     }
 
-    fn shard(&self, key: KeyHash) -> &Mutex<Box<dyn Ledger>> {
+    fn shard(&self, key: KeyHash) -> &Mutex<Shard> {
         // The hash table inside uses the lowest bits and the highest seven.
         &self.shards[(key.0 >> 40) as usize & (self.shards.len() - 1)].0
+    }
+}
+
+impl Drop for Table {
+    /// After a reload, whichever worker ends the last old request drops the tables that are no longer used.
+    fn drop(&mut self) {
+        if self.shards.iter_mut().map(|shard| shard.0.get_mut().len()).sum::<usize>() > KEYS_FREED_IN_PLACE {
+            let shards = std::mem::take(&mut self.shards);
+            _ = std::thread::Builder::new().spawn(move || drop(shards));
+        }
     }
 }

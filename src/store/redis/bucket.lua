@@ -48,6 +48,10 @@ function bucket.refund(rule, state, _, _, cost)
   state.debt = max(0, state.debt - min(cost, rule.burst) * rule.per_token)
 end
 
+function bucket.refund_latest(rule, state, now, cost)
+  bucket.refund(rule, state, now, now, cost)
+end
+
 function bucket.idle_in(rule, state)
   return ceil(state.debt / rule.per_micro)
 end

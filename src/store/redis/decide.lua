@@ -2,8 +2,9 @@
 -- given, takes the place of the server's clock. Each key is read once and written at most once.
 --
 -- A stored value is the rule that it was charged under, the time, and the algorithm's own state.
-local TAKE, TAKE_IF_FREE, REFUND, RESET = 1, 2, 4, 5
-local RULE_BYTES, ASK_BYTES = 33, 51
+local TAKE, TAKE_IF_FREE, REFUND, RESET, REFUND_LATEST = 1, 2, 4, 5, 6
+local RULE_BYTES, ASK_BYTES = 33, 59
+local DAY = 86400e6
 local METERS = { bucket, bucket, fixed_window, sliding_window }
 
 local now, grace_ms = tonumber(ARGV[2]), 3600e3
@@ -24,7 +25,7 @@ local function rule_of(packed)
 end
 
 local accounts = {}
-local function account_of(key, saved, rule)
+local function account_of(key, saved, rule, used_if_lost)
   local account, time = accounts[key], now
   if not account then
     if saved then
@@ -32,7 +33,8 @@ local function account_of(key, saved, rule)
       time = max(now, saved_at)
       account = { rule = saved_rule, state = saved_rule.meter.load(saved_rule, saved, RULE_BYTES + 9, saved_at, time) }
     else
-      account = { rule = rule, state = rule.meter.import(rule, 0, now, now) }
+      account = { rule = rule, state = rule.meter.import(rule, used_if_lost, now, now) }
+      account.was_restored, account.is_changed = used_if_lost > 0, used_if_lost > 0
     end
     accounts[key] = account
   end
@@ -62,20 +64,25 @@ local function settle_group()
       account.rule.meter.charge(account.rule, account.state, now, wait, taken)
       account.is_changed = true
     end
-    replies[index] = pack('<dddddd', admitted and 1 or 0, wait, remaining or 0, reset or wait, taken, now)
+    local restored = account.was_restored and 1 or 0
+    replies[index] = pack('<ddddddd', admitted and 1 or 0, wait, remaining or 0, reset or wait, taken, now, restored)
   end
   group_size, is_group_admitted = 0, true
 end
 
 for index, key in ipairs(KEYS) do
-  local joins_group, action, cost, argument, rule_at = unpack_at('<BBdd', ARGV[1], (index - 1) * ASK_BYTES + 1)
+  local joins_group, action, cost, argument, used_if_lost, rule_at =
+    unpack_at('<BBddd', ARGV[1], (index - 1) * ASK_BYTES + 1)
   if joins_group == 0 then
     settle_group()
   end
   local rule = rule_of(ARGV[1]:sub(rule_at, rule_at + RULE_BYTES - 1))
-  local account = account_of(key, saved[index], rule)
+  local account = account_of(key, saved[index], rule, used_if_lost)
   if action == REFUND then
     rule.meter.refund(rule, account.state, now, argument, cost)
+    account.is_changed = true
+  elseif action == REFUND_LATEST then
+    rule.meter.refund_latest(rule, account.state, now, cost)
     account.is_changed = true
   elseif action == RESET then
     account.state, account.is_changed = rule.meter.import(rule, 0, now, now), true
@@ -91,7 +98,12 @@ local time = pack('<d', now)
 for key, account in pairs(accounts) do
   if account.is_changed then
     local rule, state = account.rule, account.state
-    local ttl = ceil(rule.meter.idle_in(rule, state, now) / 1e3) + grace_ms
+    local idle_in = rule.meter.idle_in(rule, state, now)
+    -- An emptied quota stays as long as a used one, or a gateway would take it for lost and restore it.
+    if idle_in == 0 and rule.length and (rule.length == 0 or rule.length >= DAY) then
+      idle_in = rule.meter.idle_in(rule, rule.meter.import(rule, 1, now, now), now)
+    end
+    local ttl = ceil(idle_in / 1e3) + grace_ms
     redis.call('SET', key, rule.packed .. time .. rule.meter.save(state), 'PX', string.format('%d', ttl))
   end
 end

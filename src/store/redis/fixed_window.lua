@@ -76,6 +76,10 @@ function fixed_window.refund(rule, state, _, turn, cost)
   end
 end
 
+function fixed_window.refund_latest(rule, state, now, cost)
+  fixed_window.refund(rule, state, now, now, cost)
+end
+
 function fixed_window.idle_in(_, state, now)
   return max(0, (state.used == 0 and state.start or state.finish) - now)
 end

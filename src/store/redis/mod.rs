@@ -1,19 +1,22 @@
-//! Redis as a store: one server, a cluster, or a master that sentinels name. All the work is done by two scripts.
+//! Redis as a store: one server, a cluster, or a master that sentinels name. All the work is done by scripts.
 
 mod packing;
+mod script;
+mod sentinels;
 mod target;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use futures_util::future::try_join_all;
-use redis::{ErrorKind, FromRedisValue, RedisResult, Script, ScriptInvocation, ServerErrorKind};
+use futures_util::future::{join_all, try_join_all};
+use redis::{ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ask::{Ask, Board, FORMAT, Group, Post, Reply};
-use super::session::Failure;
+use super::session::{Failure, ROUND_TRIPS_TO_CONNECT, in_time};
 use crate::config::stores as config;
 use crate::policy::{MILLISECOND, Micros};
+use script::{Call, Script};
 use target::{Connection, Target};
 
 static DECIDE: LazyLock<Script> = LazyLock::new(|| {
@@ -25,6 +28,9 @@ static DECIDE: LazyLock<Script> = LazyLock::new(|| {
     ))
 });
 static BOARD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("board.lua")));
+/// As a script it goes to one node of a cluster. It gives nothing where `INFO` is not allowed.
+static MEMORY_INFO: LazyLock<Script> =
+    LazyLock::new(|| Script::new("local info = redis.pcall('INFO', 'memory') return info.err and '' or info"));
 
 pub struct Session {
     target: Arc<Target>,
@@ -73,60 +79,80 @@ impl Session {
     }
 
     /// Each ask comes with whether it is in one group with the ask before it.
-    fn call_for<'a>(
-        &self,
-        asks: impl Iterator<Item = (&'a Ask, bool)>,
-        now: Option<Micros>,
-    ) -> ScriptInvocation<'static> {
-        let (mut call, mut key, mut packed) = (DECIDE.prepare_invoke(), String::new(), Vec::new());
+    fn call_for<'a>(&self, asks: impl Iterator<Item = (&'a Ask, bool)>, now: Option<Micros>) -> Call {
+        let (mut keys, mut packed) = (Vec::new(), Vec::new());
         for (ask, joins_group) in asks {
-            key.clear();
+            let mut key = String::with_capacity(self.prefix.len() + ask.limit.len() + 40);
             key.extend([&self.prefix, ":limit:", &ask.limit, ":"]);
             ask.counter.write_hex(&mut key);
-            call.key(&key);
+            keys.push(key);
             packing::put_ask(&mut packed, ask, joins_group);
         }
-        call.arg(packed).arg(now);
-        call
+        DECIDE.call(&keys, (packed, now))
     }
 
     pub async fn board(&mut self, board: &str, posts: &[Post<'_>]) -> Result<Board, Failure> {
-        let mut call = BOARD.key(format!("{}:board:{board}", self.prefix));
-        for post in posts {
-            call.arg(post.name).arg(post.value).arg(post.ttl.div_ceil(MILLISECOND)).arg(post.is_claim);
-        }
+        let posts: Vec<_> =
+            posts.iter().map(|post| (post.name, post.value, post.ttl.div_ceil(MILLISECOND), post.is_claim)).collect();
+        let call = BOARD.call(&[format!("{}:board:{board}", self.prefix)], posts);
         Ok(self.run::<Board>(&[call]).await?.pop().unwrap_or_default())
     }
 
+    pub async fn eviction_policy(&mut self) -> Result<Option<String>, Failure> {
+        let call = MEMORY_INFO.call(&[format!("{}:info", self.prefix)], None::<u8>);
+        let info = self.run::<String>(&[call]).await?.pop().unwrap_or_default();
+        let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name));
+        let evicts = |policy: &&str| *policy != "noeviction" && field("maxmemory:") != Some("0");
+        Ok(field("maxmemory_policy:").filter(evicts).map(str::to_owned))
+    }
+
     pub async fn follow_master(&self) {
-        _ = self.target.find_master().await;
+        self.target.follow_master().await;
     }
 
-    async fn run<T: FromRedisValue>(&mut self, calls: &[ScriptInvocation<'_>]) -> Result<Vec<T>, Failure> {
+    async fn run<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>, Failure> {
         let was_connected = self.connection.is_some() || self.connecting.is_some();
-        let mut result = self.try_to_run(calls).await;
+        let mut result = self.try_to_run(calls).await?;
         // A server that restarted, closed an idle connection or became a replica. A second charge errs on the safe side.
-        let is_outdated = |error: &redis::RedisError| {
-            error.is_io_error() || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
-        };
+        let is_outdated =
+            |error: &RedisError| error.is_io_error() || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly);
         if was_connected && result.as_ref().is_err_and(is_outdated) {
-            result = self.try_to_run(calls).await;
+            result = self.try_to_run(calls).await?;
         }
-        result.map_err(|error| error.to_string())
+        result.map_err(|error| match error.code() {
+            Some("MOVED" | "ASK" | "CROSSSLOT" | "CLUSTERDOWN") if !self.target.is_cluster() => {
+                format!("this server is a node of a cluster, so list it under `redis_cluster` ({error})")
+            }
+            _ => error.to_string(),
+        })
     }
 
-    async fn try_to_run<T: FromRedisValue>(&mut self, calls: &[ScriptInvocation<'_>]) -> RedisResult<Vec<T>> {
-        let connection = match self.connection.take().filter(|connection| self.target.is_current(connection)) {
-            Some(connection) => connection,
-            None => {
-                let connect = || AbortOnDropHandle::new(tokio::spawn(self.target.clone().connect()));
-                let connected = self.connecting.get_or_insert_with(connect).await;
-                self.connecting = None;
-                connected.map_err(std::io::Error::other)??
-            }
+    /// The outer error is a timeout, after which nothing is tried again.
+    async fn try_to_run<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<RedisResult<Vec<T>>, Failure> {
+        let timeout = self.target.timeout;
+        let connection = match in_time(ROUND_TRIPS_TO_CONNECT * timeout, self.take_connection()).await? {
+            Ok(connection) => connection,
+            Err(error) => return Ok(Err(error)),
         };
-        let results = try_join_all(calls.iter().map(|call| connection.run(call))).await?;
-        self.connection = Some(connection);
+        let answers = in_time(timeout, join_all(calls.iter().map(|call| connection.run(&call.by_hash)))).await?;
+        let complete = async |(call, answer): (&Call, RedisResult<T>)| match answer {
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                connection.run(&call.with_code()).await
+            }
+            answer => answer,
+        };
+        let results = in_time(timeout, try_join_all(calls.iter().zip(answers).map(&complete))).await?;
+        self.connection = results.is_ok().then_some(connection);
         Ok(results)
+    }
+
+    async fn take_connection(&mut self) -> RedisResult<Connection> {
+        if let Some(connection) = self.connection.take().filter(|connection| self.target.is_current(connection)) {
+            return Ok(connection);
+        }
+        let connect = || AbortOnDropHandle::new(tokio::spawn(self.target.clone().connect()));
+        let connected = self.connecting.get_or_insert_with(connect).await;
+        self.connecting = None;
+        connected.map_err(std::io::Error::other)?
     }
 }

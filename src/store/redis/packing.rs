@@ -12,8 +12,9 @@ pub fn put_ask(out: &mut Vec<u8>, ask: &Ask, joins_group: bool) {
         Action::Peek => (3, 0),
         Action::Refund { turn } => (4, turn),
         Action::Reset => (5, 0),
+        Action::RefundLatest => (6, 0),
     };
-    put(out, &[joins_group.into(), action], &[ask.cost, argument]);
+    put(out, &[joins_group.into(), action], &[ask.cost, argument, ask.used_if_lost]);
     put_rule(out, &ask.rule);
 }
 
@@ -40,8 +41,14 @@ fn put(out: &mut Vec<u8>, bytes: &[u8], numbers: &[u64]) {
 }
 
 pub fn replies(packed: &[u8]) -> impl Iterator<Item = Reply> {
-    packed.as_chunks::<8>().0.as_chunks::<6>().0.iter().map(|numbers| {
-        let [admitted, wait, remaining, reset, taken, at] = numbers.map(|number| f64::from_le_bytes(number) as u64);
-        Reply { verdict: Verdict { admitted: admitted == 1, wait, remaining, reset }, taken, at }
+    packed.as_chunks::<8>().0.as_chunks::<7>().0.iter().map(|numbers| {
+        let [admitted, wait, remaining, reset, taken, at, restored] =
+            numbers.map(|number| f64::from_le_bytes(number) as u64);
+        Reply {
+            verdict: Verdict { admitted: admitted == 1, wait, remaining, reset },
+            taken,
+            at,
+            was_restored: restored == 1,
+        }
     })
 }

@@ -87,6 +87,20 @@ function sliding_window.refund(rule, state, now, turn, cost)
   state.log = state.log:sub(1, position - 1) .. entry .. state.log:sub(position + ENTRY)
 end
 
+function sliding_window.refund_latest(_, state, now, cost)
+  local position, kept = #state.log + 1, ''
+  while position > 1 and cost > 0 do
+    position = position - ENTRY
+    local turn, held = unpack_at('<dd', state.log, position)
+    local part = min(cost, held)
+    cost, state.total = cost - part, state.total - part
+    if part < held or turn > now then
+      kept = pack('<dd', turn, held - part) .. kept
+    end
+  end
+  state.log = state.log:sub(1, position - 1) .. kept
+end
+
 function sliding_window.idle_in(rule, state, now)
   local last_turn = last_entry(state)
   return last_turn and max(0, last_turn + rule.length - now) or 0

@@ -3,30 +3,31 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClientBuilder;
 use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
-    IntoConnectionInfo, RedisError, RedisResult, ScriptInvocation, TlsCertificates,
+    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
+    IntoConnectionInfo, RedisError, RedisResult, TlsCertificates,
 };
 
+use super::sentinels::{self, Address, Opinion};
 use crate::config::stores::{self as config, Layout};
 use crate::policy::{MILLISECOND, Micros, SECOND};
+use crate::store::session::ROUND_TRIPS_TO_CONNECT;
 
 const CONNECT_TIMEOUT: Micros = 2 * SECOND;
-/// How long one sentinel gets before the next is asked.
+/// A sentinel gets at least this long for each step, before the others decide without it.
 const SENTINEL_TIMEOUT: Micros = 300 * MILLISECOND;
-
-type Address = (String, u16);
 
 pub struct Target {
     config: config::Redis,
-    timeout: Micros,
+    pub timeout: Micros,
     /// What the sentinels last said.
-    master: Mutex<Option<Address>>,
+    master: Mutex<Option<Opinion>>,
 }
 
 pub enum Connection {
@@ -36,11 +37,10 @@ pub enum Connection {
 }
 
 impl Connection {
-    /// Loads the script first if the server does not know it.
-    pub async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> RedisResult<T> {
+    pub async fn run<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
         match self {
-            Self::Server(connection, _) => call.invoke_async(&mut connection.clone()).await,
-            Self::Cluster(connection) => call.invoke_async(&mut connection.clone()).await,
+            Self::Server(connection, _) => command.query_async(&mut connection.clone()).await,
+            Self::Cluster(connection) => command.query_async(&mut connection.clone()).await,
         }
     }
 }
@@ -58,51 +58,105 @@ impl Target {
 
     /// False once the sentinels name another master: the old one goes on taking writes for a while.
     pub fn is_current(&self, connection: &Connection) -> bool {
-        !matches!(connection, Connection::Server(_, address @ Some(_)) if *address != *self.master.lock())
+        !matches!(connection, Connection::Server(_, Some(address)) if !self.is_master(address))
     }
 
     pub async fn connect(self: Arc<Self>) -> RedisResult<Connection> {
-        let patience = Duration::from_micros(self.timeout.max(CONNECT_TIMEOUT));
         let servers = self.servers()?.into_iter().map(|server| self.with_credentials(server));
-        let mut servers: Vec<ConnectionInfo> = servers.collect();
-        if self.is_cluster() {
-            let mut cluster = ClusterClientBuilder::new(servers).tcp_settings(tcp_settings());
-            cluster =
-                cluster.connection_timeout(patience).response_timeout(patience).min_retry_wait(2).max_retry_wait(20);
-            cluster = self.certificates().into_iter().fold(cluster, ClusterClientBuilder::certs);
-            return Ok(Connection::Cluster(cluster.build()?.get_async_connection().await?));
+        let (mut servers, patience): (Vec<ConnectionInfo>, _) = (servers.collect(), self.patience());
+        match &self.config.layout {
+            Layout::Single => Ok(Connection::Server(self.open(servers.swap_remove(0), patience).await?, None)),
+            Layout::Sentinel { master: name } => self.connect_to_master(name).await,
+            Layout::Cluster => {
+                let mut cluster = ClusterClientBuilder::new(servers).tcp_settings(tcp_settings());
+                cluster = cluster.connection_timeout(patience).response_timeout(patience);
+                cluster = cluster.min_retry_wait(2).max_retry_wait(20);
+                cluster = self.certificates().into_iter().fold(cluster, ClusterClientBuilder::certs);
+                Ok(Connection::Cluster(cluster.build()?.get_async_connection().await?))
+            }
         }
-        let (mut server, master) = (servers.swap_remove(0), self.find_master().await?);
-        if let Some((host, port)) = master.clone() {
-            let address = match server.addr() {
-                ConnectionAddr::TcpTls { .. } => {
-                    ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
-                }
-                _ => ConnectionAddr::Tcp(host, port),
-            };
-            server = server.set_addr(address);
-        }
-        Ok(Connection::Server(self.open(server, patience).await?, master))
     }
 
-    /// `None` without sentinels. While none of them answers, the last master stands.
-    pub async fn find_master(&self) -> RedisResult<Option<Address>> {
-        let Layout::Sentinel { master: name } = &self.config.layout else { return Ok(None) };
-        let mut failure = RedisError::from((ErrorKind::Client, "no sentinel knows the master", name.clone()));
-        for sentinel in self.servers()? {
-            let asking = async {
-                let settings = sentinel.redis_settings().clone().set_db(0);
-                let patience = Duration::from_micros(self.timeout.max(SENTINEL_TIMEOUT));
-                let mut connection = self.open(sentinel.set_redis_settings(settings), patience).await?;
-                redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(name).query_async(&mut connection).await
-            };
-            match asking.await {
-                Ok(Some(address)) => return Ok(Some(self.master.lock().insert(address).clone())),
-                Ok(None) => {}
+    /// Takes up a new master, if the sentinels name one. While none of them answers, the last one stands.
+    pub async fn follow_master(&self) {
+        let Layout::Sentinel { master: name } = &self.config.layout else { return };
+        for candidate in self.ask_sentinels(name).await.unwrap_or_default() {
+            if self.is_master(&candidate.address) {
+                *self.master.lock() = Some(candidate);
+                return;
+            }
+            if !matches!(self.adopt(candidate).await, Ok(None)) {
+                return;
+            }
+        }
+    }
+
+    fn is_master(&self, address: &Address) -> bool {
+        self.master.lock().as_ref().is_some_and(|master| master.address == *address)
+    }
+
+    async fn connect_to_master(&self, name: &str) -> RedisResult<Connection> {
+        let last = self.master.lock().clone();
+        if let Some(last) = last {
+            if let Ok(Some(connection)) = self.open_master(&last.address).await {
+                return Ok(connection);
+            }
+            // It is gone or demoted, so any sentinel's word is better.
+            if let Some(master) = self.master.lock().as_mut().filter(|master| **master == last) {
+                master.epoch = 0;
+            }
+        }
+        for candidate in self.ask_sentinels(name).await? {
+            if let Some(connection) = self.adopt(candidate).await? {
+                return Ok(connection);
+            }
+        }
+        Err((ErrorKind::Client, "the sentinels name no server that is a master", name.to_owned()).into())
+    }
+
+    /// Makes `candidate` the master, unless it says that it is none.
+    async fn adopt(&self, candidate: Opinion) -> RedisResult<Option<Connection>> {
+        let connection = self.open_master(&candidate.address).await?;
+        if connection.is_some() {
+            *self.master.lock() = Some(candidate);
+        }
+        Ok(connection)
+    }
+
+    async fn open_master(&self, address: &Address) -> RedisResult<Option<Connection>> {
+        let (server, (host, port)) = (self.with_credentials(self.servers()?.swap_remove(0)), address.clone());
+        let place = match server.addr() {
+            ConnectionAddr::TcpTls { .. } => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+            _ => ConnectionAddr::Tcp(host, port),
+        };
+        let mut connection = self.open(server.set_addr(place), self.patience()).await?;
+        let may_be_master = sentinels::may_be_master(&mut connection).await?;
+        Ok(may_be_master.then(|| Connection::Server(connection, Some(address.clone()))))
+    }
+
+    /// The servers that they name, the likeliest first.
+    async fn ask_sentinels(&self, name: &str) -> RedisResult<Vec<Opinion>> {
+        let patience = Duration::from_micros((4 * self.timeout).clamp(SENTINEL_TIMEOUT, self.timeout.max(SECOND)));
+        let ask = |sentinel: ConnectionInfo| async move {
+            let settings = sentinel.redis_settings().clone().set_db(0);
+            sentinels::ask(&mut self.open(sentinel.set_redis_settings(settings), patience).await?, name).await
+        };
+        let mut failure = RedisError::from((ErrorKind::Client, "no sentinel knows the master", name.to_owned()));
+        let mut opinions = Vec::new();
+        for answer in join_all(self.servers()?.into_iter().map(ask)).await {
+            match answer {
+                Ok(opinion) => opinions.extend(opinion),
                 Err(error) => failure = error,
             }
         }
-        self.master.lock().clone().map(Some).ok_or(failure)
+        if opinions.is_empty() {
+            return Err(failure);
+        }
+        Ok(sentinels::ranked(&opinions, self.config.urls.len(), self.master.lock().as_ref()))
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_micros((ROUND_TRIPS_TO_CONNECT * self.timeout).max(CONNECT_TIMEOUT))
     }
 
     fn servers(&self) -> RedisResult<Vec<ConnectionInfo>> {

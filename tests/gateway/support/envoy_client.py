@@ -16,11 +16,21 @@ from envoy.service.ratelimit.v3.rls_pb2_grpc import RateLimitServiceStub
 from google.protobuf import json_format
 
 
+def request_of(line: str) -> RateLimitRequest:
+    fields = json.loads(line)
+    refunds = [descriptor.pop("is_negative_hits", False) for descriptor in fields["descriptors"]]
+    request = json_format.ParseDict(fields, RateLimitRequest())
+    # The packaged protocol files are older than `is_negative_hits`, which is field 4.
+    for descriptor, is_refund in zip(request.descriptors, refunds, strict=True):
+        descriptor.MergeFromString(bytes([4 << 3, is_refund]))
+    return request
+
+
 def ask(address: str) -> None:
     service = RateLimitServiceStub(grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]))
     for line in sys.stdin:
         try:
-            answer = service.ShouldRateLimit(json_format.Parse(line, RateLimitRequest()), timeout=30)
+            answer = service.ShouldRateLimit(request_of(line), timeout=30)
             print(json.dumps(json_format.MessageToDict(answer, preserving_proto_field_name=True)), flush=True)
         except grpc.RpcError as error:
             print(json.dumps({"error": error.code().name}), flush=True)

@@ -1,0 +1,67 @@
+//! Weighs what sentinels say. One that was cut off goes on naming the old master, so no single answer is trusted.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use redis::RedisResult;
+use redis::aio::MultiplexedConnection;
+
+pub type Address = (String, u16);
+
+/// One sentinel's word on the master.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Opinion {
+    pub address: Address,
+    /// Each failover raises it.
+    pub epoch: u64,
+}
+
+/// `None` if the sentinel does not watch a master of this name.
+pub async fn ask(sentinel: &mut MultiplexedConnection, name: &str) -> RedisResult<Option<Opinion>> {
+    // Read first, so that it is never newer than the address. A sentinel's ACL may forbid it.
+    let details: HashMap<String, String> =
+        redis::cmd("SENTINEL").arg("master").arg(name).query_async(sentinel).await.unwrap_or_default();
+    let epoch = details.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
+    let address: Option<Address> =
+        redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(name).query_async(sentinel).await?;
+    Ok(address.map(|address| Opinion { address, epoch }))
+}
+
+/// The likeliest master first: by the latest failover, then by how many name it. A minority of the `listed` sentinels
+/// cannot go back behind the `last` one known.
+pub fn ranked(opinions: &[Opinion], listed: usize, last: Option<&Opinion>) -> Vec<Opinion> {
+    let votes = |opinion: &Opinion| opinions.iter().filter(|other| other.address == opinion.address).count();
+    let is_credible =
+        |opinion: &&Opinion| 2 * opinions.len() > listed || last.is_none_or(|last| opinion.epoch >= last.epoch);
+    let mut ranked: Vec<Opinion> = opinions.iter().filter(is_credible).cloned().collect();
+    ranked.sort_by_key(|opinion| Reverse((opinion.epoch, votes(opinion))));
+    ranked.dedup();
+    ranked
+}
+
+/// False if the server says that it is not a master. One whose ACL forbids the question is given the benefit.
+pub async fn may_be_master(server: &mut MultiplexedConnection) -> RedisResult<bool> {
+    match redis::cmd("ROLE").query_async::<Vec<redis::Value>>(server).await {
+        Ok(role) => Ok(matches!(role.first(), Some(redis::Value::BulkString(role)) if role == b"master")),
+        Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_failover_wins_then_the_majority_and_a_minority_cannot_go_back() {
+        let opinion = |(port, epoch)| Opinion { address: (String::new(), port), epoch };
+        let first = |said: &[(u16, u64)], last: Option<(u16, u64)>| {
+            let opinions: Vec<Opinion> = said.iter().copied().map(opinion).collect();
+            ranked(&opinions, 3, last.map(opinion).as_ref()).first().map(|first| first.address.1)
+        };
+        assert_eq!(first(&[(1, 0), (1, 0), (2, 1)], None), Some(2));
+        assert_eq!(first(&[(1, 0), (2, 0), (2, 0)], None), Some(2));
+        assert_eq!(first(&[(1, 0)], Some((2, 1))), None);
+        assert_eq!(first(&[(1, 0), (1, 0)], Some((2, 1))), Some(1));
+    }
+}
