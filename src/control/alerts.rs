@@ -12,6 +12,7 @@ use super::Gateway;
 use crate::clock;
 use crate::config::fleet::Receiver;
 use crate::guard::pressure;
+use crate::pipeline::retry_after;
 use crate::policy::breaker::State;
 use crate::policy::{MILLISECOND, MINUTE, Micros, SECOND, retry};
 use crate::telemetry::events::{self, Kind};
@@ -24,6 +25,8 @@ const SHORTEST_CALM: Micros = SECOND;
 const LONGEST_CALM: Micros = 5 * MINUTE;
 /// Alertmanager forgets an alert that is not sent again.
 const REPEAT_EVERY: Micros = 30 * SECOND;
+/// A receiver's `Retry-After` is obeyed up to this.
+const LONGEST_PAUSE: Micros = 10 * MINUTE;
 const MAX_UNSENT: usize = 1_000;
 const MAX_PER_POST: usize = 100;
 
@@ -142,7 +145,8 @@ async fn post_all(gateway: &Gateway, receiver: &Receiver, unsent: &Mutex<VecDequ
         (*request.method_mut(), *request.uri_mut()) = (http::Method::POST, receiver.path.clone().into());
         request.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
         request.headers_mut().extend(receiver.headers.clone());
-        let failure = match server.fetch(request, 10 * SECOND).await {
+        let answer = server.fetch(request, 10 * SECOND).await;
+        let failure = match &answer {
             Ok(response) => (!response.status().is_success()).then(|| format!("it answered {}", response.status())),
             Err(cause) => Some(cause.to_string()),
         };
@@ -158,6 +162,11 @@ async fn post_all(gateway: &Gateway, receiver: &Receiver, unsent: &Mutex<VecDequ
                     format!("cannot send alerts to {name}, and will keep trying: {why}"),
                 );
             }
+        }
+        // A wait that cannot be read comes as the longest there is.
+        let asked_pause = answer.ok().and_then(|response| retry_after(&response.map(Into::into)));
+        if let Some(pause) = asked_pause.filter(|pause| failures > 0 && *pause != Micros::MAX) {
+            clock::sleep(pause.min(LONGEST_PAUSE)).await;
         }
     }
 }

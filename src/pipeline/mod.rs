@@ -24,6 +24,7 @@ use tower::ServiceBuilder;
 pub use delivery::Attempted;
 pub use frontend::{Frontend, Handled};
 pub use route::{Components, Route};
+pub use stages::retry_after;
 
 use crate::config::breakers::BreakerScope;
 use crate::config::degradation;

@@ -99,3 +99,18 @@ fn a_real_alertmanager_receives_an_alert_and_its_end() {
     gateway.admin("POST /api/circuit_breakers/app/reset", "");
     eventually("it ends", || active()[0].is_null());
 }
+
+#[test]
+fn a_webhook_is_left_alone_for_as_long_as_it_asks() {
+    let times = std::sync::Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let posts = times.clone();
+    let webhook = Upstream::answering(move |_| {
+        posts.lock().push(std::time::Instant::now());
+        response(429, &["Retry-After: 3"], "")
+    });
+    let gateway = in_front_of(Nobody::new(), &format!("alerts: [webhook: '{webhook}']"));
+    gateway.rewrite("routes: nonsense");
+    eventually("it is tried again", || times.lock().len() >= 2);
+    let times = times.lock();
+    assert!((times[1] - times[0]).as_secs() >= 3);
+}
