@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use super::ingresses::{AddIngresses, Ingresses};
 use super::{Listeners, sources};
 use crate::config::files::Files;
-use crate::config::{Config, Layer, Source};
+use crate::config::{Config, Layer, Problems, Source};
 use crate::queue::Queue;
 use crate::telemetry::access_log::AccessLog;
 
@@ -26,6 +26,7 @@ pub struct Loaded {
     pub layers: Vec<Layer>,
     pub ingresses: Option<Ingresses>,
     pub config: Arc<Config>,
+    pub warnings: Problems,
     pub access_log: Option<Arc<AccessLog>>,
     pub queue: Option<Arc<Queue>>,
 }
@@ -78,7 +79,7 @@ impl Loading {
             .with_context(|| format!("{}: access_log: cannot open the file", source.name))?;
         let queue = open_queue(&config, self.queue)
             .with_context(|| format!("{}: state_dir: cannot open the queue", source.name))?;
-        let loaded = Loaded { source, layers, ingresses: None, config: Arc::new(config), access_log, queue };
+        let loaded = Loaded { source, layers, ingresses: None, config: Arc::new(config), warnings, access_log, queue };
         Ok((loaded.with_ingresses(self.ingresses), listeners))
     }
 }

@@ -1,7 +1,7 @@
 //! Sentinel's rules → a whole config. The rules say nothing of where a resource is served, so each gets a route to
 //! one upstream, at the path that its name suggests.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Imported, checked, free_name};
 use crate::config::files::{self, Files};
-use crate::config::sentinel;
+use crate::config::sentinel::{self, Outline};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -18,8 +18,11 @@ pub fn import(path: &Path, upstream: &str) -> Result<Imported> {
     let bytes = Files::default().read(path, MAX_BYTES).with_context(|| format!("cannot read {file}"))?;
     let mut rules = sentinel::parse(&files::text_of(&bytes)).map_err(|why| anyhow!("{file}: {why}"))?;
     let resources = name_routes(&mut rules);
+    let rest = free_name("everything-else", |name| resources.contains_key(name));
+    let mut routes: Vec<Outline> = resources.iter().map(|(name, resource)| outline(name, resource)).collect();
+    routes.push(outline(&rest, ""));
     let (converted, mut notes) =
-        sentinel::to_config(rules, None, "", |_| true).map_err(|why| anyhow!("{file}: {why}"))?;
+        sentinel::to_config(rules, None, "", &routes).map_err(|why| anyhow!("{file}: {why}"))?;
     let guarded = converted["routes"].as_object().cloned().unwrap_or_default();
     ensure!(!guarded.is_empty(), "{file}: no rule can be carried over\n{}", notes.join("\n"));
 
@@ -29,7 +32,10 @@ pub fn import(path: &Path, upstream: &str) -> Result<Imported> {
     }
     let mut claimed = HashSet::new();
     for (name, guards) in guarded {
-        let at_own_path = route_at(&resources[&name]).filter(|route| claimed.insert(shape_of(route)));
+        let at_own_path = match resources.get(&name) {
+            Some(resource) => route_at(resource).filter(|route| claimed.insert(shape_of(route))),
+            None => Some(json!({})),
+        };
         let mut route = at_own_path.unwrap_or_else(|| {
             notes.push(format!("`{name}` names no path of its own: replace its route's `match` with the real one"));
             json!({"match": {"starts_with": format!("/{name}/")}})
@@ -38,16 +44,21 @@ pub fn import(path: &Path, upstream: &str) -> Result<Imported> {
         guards.as_object().into_iter().flatten().for_each(|(key, value)| route[key] = value.clone());
         config["routes"][name] = route;
     }
-    let rest = free_name("everything-else", |name| resources.contains_key(name));
-    config["routes"][rest] = json!({"upstream": "service"});
+    config["routes"][rest]["upstream"] = "service".into();
     let yaml = checked(&config).map_err(|why| anyhow!("{file}: {why}"))?;
     Ok(Imported { yaml, notes: notes.iter().map(|note| format!("{file}: {note}")).collect() })
 }
 
-/// Puts a route's name in the place of each resource, and gives the resources by those names.
-fn name_routes(rules: &mut [Value]) -> HashMap<String, String> {
-    let (mut names, mut resources) = (HashMap::new(), HashMap::new());
-    for resource in rules.iter_mut().filter_map(|rule| rule.get_mut("resource")) {
+fn outline(name: &str, resource: &str) -> Outline {
+    let path = resource.find('/').map(|start| resource[start..].to_owned());
+    let methods = resource.split_once(":/").map(|(method, _)| method.to_owned());
+    Outline { name: name.to_owned(), path, methods: methods.into_iter().collect() }
+}
+
+/// Puts a route's name in the place of each resource that is no regex, and gives the resources by those names.
+fn name_routes(rules: &mut [Value]) -> BTreeMap<String, String> {
+    let (mut names, mut resources) = (HashMap::new(), BTreeMap::new());
+    for resource in rules.iter_mut().filter(|rule| rule["regex"] != true).filter_map(|rule| rule.get_mut("resource")) {
         let Value::String(resource) = resource else { continue };
         let name: &String =
             names.entry(resource.clone()).or_insert_with(|| free_name(resource, |name| resources.contains_key(name)));

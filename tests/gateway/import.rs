@@ -145,3 +145,18 @@ fn sentinels_rules_become_a_config_that_runs() {
     }
     assert!(import(folder.write("rules.json", "{}"), &["sentinel", "rules.json"]).1.contains("expected a JSON array"));
 }
+
+#[test]
+fn a_sentinel_rule_with_a_regex_limits_every_path_that_it_matches() {
+    let (folder, app) = (Folder::new(), Upstream::named("app"));
+    let rules = json!([
+        {"resource": "/orders/.*", "regex": true, "count": 5, "intervalSec": 3600},
+        {"resource": "/orders/export", "count": 2, "intervalSec": 3600},
+    ]);
+    folder.write("rules.json", rules.to_string());
+    let gateway = serve(import(&folder, &["sentinel", "rules.json", "--upstream", &app.to_string()]).0);
+    assert_eq!(
+        ["/orders/export", "/orders/7/lines", "/old/orders/7"].map(|path| gateway.passes(path, &[])),
+        [2, 3, 30]
+    );
+}

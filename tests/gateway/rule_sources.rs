@@ -147,3 +147,74 @@ fn sentinels_rules_add_to_the_routes_that_they_name() {
     consul.call("PUT /v1/kv/gateway_flow", "[]");
     eventually("an empty list lifts them", || allowance(&gateway) == 20);
 }
+
+/// A gateway whose one source is a stand-in for Nacos that holds `rules`.
+fn under_rules(file: &str, format: &str, rules: String) -> (Gateway, Upstream) {
+    let nacos = Upstream::answering(move |_| response(200, &[], &rules));
+    let gateway = start(&format!("{file}rules_from: [nacos: {{url: '{nacos}', data_id: rules, format: {format}}}]"));
+    gateway.await_log("config reloaded");
+    (gateway, nacos)
+}
+
+#[test]
+fn sentinels_rules_find_their_requests_by_path_and_by_regex() {
+    let file = "
+routes:
+  rest: {respond: {}}
+  pay: {path: '/pay/{order}', respond: {}}
+  user-read: {prefix: /read, respond: {}}
+  user-write: {prefix: /write, respond: {}}
+";
+    let hourly =
+        |resource, count, regex| json!({"resource": resource, "count": count, "intervalSec": 3600, "regex": regex});
+    let rules = json!([
+        hourly("GET:/orders/{id}", 2, false),
+        hourly("/files/**", 3, false),
+        hourly(r"/v\d+/search", 4, true),
+        hourly("user-.*", 5, true),
+        {"resource": "/pay/{id}", "grade": 0, "count": 9},
+        {"resource": "/orders", "grade": 0, "count": 9},
+        hourly("(?<=a)", 1, true),
+    ]);
+    let (gateway, _nacos) = under_rules(file, "sentinel_gateway_flow", rules.to_string());
+    let paths = ["/orders/1", "/orders/2", "/orders", "/files/a/b", "/v2/search", "/v2/search/x", "/read", "/write"];
+    assert_eq!(paths.map(|path| gateway.passes(path, &[])), [2, 0, 30, 3, 4, 30, 5, 5]);
+    assert_eq!(gateway.send("PUT /orders/1", &[], b"").status, 200);
+    assert_eq!(gateway.status()["routes"]["pay"]["concurrency"]["limit"], 9);
+    gateway.await_log("rule 6 (/orders) is left out: this kind of rule guards a whole route");
+    gateway.await_log("rule 7 ((?<=a)) is left out: its regex");
+}
+
+#[test]
+fn a_source_that_replaces_a_route_says_so_and_one_that_amends_it_does_not() {
+    for (route, is_replaced) in [("{respond: {}}", true), ("{cost: 2}", false)] {
+        let (gateway, _nacos) = under_rules(FILE, "tidegate", format!("routes: {{shop: {route}}}"));
+        let events = || gateway.admin("GET /api/events", "").text();
+        eventually("the reload is an event", || events().contains("config reloaded"));
+        assert_eq!(events().contains("routes.shop: replaces the earlier route"), is_replaced, "{}", events());
+    }
+}
+
+#[test]
+fn nacos_gets_a_bearer_token_that_is_renewed_in_time_and_when_it_is_refused() {
+    for (life, is_revoked) in [(1, false), (18_000, true)] {
+        let logins = std::sync::atomic::AtomicUsize::new(0);
+        let nacos = Upstream::answering(move |request| {
+            use std::sync::atomic::Ordering::SeqCst;
+            if request.first_line.starts_with("POST /nacos/v1/auth/login") {
+                let token = format!("t{}", logins.fetch_add(1, SeqCst) + 1);
+                return response(200, &[], json!({"accessToken": token, "tokenTtl": life}).to_string());
+            }
+            if request.header("authorization") != Some(&format!("Bearer t{}", logins.load(SeqCst))) {
+                return response(403, &[], "");
+            }
+            logins.fetch_add(is_revoked.into(), SeqCst);
+            response(200, &[], "rate_limits: {api: {rate: 3/h, key: header:K}}")
+        });
+        let source = format!("nacos: {{url: '{nacos}', data_id: rules, username: a, password: b}}");
+        let gateway = start(&format!("{FILE}rules_from: [{source}]"));
+        let logins = || nacos.requests().iter().filter(|request| request.first_line.contains("v1/auth/login")).count();
+        eventually("it logs in again", || logins() >= 3);
+        assert!(allowance(&gateway) == 3 && !gateway.log().contains("is not used"), "{}", gateway.log());
+    }
+}

@@ -17,6 +17,8 @@ use crate::{clock, state};
 
 const FILE: &str = "rules.json";
 const FORMAT: u32 = 1;
+/// The log has them all.
+const WARNINGS_IN_EVENT: usize = 5;
 
 /// `None` if the source has no such key.
 type Fetched = Result<Option<bytes::Bytes>, String>;
@@ -84,7 +86,10 @@ impl Gateway {
             return Err(errors.join("; "));
         }
         let new = self.snapshot.load_full();
-        events::notice(Kind::Config, "config", format!("config reloaded ({name} changed): version {}", new.version));
+        let own_warnings = new.loaded.warnings.lines().filter(|line| line.starts_with(&format!("{name}:")));
+        let warnings: String = own_warnings.take(WARNINGS_IN_EVENT).map(|line| format!("; {line}")).collect();
+        let message = format!("config reloaded ({name} changed): version {}{warnings}", new.version);
+        events::notice(Kind::Config, "config", message);
         if let Err(why) = state::save(new.config.state_dir.join(FILE), FORMAT, &new.loaded.layers).await {
             events::trouble(
                 Kind::RuleSource,

@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request, Response, StatusCode};
 use serde_json::Value;
 
 use super::Fetched;
 use crate::clock;
 use crate::config::sources::Nacos;
-use crate::policy::{MILLISECOND, SECOND};
+use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::upstream::Upstream;
 
 const NOT_FOUND_CODE: u64 = 20004;
@@ -21,8 +21,13 @@ pub struct Watch {
     config: Nacos,
     server: Arc<Upstream>,
     uses_v3: bool,
-    token: Option<String>,
+    token: Option<Token>,
     has_asked: bool,
+}
+
+struct Token {
+    text: String,
+    renew_at: Micros,
 }
 
 impl Watch {
@@ -55,6 +60,14 @@ impl Watch {
     }
 
     async fn read(&mut self) -> Fetched {
+        self.token.take_if(|token| clock::now() >= token.renew_at);
+        let had_token = self.token.is_some();
+        let fetched = self.read_once().await;
+        // A token can end before its time, as when the server restarts.
+        if had_token && self.token.is_none() { self.read_once().await } else { fetched }
+    }
+
+    async fn read_once(&mut self) -> Fetched {
         self.log_in().await?;
         let Nacos { data_id, group, namespace, .. } = &self.config;
         let (path, names) = match self.uses_v3 {
@@ -89,15 +102,17 @@ impl Watch {
             .call(Method::POST, path, form([("username", &**username), ("password", &password.0)].into_iter()))
             .await?;
         let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-        self.token = Some(
-            answer["accessToken"].as_str().ok_or(format!("the login was refused: {}", response.status()))?.to_owned(),
-        );
+        let text = answer["accessToken"].as_str().ok_or(format!("the login was refused: {}", response.status()))?;
+        let life = answer["tokenTtl"].as_u64().map_or(Micros::MAX, |seconds| seconds.saturating_mul(SECOND));
+        self.token = Some(Token { text: text.to_owned(), renew_at: clock::now().saturating_add(life / 10 * 9) });
         Ok(())
     }
 
     async fn call(&self, method: Method, target: &str, body: String) -> Result<Response<Bytes>, String> {
-        let request = Request::builder().method(method).uri(format!("{}/{target}", self.config.context_path));
-        let request = self.token.iter().fold(request, |request, token| request.header("accesstoken", token));
+        let mut request = Request::builder().method(method).uri(format!("{}/{target}", self.config.context_path));
+        if let Some(token) = &self.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.text));
+        }
         let request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(body.into_bytes());
         self.server.fetch(request.map_err(|why| why.to_string())?, 5 * SECOND).await.map_err(|cause| cause.to_string())
     }

@@ -1,12 +1,17 @@
-//! Alibaba Sentinel's flow, gateway flow and degrade rules → Tidegate's YAML. Resources are route names. A rule that
-//! cannot be honoured is left out and named.
+//! Alibaba Sentinel's flow, gateway flow and degrade rules → Tidegate's YAML. A rule that cannot be honoured is left
+//! out and named.
+
+mod resource;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use resource::Outline;
+
 use super::Format;
 use crate::policy::balance::stable_hash;
 use crate::policy::rate::MAX_COUNT;
+use resource::Resource;
 
 pub struct Converted {
     pub yaml: String,
@@ -18,6 +23,7 @@ pub struct Converted {
 #[serde(rename_all = "camelCase")]
 struct Rule {
     resource: String,
+    regex: Option<bool>,
     count: f64,
     grade: Option<u8>,
     limit_app: Option<String>,
@@ -48,6 +54,7 @@ struct Param {
     pattern: Option<String>,
 }
 
+#[derive(Clone)]
 enum Effect {
     Limit(Value),
     Concurrency(u64),
@@ -55,13 +62,8 @@ enum Effect {
 }
 
 /// Without a `format`, each rule's fields say which kind it is. Rules of one `source` get names that no other's have.
-pub fn convert(
-    text: &str,
-    format: Option<Format>,
-    source: &str,
-    is_route: impl Fn(&str) -> bool,
-) -> Result<Converted, String> {
-    let (config, notes) = to_config(parse(text)?, format, source, is_route)?;
+pub fn convert(text: &str, format: Option<Format>, source: &str, routes: &[Outline]) -> Result<Converted, String> {
+    let (config, notes) = to_config(parse(text)?, format, source, routes)?;
     Ok(Converted { yaml: serde_yaml::to_string(&config).map_err(|why| why.to_string())?, notes })
 }
 
@@ -74,7 +76,7 @@ pub fn to_config(
     rules: Vec<Value>,
     format: Option<Format>,
     source: &str,
-    is_route: impl Fn(&str) -> bool,
+    routes: &[Outline],
 ) -> Result<(Value, Vec<String>), String> {
     let (mut config, mut notes) = (json!({}), Vec::new());
     let suffix =
@@ -86,7 +88,6 @@ pub fn to_config(
         }
         let rule = Rule::deserialize(with_plain_numbers(rule)).map_err(|why| format!("rule {number}: {why}"))?;
         let effect = match format.unwrap_or(rule.kind()) {
-            _ if !is_route(&rule.resource) => Err("no route has this name"),
             _ if rule.limit_app.as_ref().is_some_and(|app| !matches!(&**app, "" | "default")) => {
                 Err("`limitApp` has no equivalent")
             }
@@ -96,7 +97,10 @@ pub fn to_config(
         let is_alone = rule.cluster_mode == Some(true) && effect.is_ok();
         let name = format!("rule {number} ({})", rule.resource);
         notes.extend(is_alone.then(|| format!("{name}: `clusterMode` needs a `store`; each gateway counts by itself")));
-        let added = effect.and_then(|effect| add(&mut config, &rule.resource, &suffix, effect));
+        let added = effect.and_then(|effect| {
+            let resource = Resource::new(&rule.resource, rule.regex == Some(true))?;
+            apply(&mut config, &resource, routes, &suffix, effect)
+        });
         notes.extend(added.err().map(|why| format!("{name} is left out: {why}")));
     }
     Ok((config, notes))
@@ -131,8 +135,50 @@ fn other_kind(rule: &Value) -> Option<&'static str> {
     }
 }
 
-fn add(config: &mut Value, resource: &str, suffix: &str, effect: Effect) -> Result<(), &'static str> {
-    let (name, route) = (format!("sentinel-{resource}{suffix}"), &mut config["routes"][resource]);
+fn apply(
+    config: &mut Value,
+    resource: &Resource,
+    routes: &[Outline],
+    suffix: &str,
+    effect: Effect,
+) -> Result<(), &'static str> {
+    let named: Vec<&Outline> = routes.iter().filter(|route| resource.is_name_of(route)).collect();
+    let reached: Vec<&Outline> = routes.iter().filter(|route| resource.may_reach(route)).collect();
+    let whole_routes = match effect.clone() {
+        _ if !named.is_empty() => named,
+        _ if reached.is_empty() => return Err("no route has this name or serves this path"),
+        Effect::Limit(mut limit) => {
+            limit["applies_to"] = resource.selector();
+            add_limit(config, &format!("sentinel-{}{suffix}", resource.words()), limit, &reached);
+            return Ok(());
+        }
+        _ => reached.into_iter().filter(|route| resource.is_path_of(route)).collect(),
+    };
+    if whole_routes.is_empty() {
+        return Err("this kind of rule guards a whole route; give this path a route of its own");
+    }
+    let mut result = Ok(());
+    for route in whole_routes {
+        result = result.and(add(config, route, suffix, effect.clone()));
+    }
+    result
+}
+
+fn add_limit(config: &mut Value, stem: &str, limit: Value, routes: &[&Outline]) {
+    let numbered = (2..).map(|number| format!("{stem}-{number}"));
+    let mut names = std::iter::once(stem.to_owned()).chain(numbered);
+    let name = names.find(|name| config["rate_limits"].get(name).is_none()).unwrap_or_default();
+    for route in routes {
+        match &mut config["routes"][&route.name]["rate_limits"] {
+            Value::Array(names) => names.push(name.clone().into()),
+            none => *none = json!([name]),
+        }
+    }
+    config["rate_limits"][name] = limit;
+}
+
+fn add(config: &mut Value, outline: &Outline, suffix: &str, effect: Effect) -> Result<(), &'static str> {
+    let (name, route) = (format!("sentinel-{}{suffix}", outline.name), &mut config["routes"][&outline.name]);
     match effect {
         Effect::Concurrency(limit) => {
             let least = route["concurrency"]["limit"].as_u64().map_or(limit, |other| other.min(limit));
@@ -143,13 +189,7 @@ fn add(config: &mut Value, resource: &str, suffix: &str, effect: Effect) -> Resu
             route["circuit_breaker"] = name.clone().into();
             config["circuit_breakers"][name] = breaker;
         }
-        Effect::Limit(limit) => {
-            let mut names = route["rate_limits"].as_array().cloned().unwrap_or_default();
-            let name = if names.is_empty() { name } else { format!("{name}-{}", names.len() + 1) };
-            names.push(name.clone().into());
-            route["rate_limits"] = names.into();
-            config["rate_limits"][name] = limit;
-        }
+        Effect::Limit(limit) => add_limit(config, &name, limit, &[outline]),
     }
     Ok(())
 }
