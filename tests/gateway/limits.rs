@@ -189,3 +189,21 @@ fn applies_to_selects_requests_however_their_path_is_spelled() {
     }
     assert_eq!([gateway.get("/orders/1/lines").status, gateway.send("PUT /orders/1", &[], b"").status], [200; 2]);
 }
+
+#[test]
+fn a_quotas_day_follows_the_wall_clock_and_a_bucket_does_not() {
+    let folder = Folder::new();
+    let config = "
+        rate_limits: {quota: {rate: 40/day}, bucket: {rate: 3/h}}
+        routes: {quota: {respond: {}, rate_limits: quota}, bucket: {path: /bucket, respond: {}, rate_limits: bucket}}";
+    folder.write("tidegate.yaml", completed(config)).write("clock", "@2031-05-01 12:00:00");
+    let gateway = folder.launch(with_clock_file(&folder, BINARY));
+    assert_eq!(["/", "/", "/bucket"].map(|path| gateway.passes(path, &[])), [30, 10, 3]);
+    set_clock(&gateway, "2031-05-03");
+    assert_eq!(["/", "/bucket"].map(|path| gateway.passes(path, &[])), [30, 0]);
+    // Set back, it neither refills the quota nor closes it until that later day.
+    set_clock(&gateway, "2030-01-01");
+    assert_eq!(gateway.passes("/", &[]), 10);
+    set_clock(&gateway, "2030-01-02");
+    assert_eq!(gateway.passes("/", &[]), 30);
+}

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 
 use super::Allowance;
+use super::calendar::CalendarWindow;
 use crate::policy::Micros;
-use crate::policy::limiter::{Meter, Rule, Usage, UsesMeter, Verdict};
+use crate::policy::limiter::{Algorithm, FixedWindow, Meter, Rule, Usage, UsesMeter, Verdict};
 
 /// Work on a whole ledger is done this many buckets at a time, so that no request waits long for its lock.
 const SLICE: usize = 64;
@@ -40,6 +41,9 @@ pub fn empty(rule: &Rule, allowance: Arc<Allowance>) -> Box<dyn Ledger> {
             let (states, round) = (HashTable::new(), Round::default());
             Box::new(Keyed { meter, states, overflow: None, latest: 0, bytes: 0, allowance: self.0, round })
         }
+    }
+    if rule.algorithm == Algorithm::FixedWindow {
+        return Build(allowance).using(CalendarWindow(FixedWindow::new(rule)));
     }
     rule.with_meter(Build(allowance))
 }

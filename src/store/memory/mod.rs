@@ -3,6 +3,7 @@
 //! A key is kept as its keyed 64-bit hash: 8 bytes whatever its length, and no caller can aim at another's counter.
 
 mod allowance;
+mod calendar;
 mod ledger;
 mod shard;
 
