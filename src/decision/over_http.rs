@@ -11,6 +11,7 @@ use http::{HeaderValue, StatusCode, Version};
 
 use super::messages::Pair;
 use super::{Bill, Decider, descriptor};
+use crate::config::keys::KeyPart;
 use crate::config::pattern::{Ending, Pattern};
 use crate::limits::Limit;
 use crate::message::Response;
@@ -31,6 +32,10 @@ const NOT_FROM_NGINX: Mistake =
 const NOT_FROM_TRAEFIK: Mistake = (
     StatusCode::BAD_REQUEST,
     "Send a valid X-Forwarded-For, X-Forwarded-Method, X-Forwarded-Host and X-Forwarded-Uri.",
+);
+const AMBIGUOUS_PATH: Mistake = (
+    StatusCode::BAD_REQUEST,
+    "The limit counts by route or parameter, and this path can be read in more than one way.",
 );
 
 impl<'a> Decider<'a> {
@@ -55,9 +60,9 @@ impl<'a> Decider<'a> {
         let query = target.query().unwrap_or_default();
         let mut bill = match (endpoint, pieces.next()) {
             ("check", None) => bill_for_values(&limits, query)?,
-            ("auth-request", _) => self.bill_for(&limits, self.of_nginx(head).ok_or(NOT_FROM_NGINX)?, 1).await,
+            ("auth-request", _) => self.bill_for(&limits, self.of_nginx(head).ok_or(NOT_FROM_NGINX)?, 1).await?,
             ("forward-auth", None) => {
-                self.bill_for(&limits, self.of_traefik(head).ok_or(NOT_FROM_TRAEFIK)?, cost_in(query)?).await
+                self.bill_for(&limits, self.of_traefik(head).ok_or(NOT_FROM_TRAEFIK)?, cost_in(query)?).await?
             }
             _ => return Err(NO_ENDPOINT),
         };
@@ -104,8 +109,13 @@ impl<'a> Decider<'a> {
         request.defect.is_none().then_some(request)
     }
 
-    async fn bill_for(self, limits: &[&'a Limit], mut request: Request, cost: u64) -> Bill<'a> {
-        let reads_token = limits.iter().flat_map(|limit| limit.config.parts()).any(|part| part.is_in_token());
+    async fn bill_for(self, limits: &[&'a Limit], mut request: Request, cost: u64) -> Result<Bill<'a>, Mistake> {
+        let parts = || limits.iter().flat_map(|limit| limit.config.parts());
+        let reads_route = parts().any(|part| matches!(part, KeyPart::Route | KeyPart::Param(_)));
+        if reads_route && self.frontend.has_ambiguous_path(&request) {
+            return Err(AMBIGUOUS_PATH);
+        }
+        let reads_token = parts().any(|part| part.is_in_token());
         if let Some(verifier) = self.components.verifier.as_ref().filter(|_| reads_token) {
             request.claims = verifier.claims(&request).await;
         }
@@ -117,7 +127,7 @@ impl<'a> Decider<'a> {
             routed.write_key(&charge.limit.config.key, &mut key);
             bill.add(charge, key);
         }
-        bill
+        Ok(bill)
     }
 }
 

@@ -95,3 +95,18 @@ fn a_gateway_that_only_decides_opens_no_other_port() {
     assert_eq!((gateway.listeners.len(), gateway.get("/check/per-key").status), (1, 200));
     assert!(!gateway.log().contains("limits nothing"));
 }
+
+#[test]
+fn a_path_with_two_readings_gets_no_counter_of_its_own() {
+    let gateway = start(
+        "
+        rate_limit_service: {listen: 127.0.0.1:0}
+        rate_limits: {per-route: {rate: 1/h, key: route}, per-address: {rate: 1/h, key: ip}}
+        routes: {login: {path: /login, respond: {}}, rest: {respond: {}}}",
+    );
+    let ask = |limit: &str, path: &str| {
+        Wire::to(gateway.listeners[1]).get(&format!("/auth-request/{limit}/203.0.113.9/GET/shop.test{path}")).status
+    };
+    assert_eq!(["/login", "/login", "/x%2F..%2Flogin"].map(|path| ask("per-route", path)), [200, 403, 400]);
+    assert_eq!(["/x%2F..%2Flogin", "/login"].map(|path| ask("per-address", path)), [200, 403]);
+}
