@@ -118,13 +118,17 @@ fn a_burst_without_nodelay_waits_and_the_rest_is_refused() {
 fn locations_take_the_same_requests_and_send_the_same_paths() {
     let pair = Pair::on(&sample("site.conf"));
     let starts = "/ /api /apix /API /api/orders /api/orders/ /assets /assets/ /assets/private/ /users/12 /old/ /moved \
-                  /admin /admin/ //admin/ /admin%2F /%61dmin/ /api/..%2Fadmin/ /admin/help/ /admin;x/ /files/ /feed /admin/..%2Fsame/";
+                  /admin /admin/ //admin/ /admin%2F /%61dmin/ /admin/help/ /files/ /feed";
     let ends = ["", "7?a=b%20c", "/x.PNG", "r.csv", "/.git/config", "a%20b%3F%25%C3%A9+c", "//x/"];
     let mut statuses = Vec::new();
     for (start, end) in starts.split(' ').flat_map(|start| ends.map(|end| (start, end))) {
         statuses.extend([2, 3, 20].map(|from| pair.agree(from, &format!("GET {start}{end}"), &[], b"")));
     }
     assert!([200, 301, 403, 404].iter().all(|status| count(&statuses, *status) > 10));
+    // nginx picks one reading of these, and its upstream may pick another.
+    for path in ["/api/..%2Fadmin/", "/admin;x/", "/admin/..%2Fsame/"] {
+        assert_eq!(wire_from(20, pair.addresses()[1]).get(path).status, 400, "{path}");
+    }
     assert_eq!(["POST /feed", "POST /api"].map(|line| pair.agree(2, line, &[], b"x")), [403, 200]);
 }
 
