@@ -122,7 +122,8 @@ impl Queue {
             }
             let number = tables.setting("last", 0)? + 1;
             tables.meta.insert("last", number)?;
-            (record.accepted, record.waited) = (tables.now, tables.now.saturating_sub(arrived));
+            record.accepted = clock::now();
+            record.waited = record.accepted.saturating_sub(arrived);
             tables.put_letter(number, &disk.keys.seal(number, letter)?)?;
             tables.put(number, &record, None).map(|()| Some(number))
         });

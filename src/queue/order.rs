@@ -7,6 +7,7 @@ use super::marks::Marks;
 use super::peers::{MAX_SHARED_MARKS, Summary};
 use super::tables::{DEAD_MARKS, WAITING_MARKS};
 use super::{Queue, Record};
+use crate::clock;
 
 impl Queue {
     /// Whether no write can be held up, here or by the fleet.
@@ -22,7 +23,7 @@ impl Queue {
     /// Whether an earlier request other than `passed`, here or on another gateway, must be delivered first.
     pub fn holds_up_delivery(&self, number: u64, record: &Record, passed: Option<u64>) -> bool {
         let marks = record.marks();
-        self.has_waiting(&marks, number, passed) || self.peers.hold_up(&marks, record.arrived())
+        self.has_waiting(&marks, number, passed) || self.peers.hold_up(&marks, clock::wall_time(record.arrived()))
     }
 
     /// A live write has gone through, so a retry of a dead letter for its resource would undo it.
@@ -49,7 +50,7 @@ impl Queue {
                     return Ok((summary, false));
                 }
                 let (mark, _) = key.value();
-                summary.0.insert(mark, accepted.value());
+                summary.0.insert(mark, clock::wall_time(accepted.value()));
                 next = mark.checked_add(1);
             }
             Ok((summary, true))

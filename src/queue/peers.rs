@@ -18,7 +18,7 @@ pub const SUMMARY_LIFE: Micros = 5 * MINUTE;
 /// One that is under way, one that posts the news, and two in which the others read it.
 const ROUNDS_TO_SPREAD: u64 = 4;
 
-/// Each mark, with when the oldest write that left it was accepted.
+/// Each mark, with when the oldest write that left it was accepted, by the wall clock.
 #[derive(Default, PartialEq)]
 pub struct Summary(pub BTreeMap<u64, Micros>);
 

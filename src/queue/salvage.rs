@@ -147,7 +147,7 @@ impl Salvage<'_> {
             None => {
                 self.note_lost(number);
                 let letter = sealed.as_ref().and_then(|sealed| Letter::decode(&self.keys.open(number, sealed).ok()?));
-                Record::of_lost(letter.as_ref(), tables.now)
+                Record::of_lost(letter.as_ref(), clock::now())
             }
         };
         if let Some(sealed) = sealed.filter(|_| !record.is_finished()) {

@@ -37,8 +37,8 @@ pub struct Tables<'a> {
     counts: Table<'a, &'static str, (u64, u64)>,
     waiting_marks: MarkTable<'a>,
     dead_marks: MarkTable<'a>,
-    /// The time of this transaction, which is later than that of any before it.
-    pub now: Micros,
+    /// The time of this transaction, which is later than that of any before it even if the clock was set back.
+    now: Micros,
     /// In this transaction, which the disk's free space does not show yet.
     pub bytes_written: u64,
     effects: Effects,
@@ -186,7 +186,7 @@ impl<'a> Tables<'a> {
             State::Dead => dead += u64::from(self.dead.insert(number, ())?.is_none()),
             State::Delivered | State::Dropped => {
                 self.letters.remove(number)?;
-                self.done.insert((self.now, number), ())?;
+                self.done.insert((clock::now(), number), ())?;
                 self.effects.finished.push(number);
             }
         }

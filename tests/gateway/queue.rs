@@ -45,7 +45,7 @@ fn await_empty(gateway: &Gateway) {
     eventually("the queue empties", || gateway.status()["queue"]["orders"]["waiting"] == 0);
 }
 
-/// Asks for the body `old` to be sent later, until its status is set to 201.
+/// Asks for the body `old` to be sent later, until a status is set.
 fn putting_off() -> Upstream {
     Upstream::answering(|request| response(if request.text() == "old" { 429 } else { 200 }, &[], ""))
 }
