@@ -7,6 +7,7 @@ pub mod path;
 mod readings;
 pub mod request;
 mod router;
+pub mod selector;
 pub mod text;
 
 pub use request::{Peer, Request};

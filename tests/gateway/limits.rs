@@ -184,7 +184,7 @@ fn the_counter_api_answers_for_the_callers_own_tier() {
 fn applies_to_selects_requests_however_their_path_is_spelled() {
     let gateway = limited_by("rate: 1/h, applies_to: {regex: '^/orders/[^/]+$', methods: GET}", "");
     assert_eq!(gateway.get("/orders/1").status, 200);
-    for path in ["/orders/2", "/ORDERS/2/", "//orders;a/2", "/%6frders/a%2Fb", "/x%2F..%2Forders/2"] {
+    for path in ["/orders/2", "/ORDERS/2/", "//orders;a/2", "/%6frders/a%2Fb", "/x%2F..%2Forders/2", "/orders%5C2"] {
         assert_ne!(gateway.get(path).status, 200, "{path}");
     }
     assert_eq!([gateway.get("/orders/1/lines").status, gateway.send("PUT /orders/1", &[], b"").status], [200; 2]);

@@ -8,9 +8,9 @@ use crate::config::flags;
 use crate::config::keys::KeyPart;
 use crate::guard::flag::Flag;
 use crate::limits::Limit;
-use crate::limits::selector::selects;
 use crate::policy::concurrency::{self, Priority};
 use crate::routing::keys::{Key, Routed};
+use crate::routing::selector::selects;
 
 pub fn flag(name: &str, config: &flags::Flag, routed: Routed) -> String {
     let mut key = Key::new();
