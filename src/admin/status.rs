@@ -18,12 +18,13 @@ use crate::guard::breaker::Breaker;
 use crate::guard::bulkhead::Bulkhead;
 use crate::guard::flag::Flag;
 use crate::guard::pressure;
+use crate::guard::shedding::Culprit;
 use crate::limits::Limit;
 use crate::pipeline::Route;
 use crate::policy::{self, MILLISECOND, Micros, SECOND};
 use crate::store::{GATEWAY_ID, Store};
 use crate::telemetry::traffic;
-use crate::upstream::Upstream;
+use crate::upstream::{Server, Upstream};
 
 /// For this long after it last refused a request, something needs attention.
 const LATELY: Micros = 10 * SECOND;
@@ -130,19 +131,39 @@ fn route(route: &Route, snapshot: &Snapshot) -> Value {
 }
 
 fn upstream(upstream: &Upstream, snapshot: &Snapshot) -> Value {
-    let servers = upstream.servers().into_iter().map(|server| {
-        json!({"url": server.origin.to_string(), "address": server.address, "up": server.is_up(), "in_flight": server.in_flight()})
-    });
+    let servers = upstream.servers().into_iter().map(|each| server(&each, upstream));
     json!({"servers": servers.collect::<Value>(), "concurrency": snapshot.components.upstream_bulkheads.get(&upstream.name).map(bulkhead)})
 }
 
+fn server(server: &Server, upstream: &Upstream) -> Value {
+    let ejection = upstream.ejection(server);
+    let down_because = match ejection {
+        _ if !server.is_reachable() => Some("unreachable"),
+        _ if !server.is_healthy() => Some("health_check"),
+        ejection => ejection.map(|ejection| ejection.symptom.name()),
+    };
+    json!({
+        "url": server.origin.to_string(),
+        "address": server.address,
+        "up": down_because.is_none(),
+        "down_because": down_because,
+        "ejected_at": ejection.map(|ejection| clock::timestamp(ejection.since)),
+        "in_flight": server.in_flight(),
+    })
+}
+
 fn bulkhead(bulkhead: &Arc<Bulkhead>) -> Value {
+    let culprit = |culprit: &Culprit| {
+        let (kind, name) = culprit.kind_and_name();
+        json!({"kind": kind, "name": name, "reason": culprit.reason()})
+    };
     let standing = bulkhead.standing();
     json!({
         "limit": standing.limit,
         "in_flight": standing.in_flight,
         "waiting": by_priority(standing.waiting),
         "shed": by_priority(bulkhead.shedding.counts()),
+        "held_back": bulkhead.shedding.culprits().iter().map(culprit).collect::<Value>(),
     })
 }
 

@@ -167,7 +167,8 @@ properties:
         retries:
           type: *map-or-text
           additionalProperties: false
-          properties: {count: *number, backoff: *duration, budget: *share}
+          properties: {count: *number, backoff: *duration, budget: *share, per_try_timeout: *duration}
+        outlier_detection: *boolean
         health_check:
           <<: *section
           properties:

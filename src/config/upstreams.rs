@@ -22,6 +22,7 @@ pub struct Upstream {
     pub idle_timeout: Micros,
     pub retries: Retries,
     pub health_check: Option<HealthCheck>,
+    pub outlier_detection: bool,
     pub balance: Balance,
     pub slow_start: Option<Micros>,
     pub protocol: Protocol,
@@ -51,6 +52,7 @@ pub struct Retries {
     pub count: u32,
     pub backoff: Micros,
     pub budget: f64,
+    pub per_try_timeout: Option<Micros>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,8 +134,9 @@ impl Upstream {
             timeout: MINUTE,
             connect_timeout: None,
             idle_timeout: 5 * MINUTE,
-            retries: Retries { count: 0, backoff: 25 * MILLISECOND, budget: 0.2 },
+            retries: Retries { count: 0, backoff: 25 * MILLISECOND, budget: 0.2, per_try_timeout: None },
             health_check: None,
+            outlier_detection: true,
             balance: Balance::RoundRobin,
             slow_start: None,
             protocol: Protocol::Auto,
@@ -167,6 +170,7 @@ pub(super) fn read(field: &Field, scope: &Scope) -> Option<Upstream> {
                 .optional("retries", |retries| read_retries(retries, usual.retries))
                 .unwrap_or(usual.retries),
             health_check: upstream.optional("health_check", |check| check.section(read_health_check)),
+            outlier_detection: upstream.optional("outlier_detection", boolean).unwrap_or(usual.outlier_detection),
             balance: read_balance(upstream, scope).unwrap_or(Balance::RoundRobin),
             slow_start: upstream.optional("slow_start", duration),
             protocol: upstream.optional("protocol", |protocol| protocol.choice(&protocols)).unwrap_or(usual.protocol),
@@ -217,7 +221,14 @@ fn read_retries(field: &Field, usual: Retries) -> Option<Retries> {
     field.section(|retries| {
         let backoff = retries.optional("backoff", duration).unwrap_or(usual.backoff);
         let budget = retries.optional("budget", values::share).unwrap_or(usual.budget);
-        Some(Retries { count: retries.required("count", count)?, backoff, budget })
+        let per_try_timeout = retries.optional("per_try_timeout", duration);
+        // A bound on one try makes sense only if another can follow.
+        let count = if per_try_timeout.is_some() {
+            retries.optional("count", count).unwrap_or(1)
+        } else {
+            retries.required("count", count)?
+        };
+        Some(Retries { count, backoff, budget, per_try_timeout })
     })
 }
 

@@ -1,6 +1,7 @@
 //! A limit on the requests in flight to an upstream or on a route. Permits and measurements outlive reloads.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use prometheus::IntCounter;
@@ -9,15 +10,22 @@ use tokio::sync::oneshot;
 use super::shedding::Shedding;
 use crate::clock;
 use crate::config::concurrency::PRIORITIES;
-use crate::policy::Micros;
-use crate::policy::concurrency::{self as policy, Admission, Arrival, Gate, Outcome, Priority, Settings, Ticket, Turn};
+use crate::policy::concurrency::{
+    self as policy, Admission, Arrival, Gate, Outcome, Priority, Restraint, Settings, Ticket, Turn,
+};
+use crate::policy::{MILLISECOND, Micros};
 use crate::telemetry::metrics::METRICS;
+
+const RESTRAINT_INTERVAL: Micros = 50 * MILLISECOND;
+/// Time alone can make room, so a waiter has the gate look again this often.
+const REVIEW_INTERVAL: Micros = 250 * MILLISECOND;
 
 pub struct Bulkhead {
     /// `upstream` or `route`.
     pub scope: &'static str,
     pub name: String,
     pub shedding: Shedding,
+    restraint_reported_at: AtomicU64,
     /// A waiter whose sender is dropped has been shed.
     gate: Mutex<Gate<oneshot::Sender<policy::Pass>>>,
 }
@@ -43,15 +51,19 @@ impl Bulkhead {
         let shed: [IntCounter; 3] =
             PRIORITIES.map(|(priority, _)| METRICS.shed.with_label_values(&[scope, name, priority]));
         let shedding = Shedding::new(format!("{scope} {name}"), shed);
-        Arc::new(Self { scope, name: name.to_owned(), shedding, gate: Mutex::new(Gate::new(settings)) })
+        Arc::new(Self {
+            scope,
+            name: name.to_owned(),
+            shedding,
+            restraint_reported_at: 0.into(),
+            gate: Mutex::new(Gate::new(settings)),
+        })
     }
 
-    /// `caller` is asked only if the request has to wait.
-    pub fn enter(self: &Arc<Self>, now: Micros, priority: Priority, caller: impl FnOnce() -> u64) -> Entry {
-        let mut turn = None;
+    pub fn enter(self: &Arc<Self>, now: Micros, arrival: Arrival) -> Entry {
+        let (mut turn, priority) = (None, arrival.priority);
         let admission = self.change(|gate| {
-            let caller = if gate.in_flight() < gate.limit() { 0 } else { caller() };
-            gate.arrive(now, Arrival { priority, caller }, || {
+            gate.arrive(now, arrival, || {
                 let (sender, receiver) = oneshot::channel();
                 turn = Some(receiver);
                 sender
@@ -69,6 +81,17 @@ impl Bulkhead {
         }
     }
 
+    /// Why a request that was not admitted at once is held back while others pass. To keep the cost of naming the cause
+    /// low, this answers only now and then.
+    pub fn restraint_to_report(&self, now: Micros, arrival: Arrival) -> Option<Restraint> {
+        if now < self.restraint_reported_at.load(Relaxed) + RESTRAINT_INTERVAL {
+            return None;
+        }
+        let restraint = self.gate.lock().restraint(arrival)?;
+        self.restraint_reported_at.store(now, Relaxed);
+        Some(restraint)
+    }
+
     pub fn standing(&self) -> Standing {
         let gate = self.gate.lock();
         Standing {
@@ -82,7 +105,7 @@ impl Bulkhead {
     fn change<T>(&self, change: impl FnOnce(&mut Gate<oneshot::Sender<policy::Pass>>) -> T) -> T {
         let mut gate = self.gate.lock();
         let result = change(&mut gate);
-        while Priority::ALL.iter().any(|priority| gate.waiting(*priority) > 0)
+        while gate.has_waiters()
             && let Some(turn) = gate.next_turn(clock::now())
         {
             if let Turn::Admitted(waiter, pass) = turn
@@ -108,7 +131,13 @@ pub struct Waiting {
 impl Waiting {
     /// `None` if the request is shed.
     pub async fn turn(mut self) -> Option<Permit> {
-        let pass = clock::within(self.deadline.saturating_sub(clock::now()), &mut self.turn).await?.ok()?;
+        let pass = loop {
+            let time_left = self.deadline.checked_sub(clock::now())?;
+            match clock::within(time_left.min(REVIEW_INTERVAL), &mut self.turn).await {
+                Some(turn) => break turn.ok()?,
+                None => self.bulkhead.change(|_| {}),
+            }
+        };
         self.is_admitted = true;
         Some(Permit { bulkhead: self.bulkhead.clone(), pass })
     }
@@ -121,7 +150,9 @@ impl Drop for Waiting {
             self.bulkhead.shedding.note(self.priority, now);
             self.bulkhead.change(|gate| {
                 gate.cancel(now, self.ticket);
-                self.turn.try_recv().into_iter().for_each(|late| gate.release(late));
+                if let Ok(late) = self.turn.try_recv() {
+                    gate.release(late);
+                }
             });
         }
     }
@@ -135,8 +166,16 @@ pub struct Permit {
 
 impl Permit {
     /// Only the first call counts.
-    pub fn answer(&mut self, now: Micros, outcome: Outcome, client_left: bool) {
-        self.bulkhead.change(|gate| gate.answer(now, &mut self.pass, outcome, client_left));
+    pub fn answer(&self, now: Micros, outcome: Outcome) {
+        self.bulkhead.change(|gate| gate.answer(now, self.pass, outcome));
+    }
+
+    pub fn start_stream(&self) {
+        self.bulkhead.change(|gate| gate.start_stream(self.pass));
+    }
+
+    pub fn leave(&self, now: Micros) {
+        self.bulkhead.change(|gate| gate.leave(now, self.pass));
     }
 }
 

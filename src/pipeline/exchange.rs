@@ -91,6 +91,11 @@ impl<'a> Exchange<'a> {
         if matches!(self.role, Role::Part) { &Method::GET } else { &self.request.method }
     }
 
+    /// What tells the endpoints of a route's upstream apart.
+    pub fn method_and_path(&self) -> (&'a str, &'a str) {
+        (self.method().as_str(), self.request.target.path())
+    }
+
     pub fn is_flagged(&self, flag: &Flag) -> bool {
         // A flag for some callers would hold up everybody's backlog.
         let is_covered = || !matches!(self.role, Role::Delivery(_)) && flag.covers(&self.key(&flag.config.key));

@@ -16,6 +16,7 @@ use crate::queue::Queue;
 use crate::queue::relay::Relay;
 use crate::stale::Copies;
 use crate::store::Store;
+use crate::store::memory::KeyHash;
 use crate::telemetry::route_metrics::RouteMetrics;
 use crate::tokens::Verifier;
 use crate::upstream::Upstream;
@@ -50,6 +51,8 @@ impl Components {
 pub struct Route {
     pub metrics: Arc<RouteMetrics>,
     pub config: config::Route,
+    /// Of its name, with a key that clients cannot know.
+    pub(super) hash: u64,
     pub(super) stages: Stages,
     /// All flags that may be on.
     pub(super) live_flags: Arc<[Arc<Flag>]>,
@@ -81,6 +84,7 @@ impl Route {
         Self {
             metrics: previous.map_or_else(|| Arc::new(RouteMetrics::new(name)), |previous| previous.metrics.clone()),
             config: config.clone(),
+            hash: KeyHash::of(name.as_bytes()).0,
             stages: Builder { name, route: config, components }.stages(),
             live_flags: live_flags.clone(),
             reads_token: parts.iter().any(|part| part.is_in_token()),

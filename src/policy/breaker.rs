@@ -137,6 +137,18 @@ impl Breaker {
     }
 
     pub fn settle(&mut self, ticket: Ticket, outcome: Outcome, now: Micros) {
+        self.settle_unless_explained(ticket, outcome, now, |_| false);
+    }
+
+    /// Before a closed breaker opens, `is_explained` is given the number of failures that would open it. If something else
+    /// deals with those, the breaker forgets them and stays closed.
+    pub fn settle_unless_explained(
+        &mut self,
+        ticket: Ticket,
+        outcome: Outcome,
+        now: Micros,
+        is_explained: impl FnOnce(usize) -> bool,
+    ) {
         if ticket.phase != self.phase || self.settings.forced.is_some() {
             return;
         }
@@ -150,15 +162,31 @@ impl Breaker {
                     self.enter(State::Closed, now);
                 }
             }
-            (false, _) => self.count(outcome == Outcome::Failure, now),
+            (false, _) => match self.count(outcome == Outcome::Failure, now).map(is_explained) {
+                Some(true) => {
+                    self.streak = 0;
+                    self.recent.clear();
+                }
+                Some(false) => self.open(now),
+                None => {}
+            },
         }
+    }
+
+    pub fn open(&mut self, now: Micros) {
+        self.enter(State::Open, now);
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.settings
     }
 
     pub fn reset(&mut self, now: Micros) {
         self.enter(self.settings.forced.unwrap_or(State::Closed), now);
     }
 
-    fn count(&mut self, failed: bool, now: Micros) {
+    /// Gives the number of failures behind it, if a threshold is reached.
+    fn count(&mut self, failed: bool, now: Micros) -> Option<usize> {
         self.streak = if failed { self.streak.saturating_add(1) } else { 0 };
         let Counts { all, marked: failures } = self.recent.add(now, Counts { all: 1, marked: failed.into() });
         let Settings { failure_threshold, error_count_threshold, error_rate_threshold, min_requests, .. } =
@@ -167,11 +195,10 @@ impl Breaker {
             error_rate_threshold.is_some_and(|share| failures as f64 / all as f64 >= share)
                 || error_count_threshold.is_some_and(|most| failures >= most.into())
         };
-        if failure_threshold.is_some_and(|most| self.streak >= most)
-            || (failures > 0 && all >= min_requests && are_too_many())
-        {
-            self.enter(State::Open, now);
+        if failure_threshold.is_some_and(|most| self.streak >= most) {
+            return Some(self.streak as usize);
         }
+        (failures > 0 && all >= min_requests && are_too_many()).then_some(failures as usize)
     }
 
     fn enter(&mut self, state: State, now: Micros) {

@@ -13,6 +13,14 @@ pub fn backoff(base: Micros, retries_made: u32, chance: f64) -> Micros {
     ((base << retries_made.min(5)) as f64 * (1.0 + chance) / 2.0) as Micros
 }
 
+/// How long a try may go unanswered before the request is also sent to another server. `late_after` is when its endpoint
+/// counts as late, if that is known. An endpoint that usually needs most of the timeout is not hedged.
+pub fn hedge_delay(late_after: Option<Micros>, timeout: Micros, retries: u32) -> Option<Micros> {
+    let share = timeout / (u64::from(retries) + 1);
+    late_after
+        .map_or(Some(share), |late_after| (late_after < timeout).then(|| (2 * late_after).min(share.max(late_after))))
+}
+
 /// Holds retries to a share of recent requests, so that they cannot multiply the load on a failing upstream.
 #[derive(Debug)]
 pub struct Budget {
@@ -51,6 +59,13 @@ mod tests {
             })
             .sum();
         assert!((19_000..=20_000).contains(&retries), "{retries}");
+    }
+
+    #[test]
+    fn a_hedge_waits_until_the_try_is_overdue_but_leaves_time_for_an_answer() {
+        let delays =
+            [None, Some(50), Some(200), Some(600), Some(900)].map(|late_after| hedge_delay(late_after, 900, 2));
+        assert_eq!(delays, [Some(300), Some(100), Some(300), Some(600), None]);
     }
 
     #[test]

@@ -52,7 +52,8 @@ metrics! {
     breaker_state: GaugeVec "circuit_breaker_state" ["breaker"] "0 closed, 1 half-open, 2 open; the worst of the breaker's circuits.";
     breaker_transitions: IntCounterVec "circuit_breaker_transitions_total" ["breaker", "to"] "Changes of a breaker's state.";
     upstream_requests: IntCounterVec "upstream_requests_total" ["upstream", "result"] "Attempts to reach a server.";
-    upstream_retries: IntCounterVec "upstream_retries_total" ["upstream", "decision"] "Retries made, and those that the budget refused.";
+    upstream_retries: IntCounterVec "upstream_retries_total" ["upstream", "decision"] "Retries and hedges made, and those that the budget refused.";
+    upstream_ejections: IntCounterVec "upstream_ejections_total" ["upstream"] "Times that a server was taken out of rotation for doing worse than its peers.";
     upstream_servers: GaugeVec "upstream_servers" ["upstream", "state"] "Server addresses that are up or down.";
     concurrency_limit: GaugeVec "concurrency_limit" ["scope", "name"] "Requests that an upstream or a route may have in flight.";
     in_flight: GaugeVec "concurrency_in_flight" ["scope", "name"] "Requests in flight under a concurrency limit.";

@@ -9,10 +9,11 @@ use super::server::InFlight;
 use super::{Member, Members, Upstream};
 use crate::config::upstreams::Balance;
 use crate::guard::breaker::{Breaker, Pass};
+use crate::policy::outlier::Candidate;
 use crate::policy::{Micros, balance};
 
 /// The servers that one request has been to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Tried {
     pub(super) unreachable: SmallVec<[u64; 2]>,
     pub(super) used: SmallVec<[u64; 2]>,
@@ -23,6 +24,7 @@ pub(super) struct Choice {
     /// From a breaker with `scope: server`.
     pub pass: Option<Pass>,
     pub is_only_server: bool,
+    pub detects_outliers: bool,
 }
 
 /// What a server must offer to be chosen; each is tried only if no server meets the one before.
@@ -41,6 +43,7 @@ impl Upstream {
         affinity: u64,
         breaker: Option<&Breaker>,
         tried: &Tried,
+        candidate: &dyn Fn() -> Candidate,
         now: Micros,
     ) -> Option<Choice> {
         use Standard::*;
@@ -53,9 +56,17 @@ impl Upstream {
                 {
                     return None;
                 }
-                let pass =
-                    if standard <= Fit { self.check_fitness(member, standard == Ideal, breaker, now)? } else { None };
-                Some(Choice { server: InFlight::on(&member.server), pass, is_only_server })
+                let pass = if standard <= Fit {
+                    self.check_fitness(member, standard == Ideal, breaker, candidate, now)?
+                } else {
+                    None
+                };
+                Some(Choice {
+                    server: InFlight::on(&member.server),
+                    pass,
+                    is_only_server,
+                    detects_outliers: members.detects_outliers,
+                })
             };
             let choice = if is_only_server {
                 consider(&members.list[0])
@@ -69,11 +80,21 @@ impl Upstream {
         None
     }
 
+    pub(super) fn has_untried_server(&self, tried: &Tried) -> bool {
+        let is_untried = |id| !tried.used.contains(id) && !tried.unreachable.contains(id);
+        self.members
+            .load()
+            .list
+            .iter()
+            .any(|member| !member.is_standby && member.server.is_up() && is_untried(&member.server.id))
+    }
+
     fn check_fitness(
         &self,
         member: &Member,
         must_be_ideal: bool,
         breaker: Option<&Breaker>,
+        candidate: &dyn Fn() -> Candidate,
         now: Micros,
     ) -> Option<Option<Pass>> {
         let circuit = breaker.map(|breaker| member.server.circuit(breaker, &self.name));
@@ -84,7 +105,10 @@ impl Upstream {
         if (must_be_ideal && (member.is_standby || is_warming)) || !member.server.claim_turn(now) {
             return None;
         }
-        circuit.map(|circuit| circuit.admit(now)).transpose().ok()
+        if member.server.is_ejected() && !self.outliers.as_ref()?.admits(&member.server, candidate(), now) {
+            return None;
+        }
+        circuit.map(|circuit| circuit.admit(now, "", "")).transpose().ok()
     }
 
     fn first_in_order(
@@ -93,7 +117,7 @@ impl Upstream {
         affinity: u64,
         consider: impl Fn(&Member) -> Option<Choice>,
     ) -> Option<Choice> {
-        let Members { list, schedule } = members;
+        let Members { list, schedule, .. } = members;
         let rank: &dyn Fn(&Member) -> f64 = match self.config.balance {
             Balance::RoundRobin => {
                 // A skipped turn is used up, so that the next server in line does not get it on top of its own.

@@ -53,6 +53,7 @@ impl<'a> Outgoing<'a> {
             expects_continue: false,
             upgrade: None,
             sign_in: None,
+            route: 0,
             affinity: 0,
         }
     }

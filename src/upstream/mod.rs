@@ -1,14 +1,15 @@
 //! The services behind the gateway: their servers, how one is chosen, and the connections to them.
 
-mod awaiting;
 mod choice;
 mod connect;
 mod dns;
 mod fetch;
 mod health;
+mod outliers;
 pub mod pool;
 mod send;
 mod server;
+mod work;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -24,15 +25,18 @@ pub use send::{Attempt, Outgoing};
 pub use server::Server;
 
 use crate::config::upstreams::{self as config, Origin};
-use crate::policy::balance;
+use crate::policy::outlier::Ejection;
 use crate::policy::retry::Budget;
+use crate::policy::{Micros, balance};
 use crate::telemetry::metrics::METRICS;
 use connect::Connector;
+use outliers::Outliers;
 
 pub struct Upstream {
     pub name: String,
     pub config: config::Upstream,
     pub retry_budget: Mutex<Budget>,
+    outliers: Option<Arc<Outliers>>,
     dns_servers: Vec<SocketAddr>,
     connector: Arc<Connector>,
     members: ArcSwap<Members>,
@@ -49,6 +53,8 @@ pub struct Upstream {
 struct Members {
     list: Vec<Member>,
     schedule: Vec<u32>,
+    /// It has servers to compare with one another.
+    detects_outliers: bool,
 }
 
 #[derive(Clone)]
@@ -90,10 +96,13 @@ impl Upstream {
         attempts: Option<[IntCounter; 2]>,
     ) -> Arc<Self> {
         let connector = previous.map(|previous| &previous.connector).filter(|connector| connector.serves(config));
+        let outliers =
+            || previous.and_then(|previous| previous.outliers.clone()).unwrap_or_else(|| Outliers::new(name));
         let upstream = Arc::new(Self {
             name: name.to_owned(),
             config: config.clone(),
             retry_budget: Mutex::new(Budget::new(config.retries.budget)),
+            outliers: (config.outlier_detection && attempts.is_some()).then(outliers),
             dns_servers: dns_servers.to_vec(),
             connector: connector.cloned().unwrap_or_else(|| Arc::new(Connector::new(config))),
             members: previous.map(|previous| previous.members.load_full()).unwrap_or_default().into(),
@@ -121,6 +130,21 @@ impl Upstream {
         self.members.load().list.iter().map(|member| member.server.clone()).collect()
     }
 
+    pub fn ejection(&self, server: &Server) -> Option<Ejection> {
+        self.outliers.as_ref()?.ejection(server)
+    }
+
+    /// Whether the budget allows another try. `decision` names it in the metrics.
+    pub fn grant_retry(&self, leaves_sick_server: bool, decision: &str, now: Micros) -> bool {
+        // The healthy servers see such a request only once, so it adds nothing to their load.
+        let is_granted = leaves_sick_server || self.retry_budget.lock().take_retry(now);
+        METRICS
+            .upstream_retries
+            .with_label_values(&[&*self.name, if is_granted { decision } else { "over_budget" }])
+            .inc();
+        is_granted
+    }
+
     /// An origin for which `addresses_of` has no answer keeps the addresses that it had.
     fn update_members(&self, addresses_of: impl Fn(&Origin) -> Option<Vec<IpAddr>>) {
         let old = self.servers();
@@ -140,6 +164,15 @@ impl Upstream {
             }
         }
         let schedule = balance::schedule(&list.iter().map(|member| member.weight).collect::<Vec<_>>());
-        self.members.store(Arc::new(Members { list, schedule }));
+        let compared =
+            || list.iter().filter(|member| !member.is_standby).map(|member| (member.server.id, member.weight));
+        let detects_outliers = self.outliers.is_some() && compared().count() > 1;
+        if let Some(outliers) = &self.outliers {
+            outliers.set_servers(compared().filter(|_| detects_outliers));
+        }
+        for member in list.iter().filter(|_| !detects_outliers) {
+            member.server.set_ejected(false);
+        }
+        self.members.store(Arc::new(Members { list, schedule, detects_outliers }));
     }
 }

@@ -26,6 +26,9 @@ pub struct Server {
     pub(super) complaints: Throttle,
     in_flight: AtomicU32,
     healthy: AtomicBool,
+    is_ejected: AtomicBool,
+    is_ejection_reported: AtomicBool,
+    ejection_reports: Throttle,
     /// After a failure to connect, the time before which it is not tried again; otherwise 0.
     avoided_until: AtomicU64,
     /// When it last came back or joined; 0 if it was there from the start.
@@ -47,6 +50,9 @@ impl Server {
             complaints: Throttle::new(),
             in_flight: 0.into(),
             healthy: true.into(),
+            is_ejected: false.into(),
+            is_ejection_reported: false.into(),
+            ejection_reports: Throttle::new(),
             avoided_until: 0.into(),
             returned_at: if is_joining { clock::now() } else { 0 }.into(),
             circuits: Mutex::default(),
@@ -58,10 +64,39 @@ impl Server {
     }
 
     pub fn is_up(&self) -> bool {
-        self.is_healthy() && self.avoided_until.load(Relaxed) == 0
+        self.is_healthy() && self.is_reachable() && !self.is_ejected()
     }
 
-    pub(super) fn is_healthy(&self) -> bool {
+    pub fn is_reachable(&self) -> bool {
+        self.avoided_until.load(Relaxed) == 0
+    }
+
+    pub(super) fn is_ejected(&self) -> bool {
+        self.is_ejected.load(Relaxed)
+    }
+
+    /// Gives whether it was.
+    pub(super) fn set_ejected(&self, is_ejected: bool) -> bool {
+        self.is_ejected.swap(is_ejected, Relaxed)
+    }
+
+    /// Whether to report now that it is ejected. A server that comes and goes must not flood the log.
+    pub(super) fn begin_ejection_report(&self) -> bool {
+        let is_due = !self.is_ejection_reported.load(Relaxed) && self.ejection_reports.is_due();
+        self.is_ejection_reported.fetch_or(is_due, Relaxed);
+        is_due
+    }
+
+    /// Whether its ejection was reported, and so lasted long enough for a slow start.
+    pub(super) fn end_ejection_report(&self, now: Micros) -> bool {
+        let was_reported = self.is_ejection_reported.swap(false, Relaxed);
+        if was_reported {
+            self.returned_at.store(now, Relaxed);
+        }
+        was_reported
+    }
+
+    pub fn is_healthy(&self) -> bool {
         self.healthy.load(Relaxed)
     }
 

@@ -65,8 +65,8 @@ pub fn run(benchmark: Benchmark, seed: u64) -> f64 {
                 }
             }
             Event::Answer => {
-                let mut pass = passes[client].take().unwrap();
-                gate.answer(now, &mut pass, Outcome::Answered, false);
+                let pass = passes[client].take().unwrap();
+                gate.answer(now, pass, Outcome::Answered);
                 gate.release(pass);
                 events.push(Reverse((now, Event::Send, client)));
             }

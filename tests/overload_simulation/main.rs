@@ -6,12 +6,16 @@
 #![allow(clippy::unwrap_used)]
 
 mod closed_loop;
+mod gateway;
 mod healthy;
 mod open_loop;
 mod overloaded;
+mod partial;
+mod random;
 mod rate_limit;
 mod scenario;
 mod score;
 mod sharing;
+mod tally;
 mod tuned_rate;
 mod upstream;

@@ -1,26 +1,49 @@
 //! The vocabulary for describing a load test: phases, service times, clients.
 
 use fastrand::Rng;
-use tidegate::policy::concurrency::{Priority, Settings};
+use tidegate::policy::concurrency::{Limit, Priority, Settings};
 use tidegate::policy::{MILLISECOND, Micros, SECOND};
 
 use crate::rate_limit::RateLimit;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Phase {
     pub name: &'static str,
     pub length: Micros,
     /// Poisson arrivals per second.
     pub rate: f64,
+    /// On each server, for each unit of its weight.
     pub workers: u32,
     pub service: Micros,
     /// The share of requests that fail at once, without reaching a worker.
     pub failing: f64,
+    /// How many servers are sick, counted from the first, and how.
+    pub sick: Option<(usize, Sickness)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sickness {
+    Hung,
+    /// It sends response heads, and nothing after them.
+    HungAfterHead,
+    TimesSlower(f64),
+    /// This share of its requests fails at once.
+    Failing(f64),
+    /// It is left with one worker.
+    OneWorker,
 }
 
 impl Phase {
     pub const fn new(name: &'static str, seconds: u64, rate: f64, workers: u32, service_ms: u64) -> Self {
-        Self { name, length: seconds * SECOND, rate, workers, service: service_ms * MILLISECOND, failing: 0.0 }
+        Self {
+            name,
+            length: seconds * SECOND,
+            rate,
+            workers,
+            service: service_ms * MILLISECOND,
+            failing: 0.0,
+            sick: None,
+        }
     }
 
     pub fn lasting(self, seconds: u64) -> Self {
@@ -42,7 +65,7 @@ pub const RECOVERY: Phase = Phase::new("recovery", 5, 350.0, 10, 20);
 pub const STANDARD: [Phase; 6] = [HEALTHY, SURGE, SCALED_OUT, BROWNOUT, SLOWDOWN, RECOVERY];
 
 /// How service times scatter around the phase's mean.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Work {
     /// Uniform, from half to one and a half times the mean.
     Even,
@@ -73,8 +96,19 @@ pub fn normal(random: &mut Rng) -> f64 {
     (2.0 * exponential(random)).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Style {
+    Plain,
+    /// The head comes at once, and the body when the work is done.
+    Stream,
+    /// It takes no worker, and is answered after about this long.
+    LongPoll(Micros),
+    /// It takes no worker, and lasts until its client leaves.
+    IdleStream,
+}
+
 /// A part of the traffic that is counted separately.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Group {
     pub share: f64,
     pub priority: Priority,
@@ -82,11 +116,32 @@ pub struct Group {
     pub callers: u64,
     /// When its clients hang up, if not at the scenario's deadline.
     pub leaves_after: Option<Micros>,
+    /// When an answer is still good, if not until the scenario's deadline.
+    pub deadline: Option<Micros>,
+    /// A `*` stands for a name that differs from one request to the next.
+    pub path: &'static str,
+    /// Multiples of the phase's service time: in the first phase, and afterwards.
+    pub costs: [f64; 2],
+    pub first_phase: usize,
+    pub style: Style,
+    /// How often a client sends a request again that was shed, failed or took too long.
+    pub retries: u32,
 }
 
 impl Group {
     pub const fn new(share: f64, priority: Priority) -> Self {
-        Self { share, priority, callers: 1, leaves_after: None }
+        Self {
+            share,
+            priority,
+            callers: 1,
+            leaves_after: None,
+            deadline: None,
+            path: "/",
+            costs: [1.0; 2],
+            first_phase: 0,
+            style: Style::Plain,
+            retries: 0,
+        }
     }
 }
 
@@ -97,6 +152,9 @@ pub struct Scenario {
     /// All requests advance together on the workers, instead of queueing for one.
     pub processor_sharing: bool,
     pub gateways: usize,
+    /// One for each server.
+    pub weights: Vec<u32>,
+    pub detects_outliers: bool,
     /// An answer is good if it comes within this time.
     pub deadline: Micros,
     pub groups: Vec<Group>,
@@ -112,11 +170,21 @@ impl Scenario {
             work: Work::Even,
             processor_sharing: false,
             gateways: 1,
+            weights: vec![1],
+            detects_outliers: true,
             deadline: 250 * MILLISECOND,
             groups: vec![Group::new(0.1, Priority::Critical), Group::new(0.9, Priority::Normal)],
             settings: Settings::default(),
             rate_limit: None,
         }
+    }
+
+    pub fn without_limit(self) -> Self {
+        Self { settings: Settings { limit: Limit::Fixed(u32::MAX), ..self.settings }, ..self }
+    }
+
+    pub fn unprotected(self) -> Self {
+        Self { detects_outliers: false, ..self.without_limit() }
     }
 
     pub fn with(self, work: Work) -> Self {

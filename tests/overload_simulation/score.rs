@@ -2,8 +2,9 @@
 
 use tidegate::policy::concurrency::{Limit, Settings};
 
-use crate::open_loop::{Tallies, run};
+use crate::open_loop::run;
 use crate::scenario::{Phase, Scenario};
+use crate::tally::Tallies;
 
 /// The fixed limits tried in hindsight, as multiples of each gateway's share of the workers.
 const FIXED_LIMITS: [f64; 6] = [0.8, 1.0, 1.2, 1.5, 2.0, 4.0];

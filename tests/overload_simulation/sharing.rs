@@ -3,9 +3,9 @@
 use tidegate::policy::MILLISECOND;
 use tidegate::policy::concurrency::Priority::{Critical, Low, Normal};
 
-use crate::open_loop::{Tallies, Tally};
 use crate::scenario::{Group, HEALTHY, RECOVERY, SURGE, Scenario, Work};
 use crate::score::{Score, runs};
+use crate::tally::{Tallies, Tally};
 
 /// Phase 1 offers three times the capacity.
 fn surge_of(groups: &[Group]) -> Scenario {

@@ -4,7 +4,6 @@
 use std::f64::consts::TAU;
 
 use tidegate::policy::auto_tune::Settings;
-use tidegate::policy::concurrency::{self, Limit};
 use tidegate::policy::{MILLISECOND, Micros, SECOND};
 
 use crate::rate_limit::RateLimit;
@@ -20,8 +19,7 @@ fn capacities(values: impl Iterator<Item = f64> + Clone, seconds_each: u64) -> S
         service: (5.0 * SECOND as f64 / capacity) as Micros,
         ..Phase::new("drift", seconds_each, demand, 5, 0)
     };
-    let settings = concurrency::Settings { limit: Limit::Fixed(u32::MAX), ..Default::default() };
-    Scenario { settings, ..Scenario::of(&values.map(phase).collect::<Vec<_>>()) }
+    Scenario::of(&values.map(phase).collect::<Vec<_>>()).without_limit()
 }
 
 /// One wave, from `mean` up by half and down by half.

@@ -7,7 +7,7 @@ import { FAILED, inGroup, reasonsIn, recentRates } from "./outcomes.js";
 import { overrideFindings } from "./overrides.js";
 import { choose } from "./state.js";
 import { tripped } from "./switches.js";
-import { shedding } from "./upstreams.js";
+import { shedding, whyDown } from "./upstreams.js";
 import { button } from "./widgets.js";
 import { counted, number, rate, spaced } from "./words.js";
 
@@ -41,7 +41,7 @@ function* breakers({ circuit_breakers, routes, overrides }) {
 /** @type {Check} */
 function* lostServers({ upstreams }) {
   for (const [name, { servers }] of Object.entries(upstreams)) {
-    const down = servers.filter(({ up }) => !up).map(({ address }) => address);
+    const down = servers.filter(({ up }) => !up).map((server) => `${server.address} (${whyDown(server)})`);
     if (down.length === 0 && servers.length > 0) continue;
     const title = `${name} has ${servers.length - down.length} of ${counted(servers.length, "server")} up`;
     const detail = down.length > 0 ? `Down: ${down.join(", ")}.` : "Its name gives no address.";
@@ -88,8 +88,10 @@ function* overload(status) {
     for (const [name, { concurrency }] of Object.entries(status[kind])) {
       const { all, byPriority } = shedding((each) => each[kind][name]?.concurrency?.shed);
       if (!concurrency || all === 0) continue;
-      const title = `${kind === "routes" ? "Route" : "Upstream"} ${name} is overloaded: ${rate(all)} shed`;
-      const detail = `It takes ${concurrency.limit} at once. Shed by priority: ${byPriority}.`;
+      const subject = `${kind === "routes" ? "Route" : "Upstream"} ${name}`;
+      const causes = concurrency.held_back.map((each) => `The ${each.kind} ${each.name} ${each.reason}.`).join(" ");
+      const title = `${subject} ${causes ? "holds back some requests" : "is overloaded"}: ${rate(all)} shed`;
+      const detail = `${causes || `It takes ${concurrency.limit} at once.`} Shed by priority: ${byPriority}.`;
       yield { key: `shed ${kind} ${name}`, tone: "refused", title, detail, action: linkTo("upstreams") };
     }
   }

@@ -22,6 +22,7 @@ interface Bulkhead {
   in_flight: number;
   waiting: Counts;
   shed: Counts;
+  held_back: { kind: string; name: string; reason: string }[];
 }
 
 interface Route {
@@ -33,7 +34,7 @@ interface Route {
 }
 
 interface Upstream {
-  servers: { url: string; address: string; up: boolean; in_flight: number }[];
+  servers: { url: string; address: string; up: boolean; down_because: string | null; in_flight: number }[];
   concurrency: Bulkhead | null;
 }
 

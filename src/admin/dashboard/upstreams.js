@@ -17,6 +17,11 @@ export function shedding(counters) {
   return { all: rates.reduce((sum, { shed }) => sum + shed, 0), byPriority: shares.join(", ") };
 }
 
+/** @param {Upstream["servers"][number]} server */
+export function whyDown({ down_because }) {
+  return down_because === "health_check" ? "fails its health check" : (down_because ?? "").replace("_", " ");
+}
+
 /** @type {(kind: "upstreams" | "routes", name: string, bulkhead: Bulkhead) => Child} */
 function concurrency(kind, name, { limit, in_flight, waiting }) {
   const shed = shedding((status) => status[kind][name]?.concurrency?.shed);
@@ -42,7 +47,7 @@ export function upstreamsPanel(status) {
       h(
         `span.key.${server.up ? "passed" : "failed"}`,
         { title: `${server.url}: ${server.in_flight} in flight` },
-        server.up ? server.address : `${server.address} down`,
+        server.up ? server.address : `${server.address} down: ${whyDown(server)}`,
       ),
     );
     const health = pill(tone, `${up} of ${servers.length} up`);

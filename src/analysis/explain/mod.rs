@@ -146,6 +146,8 @@ fn target(
     }
     facts.push(format!("timeout {}", length(timeout.unwrap_or(upstream.timeout))));
     facts.extend((upstream.retries.count > 0).then(|| format!("up to {} tries", upstream.retries.count + 1)));
+    facts.extend(upstream.retries.per_try_timeout.map(|timeout| format!("{} for each try", length(timeout))));
+    facts.extend((!upstream.outlier_detection).then(|| "no outlier detection".to_owned()));
     facts.extend(header_edits(&route.request_headers, is_main));
     facts.extend(header_edits(&upstream.request_headers, true));
     if !is_main {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use http::{Method, Uri};
+
 use super::findings::{BreakerFindings, Opening, Time};
 use crate::analysis::agenda::Agenda;
 use crate::analysis::input::Reply;
@@ -11,6 +13,7 @@ use crate::config::breakers::{self as config, BreakerScope};
 use crate::guard::breaker::{Breaker, Circuit, Pass};
 use crate::policy::Micros;
 use crate::policy::breaker::{Settings, State};
+use crate::routing::Request;
 
 /// Later ones are counted, but not listed.
 const MAX_OPENINGS: usize = 1000;
@@ -32,6 +35,8 @@ struct Watched {
 struct InFlight {
     circuit: usize,
     pass: Pass,
+    /// The method and path.
+    request: (Method, Uri),
     reply: Reply,
     latency: Micros,
 }
@@ -61,14 +66,23 @@ impl<'a> Circuits<'a> {
     }
 
     /// Whether a request on `route` gets past its breaker at `now`.
-    pub fn admit(&mut self, route: usize, now: Micros, answered: Micros, reply: Reply, latency: Micros) -> bool {
+    pub fn admit(
+        &mut self,
+        route: usize,
+        request: &Request,
+        now: Micros,
+        answered: Micros,
+        reply: Reply,
+        latency: Micros,
+    ) -> bool {
         let Some(circuit) = self.of_route[route] else { return true };
         let watched = &mut self.watched[circuit];
-        let Ok(pass) = watched.circuit.admit(now) else {
+        let Ok(pass) = watched.circuit.admit(now, request.method.as_str(), request.target.path()) else {
             watched.opening.iter_mut().for_each(|opening| opening.refused += 1);
             return false;
         };
-        let in_flight = InFlight { circuit, pass, reply, latency };
+        let in_flight =
+            InFlight { circuit, pass, request: (request.method.clone(), request.target.clone()), reply, latency };
         if answered == now {
             self.settle(in_flight, now)
         } else {
@@ -83,10 +97,10 @@ impl<'a> Circuits<'a> {
         }
     }
 
-    fn settle(&mut self, InFlight { circuit, pass, reply, latency }: InFlight, now: Micros) {
+    fn settle(&mut self, InFlight { circuit, pass, request: (method, target), reply, latency }: InFlight, now: Micros) {
         let Watched { breaker, circuit, opening } = &mut self.watched[circuit];
-        breaker.judge(pass, &mut reply.answer(), latency, now);
-        match (circuit.state(now), &opening) {
+        breaker.judge(pass, Some((method.as_str(), target.path())), &mut reply.answer(), latency, now);
+        match (circuit.worst_state(now), &opening) {
             (State::Open, None) => {
                 *opening = Some(Opening { guarded: circuit.guarded.clone(), from: Time(now), until: None, refused: 0 });
             }

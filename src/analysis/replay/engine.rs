@@ -69,11 +69,11 @@ impl<'a> Replay<'a> {
             self.tally.count_delay(now);
         }
         let latency = record.upstream_latency(wait);
-        let (fate, reply, answered) = match self.circuits.admit(route, now, now + wait + latency, record.reply, latency)
-        {
-            true => (Fate::Admitted, record.reply, now + wait + latency),
-            false => (Fate::BreakerOpen, Reply::Status(Cause::BreakerOpen.facts().status), now + wait),
-        };
+        let (fate, reply, answered) =
+            match self.circuits.admit(route, &request, now, now + wait + latency, record.reply, latency) {
+                true => (Fate::Admitted, record.reply, now + wait + latency),
+                false => (Fate::BreakerOpen, Reply::Status(Cause::BreakerOpen.facts().status), now + wait),
+            };
         let is_free = |charge: &Charge| reply.is_free_under(&charge.limit.config);
         if charges.iter().any(is_free) {
             charges.drain(..).filter(is_free).for_each(|charge| self.refunds.add(answered, charge));

@@ -4,12 +4,14 @@
 use std::sync::Arc;
 
 use crate::config::keys::KeyPart;
-use crate::guard::breaker::effective_status;
-use crate::guard::bulkhead::{Bulkhead, Entry};
+use crate::guard::bulkhead::{Bulkhead, Entry, Permit};
 use crate::guard::pressure;
+use crate::guard::shedding::Culprit;
 use crate::message::{Answer, Cause};
 use crate::pipeline::{Exchange, Stage};
-use crate::policy::concurrency::Outcome;
+use crate::policy::concurrency::{Arrival, Restraint};
+use crate::policy::endpoint::{Endpoint, Scope};
+use crate::routing::masking;
 use crate::store::memory::KeyHash;
 
 pub struct Concurrency<S> {
@@ -32,39 +34,46 @@ impl<S: Stage> Stage for Concurrency<S> {
             return Err(Cause::Overloaded.into());
         }
         for (bulkhead, fair_by) in &self.bulkheads {
-            let caller = || KeyHash::of(&exchange.key(fair_by)).0;
-            let permit = match bulkhead.enter(exchange.now(), priority, caller) {
-                Entry::Admitted(permit) => Some(permit),
-                Entry::Shed => None,
+            let (permit, has_waited): (Option<Permit>, _) = match enter(bulkhead, fair_by, exchange) {
+                Entry::Admitted(permit) => (Some(permit), false),
+                Entry::Shed => (None, false),
                 Entry::Waiting(waiting) => {
                     let permit = Box::pin(waiting.turn()).await;
                     exchange.read_clock();
-                    permit
+                    (permit, true)
                 }
             };
             let Some(permit) = permit else {
-                exchange.attempt.permits.clear();
+                exchange.attempt.work = Default::default();
                 return Err(Cause::Overloaded.into());
             };
-            exchange.attempt.permits.push(permit);
+            exchange.attempt.work.hold(permit, has_waited);
         }
         let mut answer = self.next.call(exchange).await;
-        if !exchange.attempt.permits.is_empty() {
-            hand_over_permits(exchange, &mut answer);
+        let work = std::mem::take(&mut exchange.attempt.work);
+        if !work.is_empty() && exchange.attempt.abandoned.is_none() {
+            work.follow(&mut answer, &exchange.upload, exchange.now());
         }
         answer
     }
 }
 
-fn hand_over_permits(exchange: &mut Exchange, answer: &mut Answer) {
-    let outcome = match &answer {
-        Ok(response) if !effective_status(response).is_server_error() => Outcome::Answered,
-        Err(refusal) if refusal.cause == Cause::Timeout => Outcome::TimedOut,
-        _ => Outcome::Failed,
-    };
-    let mut permits = std::mem::take(&mut exchange.attempt.permits);
-    permits.iter_mut().for_each(|permit| permit.answer(exchange.now(), outcome, false));
-    if let Ok(response) = answer {
-        response.body_mut().watch(move |_| drop(permits));
+fn enter(bulkhead: &Arc<Bulkhead>, fair_by: &[KeyPart], exchange: &Exchange) -> Entry {
+    let (key, (method, path)) = (exchange.key(fair_by), exchange.method_and_path());
+    let endpoint = Endpoint::new(exchange.route.hash, method, path);
+    let arrival = Arrival { priority: exchange.attempt.priority, caller: KeyHash::of(&key).0, endpoint };
+    let entry = bulkhead.enter(exchange.now(), arrival);
+    if !matches!(entry, Entry::Admitted(_))
+        && let Some(restraint) = bulkhead.restraint_to_report(exchange.now(), arrival)
+    {
+        let culprit = match restraint {
+            Restraint::SlowEndpoint { segments } => {
+                Culprit::SlowEndpoint(Scope::of_request(method, path).shortened_to(segments).to_string())
+            }
+            Restraint::CostlyCaller => Culprit::CostlyCaller(masking::caller(fair_by, &key)),
+            Restraint::BusyCaller => Culprit::BusyCaller(masking::caller(fair_by, &key)),
+        };
+        bulkhead.shedding.blame(culprit, exchange.now());
     }
+    entry
 }

@@ -125,6 +125,7 @@ impl Stage for Forward {
             expects_continue: request.expects_continue,
             upgrade: request.upgrade.as_ref().filter(|_| !matches!(role, Role::Part)),
             sign_in: request.sign_in(),
+            route: exchange.route.hash,
             affinity: self.affinity(exchange),
             upload: &exchange.upload,
         };

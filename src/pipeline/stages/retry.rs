@@ -7,11 +7,11 @@ use std::time::SystemTime;
 use http::header::RETRY_AFTER;
 
 use crate::clock;
+use crate::config::upstreams::Retries;
 use crate::guard::breaker::{self, Breaker};
 use crate::message::{Answer, Response, grpc};
 use crate::pipeline::{Exchange, Stage};
 use crate::policy::{MILLISECOND, Micros, SECOND, retry};
-use crate::telemetry::metrics::METRICS;
 use crate::upstream::Upstream;
 
 pub struct Retry<S> {
@@ -41,28 +41,27 @@ impl<S> Retry<S> {
         if !(is_safe && is_in_time && exchange.upload.can_send()) {
             return None;
         }
-        let is_granted = self.upstream.retry_budget.lock().take_retry(exchange.now());
-        METRICS
-            .upstream_retries
-            .with_label_values(&[&*self.upstream.name, if is_granted { "retried" } else { "over_budget" }])
-            .inc();
-        is_granted.then_some(pause)
+        self.upstream.grant_retry(exchange.attempt.was_on_sick_server, "retried", exchange.now()).then_some(pause)
     }
 }
 
 impl<S: Stage> Stage for Retry<S> {
     async fn call<'a>(&'a self, exchange: &mut Exchange<'a>) -> Answer {
         exchange.attempt.start(self.timeout, &exchange.upload);
-        let retries = self.upstream.config.retries.count;
-        if retries > 0 {
+        let Retries { count, per_try_timeout, .. } = self.upstream.config.retries;
+        exchange.attempt.retries_left = count;
+        if count > 0 {
             self.upstream.retry_budget.lock().note_request(exchange.now());
         }
-        let mut retries_made = 0;
         loop {
+            if let Some(timeout) = per_try_timeout {
+                exchange.attempt.limit_try(timeout, &exchange.upload);
+            }
             let pause = {
                 let answer = self.next.call(exchange).await;
-                match (retries_made < retries)
-                    .then(|| self.pause_before_retry(&answer, retries_made, exchange))
+                let retries_left = exchange.attempt.retries_left;
+                match (retries_left > 0)
+                    .then(|| self.pause_before_retry(&answer, count - retries_left, exchange))
                     .flatten()
                 {
                     Some(pause) => pause,
@@ -71,7 +70,7 @@ impl<S: Stage> Stage for Retry<S> {
             };
             Box::pin(clock::sleep(pause)).await;
             exchange.read_clock();
-            retries_made += 1;
+            exchange.attempt.retries_left -= 1;
         }
     }
 }

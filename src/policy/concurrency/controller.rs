@@ -4,16 +4,23 @@
 //! it holds latency a little above the baseline. *Probing*: it measures the baseline again.
 
 use super::baseline::{Baseline, tolerance};
-use super::headroom::Headroom;
+use super::headroom::{Headroom, TIMES_LOAD};
 use super::probe::{Probe, Reason, Step};
 use super::round::{Length, Meter, Round, Sample};
-use crate::policy::Micros;
+use crate::policy::{Micros, SECOND};
 
 const INITIAL_LIMIT: f64 = 32.0;
+/// A class that is slower than this may be waiting for events rather than working.
+const LONGEST_WORK: Micros = 10 * SECOND;
+const LONGEST_WORK_BESIDE_QUICKER: Micros = SECOND;
 /// Slowness that the headroom was never meant to absorb.
 const RUNAWAY: f64 = 6.0;
 /// Slowness under this shows no queue.
 const AT_BASELINE: f64 = 1.1;
+const WARM_UP_ROUNDS: u32 = 4;
+/// Noise above this comes from uneven work, not from a queue.
+const UNEVEN: f64 = 0.6;
+const URGENT_ANSWERS: u32 = 8;
 const CALM_ROUNDS_TO_OPEN: u32 = 8;
 /// Rounds between routine probes: after the baseline has moved, and once it has held.
 const PROBE_SOON: u32 = 24;
@@ -28,6 +35,8 @@ const LATE_RETREAT: f64 = 0.8;
 pub(super) struct Demand {
     pub unanswered: u32,
     pub queued: bool,
+    /// Requests are being held up inside the upstream, and clients are giving up on them.
+    pub is_urgent: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,12 +64,17 @@ pub(super) struct Controller {
     headroom: Headroom,
     baseline: Option<Baseline>,
     shed_in_round: bool,
+    has_looked_for_queue: bool,
+    rounds: u32,
     rounds_to_probe: u32,
+    /// It limits the quickest class.
+    is_first: bool,
 }
 
 impl Controller {
-    pub fn new() -> Self {
+    pub fn new(is_first: bool) -> Self {
         Self {
+            is_first,
             min: 1.0,
             max: f64::from(u32::MAX),
             limit: INITIAL_LIMIT,
@@ -69,6 +83,8 @@ impl Controller {
             headroom: Headroom::default(),
             baseline: None,
             shed_in_round: false,
+            has_looked_for_queue: false,
+            rounds: 0,
             rounds_to_probe: 0,
         }
     }
@@ -82,9 +98,31 @@ impl Controller {
 
     pub fn limit(&self) -> u32 {
         match self.mode {
+            Mode::Open if self.may_be_waiting_for_events() => self.max as u32,
             Mode::Open => self.headroom.usable(self.limit).max(self.min) as u32,
             _ => self.limit as u32,
         }
+    }
+
+    /// The latency of long polls and streams says nothing about load, and they come in storms when clients reconnect.
+    /// So they are limited only once their clients are hurt.
+    fn may_be_waiting_for_events(&self) -> bool {
+        let longest_work = if self.is_first { LONGEST_WORK } else { LONGEST_WORK_BESIDE_QUICKER };
+        self.baseline.map_or(!self.is_first, |baseline| baseline.latency() > longest_work as f64)
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.mode, Mode::Open)
+    }
+
+    /// Stops guarding, because something else has taken over.
+    pub fn reopen(&mut self, places: u32) {
+        self.mode = Mode::Open;
+        self.raise_to(2 * places);
+    }
+
+    pub fn raise_to(&mut self, limit: u32) {
+        self.limit = self.limit.max(limit.into()).min(self.max);
     }
 
     pub fn note_arrival(&mut self, now: Micros) {
@@ -96,16 +134,25 @@ impl Controller {
     }
 
     pub fn record(&mut self, now: Micros, sample: Sample, demand: Demand) {
-        self.headroom.note_answer(sample.latency, demand.queued && matches!(self.mode, Mode::Open));
+        self.headroom.note_answer(sample.latency, demand, self.is_open());
         let expected = self.baseline.map_or(f64::INFINITY, |baseline| baseline.latency());
         let length = match &self.mode {
             // A straggler from before the cut would pass its queue off as the service.
             Mode::Probing(probe) if probe.is_measuring() && f64::from(sample.load) > self.limit => return,
             Mode::Probing(probe) => probe.round_length(expected),
+            Mode::Open if demand.is_urgent => Length::Answers(URGENT_ANSWERS),
             _ => Length::Precise { turnovers: 3.0, expected },
         };
         if let Some(round) = self.meter.record(now, sample, length) {
+            if matches!(self.mode, Mode::Open) && self.may_be_waiting_for_events() {
+                self.limit = self.limit.max(TIMES_LOAD * f64::from(demand.unanswered)).min(self.max);
+            }
             let mut baseline = self.baseline.unwrap_or_else(|| Baseline::proven(Baseline::ceiling(&round)));
+            self.rounds = self.rounds.saturating_add(1);
+            if self.rounds <= WARM_UP_ROUNDS && round.noise > UNEVEN && self.is_open() && !round.late {
+                // The first answers are those of the quickest requests, which understate uneven work.
+                baseline = Baseline::proven(baseline.latency().max(round.latency));
+            }
             let limit = self.next_limit(round, &mut baseline, demand);
             // Timeouts all take equally long, which would pass for a slow service with endless room.
             let highest = if round.mostly_timeouts { self.limit } else { self.max };
@@ -127,6 +174,7 @@ impl Controller {
                 Step::Done { baseline: found, limit } => {
                     let moved = (found.latency() / baseline.latency()).ln().abs() > 0.25;
                     self.rounds_to_probe = if moved { PROBE_SOON } else { PROBE_SELDOM };
+                    self.has_looked_for_queue &= !moved;
                     self.mode = Mode::Guarding(Watch::default());
                     *baseline = found;
                     limit
@@ -137,17 +185,15 @@ impl Controller {
 
     fn stay_open(&mut self, round: Round, baseline: &mut Baseline, demand: Demand) -> f64 {
         self.lower_baseline(&round, baseline);
+        self.has_looked_for_queue = false;
         let exceeded = baseline.is_exceeded_by(&round);
-        if self.is_hurting(&round, baseline, demand) {
-            if exceeded {
-                return self.probe(Reason::Change, round, baseline, demand);
-            }
-            return self.guard(Watch::default(), round, baseline, demand);
+        if exceeded && self.is_hurting(&round, baseline, demand) {
+            return self.probe(Reason::Change, round, baseline, demand);
         }
         if !exceeded {
             baseline.drift_toward(&round);
         }
-        self.headroom.next_limit(self.limit, &round, baseline, demand.queued)
+        self.headroom.next_limit(self.limit, &round, baseline, demand.queued || self.shed_in_round)
     }
 
     fn guard(&mut self, mut watch: Watch, round: Round, baseline: &mut Baseline, demand: Demand) -> f64 {
@@ -169,6 +215,10 @@ impl Controller {
         }
         self.rounds_to_probe = self.rounds_to_probe.saturating_sub(1);
         if hurting && slowness > 2.0 * tolerance(&round) * round.error.exp() {
+            return self.probe(Reason::Change, round, baseline, demand);
+        }
+        // Patient clients can hide a queue that is too long for impatient ones. One look settles that.
+        if hurting && round.abandoned && !round.late && !std::mem::replace(&mut self.has_looked_for_queue, true) {
             return self.probe(Reason::Change, round, baseline, demand);
         }
         if hurting && starved {

@@ -2,11 +2,12 @@
 //! to spare meet no queue, yet near enough to bound the backlog when capacity collapses.
 
 use super::baseline::{Baseline, NEGLIGIBLE};
+use super::controller::Demand;
 use super::round::Round;
 use crate::policy::Micros;
 
 const SMALLEST: f64 = 16.0;
-const TIMES_LOAD: f64 = 6.0;
+pub(super) const TIMES_LOAD: f64 = 6.0;
 /// A little over `TIMES_LOAD`, because the pace of arrivals is the noisier measure.
 const TIMES_EXPECTED_LOAD: f64 = 7.0;
 
@@ -29,9 +30,13 @@ impl Headroom {
     }
 
     /// Refilling a collapsed upstream until the round ends would only lengthen its backlog.
-    pub fn note_answer(&mut self, latency: Micros, queued: bool) {
+    pub fn note_answer(&mut self, latency: Micros, demand: Demand, is_open: bool) {
         let too_slow = self.usual_latency.is_some_and(|usual| latency as f64 > TIMES_LOAD * usual);
-        self.withheld = if too_slow && queued { self.withheld + 1.0 } else { (self.withheld / 2.0).floor() };
+        self.withheld = if is_open && demand.queued && (too_slow || demand.is_urgent) {
+            self.withheld + 1.0
+        } else {
+            (self.withheld / 2.0).floor()
+        };
     }
 
     /// The part of `limit` that may be used now.

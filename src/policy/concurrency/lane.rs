@@ -1,15 +1,22 @@
-//! The waiters of one priority, shared fairly among callers.
+//! The waiters of one priority, shared among callers by the time that their requests take.
 //!
-//! Callers are served in laps, one request each per lap, so sending more buys no larger share. A caller takes up
-//! memory only while it has a waiter.
+//! This is start-time fair queueing. Each request that is served puts its caller's next turn back by the request's cost,
+//! on a virtual clock. So neither more requests nor costlier ones buy a larger share.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::policy::Micros;
+
 /// Numbers waiters in order of arrival, and is never reused.
 pub(super) type Serial = u64;
 type Caller = u64;
-type Lap = u64;
+type VirtualTime = u64;
+
+/// The virtual clock runs as if at most this many callers shared it. A caller with a smaller share is always due.
+const MOST_SHARES: u64 = 64;
+/// Callers with no waiter whose next turn is remembered.
+const MOST_REMEMBERED: usize = 1_024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
@@ -20,19 +27,23 @@ pub(super) enum Order {
 /// One caller's place in the lane.
 #[derive(Debug)]
 struct Line {
-    lap: Lap,
+    next_turn: VirtualTime,
     serials: BTreeSet<Serial>,
 }
 
 #[derive(Debug)]
 pub(super) struct Lane<T> {
-    waiters: BTreeMap<Serial, (Caller, T)>,
+    waiters: BTreeMap<Serial, (Caller, Micros, T)>,
     lines: BTreeMap<Caller, Line>,
-    /// Each line under its lap and its newest waiter.
-    by_turn: BTreeMap<(Lap, Serial), Caller>,
+    /// The lines whose turn has come, each under its newest waiter.
+    due: BTreeMap<Serial, Caller>,
+    /// The other lines, by their next turn.
+    not_due: BTreeSet<(VirtualTime, Caller)>,
     /// Each line's oldest waiter, longest line first.
     by_length: BTreeSet<(Reverse<usize>, Serial)>,
-    lap: Lap,
+    /// Without this, a caller that sends costly requests one at a time would never pay for them.
+    remembered: BTreeMap<Caller, VirtualTime>,
+    clock: VirtualTime,
 }
 
 impl<T> Lane<T> {
@@ -40,9 +51,11 @@ impl<T> Lane<T> {
         Self {
             waiters: BTreeMap::new(),
             lines: BTreeMap::new(),
-            by_turn: BTreeMap::new(),
+            due: BTreeMap::new(),
+            not_due: BTreeSet::new(),
             by_length: BTreeSet::new(),
-            lap: 0,
+            remembered: BTreeMap::new(),
+            clock: 0,
         }
     }
 
@@ -50,39 +63,50 @@ impl<T> Lane<T> {
         self.waiters.len()
     }
 
-    pub fn oldest(&self) -> Option<&T> {
-        self.waiters.first_key_value().map(|(_, (_, waiter))| waiter)
+    pub fn callers(&self) -> usize {
+        self.lines.len()
     }
 
-    pub fn push(&mut self, serial: Serial, caller: Caller, waiter: T) {
-        self.waiters.insert(serial, (caller, waiter));
+    pub fn waiters_of(&self, caller: Caller) -> usize {
+        self.lines.get(&caller).map_or(0, |line| line.serials.len())
+    }
+
+    pub fn oldest(&self) -> Option<&T> {
+        self.waiters.first_key_value().map(|(_, (_, _, waiter))| waiter)
+    }
+
+    pub fn push(&mut self, serial: Serial, caller: Caller, cost: Micros, waiter: T) {
+        self.waiters.insert(serial, (caller, cost, waiter));
         self.edit_line(caller, |line| {
             line.serials.insert(serial);
         });
     }
 
     pub fn remove(&mut self, serial: Serial) -> Option<T> {
-        let (caller, waiter) = self.waiters.remove(&serial)?;
+        let (caller, _, waiter) = self.waiters.remove(&serial)?;
         self.edit_line(caller, |line| {
             line.serials.remove(&serial);
         });
         Some(waiter)
     }
 
-    /// Takes the waiter whose turn it is. `order` also settles ties between callers, or a crowd of one-off callers
-    /// would always be served oldest first.
+    /// Takes the waiter whose turn it is. `order` also chooses among the callers that are due, or a crowd of one-off
+    /// callers would always be served oldest first.
     pub fn pop(&mut self, order: Order) -> Option<T> {
-        let (&(lap, _), &first) = self.by_turn.first_key_value()?;
+        if self.due.is_empty() {
+            self.advance_clock(self.not_due.first()?.0);
+        }
         let serial = match order {
-            Order::OldestFirst => *self.lines.get(&first)?.serials.first()?,
-            Order::NewestFirst => self.by_turn.range(..=(lap, Serial::MAX)).next_back()?.0.1,
+            Order::OldestFirst => *self.lines.get(self.due.first_key_value()?.1)?.serials.first()?,
+            Order::NewestFirst => *self.due.last_key_value()?.0,
         };
-        let (caller, waiter) = self.waiters.remove(&serial)?;
-        self.lap = lap;
+        let (caller, cost, waiter) = self.waiters.remove(&serial)?;
+        let clock = self.clock;
         self.edit_line(caller, |line| {
             line.serials.remove(&serial);
-            line.lap += 1;
+            line.next_turn = clock + cost.max(1);
         });
+        self.advance_clock(clock + cost / MOST_SHARES);
         Some(waiter)
     }
 
@@ -91,19 +115,47 @@ impl<T> Lane<T> {
         self.by_length.first().map(|&(_, serial)| serial)
     }
 
-    /// The only way a line changes, which keeps both indexes true.
+    fn advance_clock(&mut self, time: VirtualTime) {
+        self.clock = time;
+        while let Some(&(next_turn, caller)) = self.not_due.first()
+            && next_turn <= time
+        {
+            self.edit_line(caller, |_| {});
+        }
+    }
+
+    /// The only way a line changes, which keeps the indexes true.
     fn edit_line(&mut self, caller: Caller, edit: impl FnOnce(&mut Line)) {
-        let line = self.lines.entry(caller).or_insert_with(|| Line { lap: self.lap, serials: BTreeSet::new() });
-        if let Some((&oldest, &newest)) = line.serials.first().zip(line.serials.last()) {
-            self.by_turn.remove(&(line.lap, newest));
+        let new_line = || Line { next_turn: self.remembered.remove(&caller).unwrap_or(0), serials: BTreeSet::new() };
+        let line = self.lines.entry(caller).or_insert_with(new_line);
+        if let Some((&oldest, newest)) = line.serials.first().zip(line.serials.last()) {
+            self.due.remove(newest);
+            self.not_due.remove(&(line.next_turn, caller));
             self.by_length.remove(&(Reverse(line.serials.len()), oldest));
         }
         edit(line);
-        if let Some((&oldest, &newest)) = line.serials.first().zip(line.serials.last()) {
-            self.by_turn.insert((line.lap, newest), caller);
-            self.by_length.insert((Reverse(line.serials.len()), oldest));
-        } else {
+        let next_turn = line.next_turn;
+        let Some((&oldest, &newest)) = line.serials.first().zip(line.serials.last()) else {
             self.lines.remove(&caller);
+            return self.remember(caller, next_turn);
+        };
+        self.by_length.insert((Reverse(line.serials.len()), oldest));
+        if next_turn <= self.clock {
+            self.due.insert(newest, caller);
+        } else {
+            self.not_due.insert((next_turn, caller));
+        }
+    }
+
+    fn remember(&mut self, caller: Caller, next_turn: VirtualTime) {
+        if self.remembered.len() >= MOST_REMEMBERED {
+            self.remembered.retain(|_, next_turn| *next_turn > self.clock);
+        }
+        if self.remembered.len() >= MOST_REMEMBERED {
+            self.remembered.clear();
+        }
+        if next_turn > self.clock {
+            self.remembered.insert(caller, next_turn);
         }
     }
 }
@@ -116,7 +168,9 @@ mod tests {
 
     fn lane_of(callers: &[Caller]) -> Lane<Serial> {
         let mut lane = Lane::new();
-        (0..).zip(callers).for_each(|(serial, &caller)| lane.push(serial, caller, serial));
+        for (serial, &caller) in (0..).zip(callers) {
+            lane.push(serial, caller, 1, serial);
+        }
         lane
     }
 
@@ -139,6 +193,23 @@ mod tests {
     }
 
     #[test]
+    fn a_caller_with_costlier_requests_gets_fewer_turns_even_if_it_sends_one_at_a_time() {
+        let mut lane = Lane::new();
+        for serial in 0..1_000 {
+            lane.push(serial, 1, 1_000, "cheap");
+        }
+        let mut costly_turns = 0;
+        lane.push(1_000, 2, 4_000, "costly");
+        for serial in 1_001..1_501 {
+            if lane.pop(Order::NewestFirst) == Some("costly") {
+                costly_turns += 1;
+                lane.push(serial, 2, 4_000, "costly");
+            }
+        }
+        assert!((95..=105).contains(&costly_turns), "{costly_turns}");
+    }
+
+    #[test]
     fn the_longest_line_loses_its_oldest() {
         assert_eq!(lane_of(&[1, 2, 2, 3]).least_deserving(), Some(1));
     }
@@ -149,7 +220,7 @@ mod tests {
             let mut lane = Lane::new();
             let mut present = BTreeSet::new();
             for (serial, (caller, age, action)) in (0..).zip(steps) {
-                lane.push(serial, caller, serial);
+                lane.push(serial, caller, 100 * age, serial);
                 present.insert(serial);
                 let chosen = serial.saturating_sub(age);
                 match action {
@@ -163,7 +234,7 @@ mod tests {
                 assert!(present.remove(&serial));
             }
             assert!(present.is_empty() && lane.lines.is_empty());
-            assert!(lane.by_turn.is_empty() && lane.by_length.is_empty());
+            assert!(lane.due.is_empty() && lane.not_due.is_empty() && lane.by_length.is_empty());
         }
     }
 }

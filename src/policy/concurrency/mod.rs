@@ -4,16 +4,21 @@
 //! and in the simulator. Its memory is bounded by the cap on waiters, and each call costs O(log waiters) at most.
 
 mod baseline;
+mod class;
+mod classifier;
 mod controller;
 mod gate;
+mod gauge;
 mod headroom;
 mod lane;
 mod patience;
+mod places;
 mod probe;
 mod queue;
 mod round;
 mod settings;
+mod throttle;
 
-pub use gate::{Admission, Arrival, Gate, Outcome, Pass, Turn};
+pub use gate::{Admission, Arrival, Gate, Outcome, Pass, Restraint, Turn};
 pub use queue::{Priority, Ticket};
 pub use settings::{Limit, Settings};

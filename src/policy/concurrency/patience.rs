@@ -22,9 +22,14 @@ impl Patience {
         *mean += (latency - *mean) * SMOOTHING;
     }
 
-    pub fn max_wait(&self) -> Micros {
-        self.mean_latency.map_or(BEFORE_ANY_ANSWER, |mean| ((LATENCIES * mean) as Micros).clamp(SHORTEST, LONGEST))
+    /// `at_least` is a latency that answers have not shown yet, but requests in flight have.
+    pub fn max_wait(&self, at_least: Micros) -> Micros {
+        self.mean_latency.map_or(BEFORE_ANY_ANSWER, |mean| bearable_wait(mean.max(at_least as f64)))
     }
+}
+
+pub(super) fn bearable_wait(latency: f64) -> Micros {
+    ((LATENCIES * latency) as Micros).clamp(SHORTEST, LONGEST)
 }
 
 #[cfg(test)]
@@ -34,10 +39,10 @@ mod tests {
     #[test]
     fn the_wait_follows_latency_between_its_bounds() {
         let mut patience = Patience::default();
-        assert_eq!(patience.max_wait(), BEFORE_ANY_ANSWER);
+        assert_eq!(patience.max_wait(0), BEFORE_ANY_ANSWER);
         for (latency, wait) in [(SECOND, 4 * SECOND), (50, SHORTEST), (60 * SECOND, LONGEST)] {
             (0..1_000).for_each(|_| patience.record(latency));
-            assert_eq!(patience.max_wait(), wait);
+            assert_eq!(patience.max_wait(0), wait);
         }
     }
 }

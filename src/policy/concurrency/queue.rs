@@ -3,6 +3,7 @@
 //! A burst that will be served in full goes in order of arrival, so nobody waits long. Under overload some must lose,
 //! and serving the newest keeps the winners' wait near zero instead of making everyone late.
 
+use super::classifier::Flow;
 use super::lane::{Lane, Order, Serial};
 use crate::policy::{MILLISECOND, Micros};
 
@@ -26,13 +27,15 @@ impl Priority {
 /// Names one waiter. It goes stale, harmlessly, once that waiter is out of the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    priority: Priority,
-    serial: Serial,
+    pub(super) priority: Priority,
+    pub(super) serial: Serial,
 }
 
 #[derive(Debug)]
 pub(super) struct Waiter<W> {
     pub waker: W,
+    pub ticket: Ticket,
+    pub flow: Flow,
     pub since: Micros,
     pub deadline: Micros,
 }
@@ -40,27 +43,38 @@ pub(super) struct Waiter<W> {
 #[derive(Debug)]
 pub(super) struct Queue<W> {
     lanes: [Lane<Waiter<W>>; 3],
-    next_serial: Serial,
 }
 
 impl<W> Queue<W> {
     pub fn new() -> Self {
-        Self { lanes: std::array::from_fn(|_| Lane::new()), next_serial: 0 }
+        Self { lanes: std::array::from_fn(|_| Lane::new()) }
     }
 
     pub fn len(&self) -> usize {
         self.lanes.iter().map(Lane::len).sum()
     }
 
+    pub fn callers(&self) -> usize {
+        self.lanes.iter().map(Lane::callers).sum()
+    }
+
+    pub fn waiters_of(&self, priority: Priority, caller: u64) -> usize {
+        self.lanes[priority as usize].waiters_of(caller)
+    }
+
     pub fn waiting(&self, priority: Priority) -> usize {
         self.lanes[priority as usize].len()
     }
 
-    pub fn push(&mut self, priority: Priority, caller: u64, waiter: Waiter<W>) -> Ticket {
-        let serial = self.next_serial;
-        self.next_serial += 1;
-        self.lanes[priority as usize].push(serial, caller, waiter);
-        Ticket { priority, serial }
+    /// `cost` is how long the request is expected to hold its place.
+    pub fn push(&mut self, waiter: Waiter<W>, cost: Micros) {
+        let Ticket { priority, serial } = waiter.ticket;
+        self.lanes[priority as usize].push(serial, waiter.flow.caller, cost, waiter);
+    }
+
+    /// The priority of the waiter that goes next.
+    pub fn highest_priority(&self) -> Option<Priority> {
+        Priority::ALL.into_iter().find(|priority| self.waiting(*priority) > 0)
     }
 
     pub fn remove(&mut self, ticket: Ticket) -> Option<Waiter<W>> {
@@ -89,7 +103,8 @@ mod tests {
     fn queue_of(priorities: &[Priority]) -> Queue<usize> {
         let mut queue = Queue::new();
         for (waker, &priority) in priorities.iter().enumerate() {
-            queue.push(priority, 0, Waiter { waker, since: 0, deadline: Micros::MAX });
+            let ticket = Ticket { priority, serial: waker as Serial };
+            queue.push(Waiter { waker, ticket, flow: Flow::default(), since: 0, deadline: Micros::MAX }, 1);
         }
         queue
     }

@@ -35,6 +35,8 @@ pub(super) struct Round {
     pub error: f64,
     /// Many answers took longer than clients wait.
     pub late: bool,
+    /// Many answers found their clients gone, though other clients may wait longer.
+    pub abandoned: bool,
     pub mostly_timeouts: bool,
 }
 
@@ -66,6 +68,7 @@ struct Sums {
     load: f64,
     peak_load: u32,
     late: f64,
+    abandoned: f64,
     timeouts: f64,
 }
 
@@ -96,6 +99,7 @@ impl Meter {
         sums.load += f64::from(sample.load);
         sums.peak_load = sums.peak_load.max(sample.load);
         sums.late += f64::from(late);
+        sums.abandoned += f64::from(sample.client_left);
         sums.timeouts += f64::from(sample.timed_out);
         self.is_complete(now, length).then(|| self.finish())
     }
@@ -140,6 +144,7 @@ impl Meter {
             noise: self.variance.sqrt(),
             error: (self.variance / sums.count).sqrt(),
             late: sums.late > LATE_SHARE * sums.count,
+            abandoned: sums.abandoned > LATE_SHARE * sums.count,
             mostly_timeouts: 2.0 * sums.timeouts > sums.count,
         }
     }

@@ -13,6 +13,12 @@ pub enum Limit {
 impl Limit {
     /// The bounds of `concurrency: adaptive`.
     pub const ADAPTIVE: Self = Self::Adaptive { min: 3, max: 10_000 };
+
+    /// The most permits that there can ever be.
+    pub fn most(self) -> u32 {
+        let (Self::Fixed(most) | Self::Adaptive { max: most, .. }) = self;
+        most
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

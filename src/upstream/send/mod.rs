@@ -1,22 +1,24 @@
-//! Gets one answer from an upstream. Two mishaps are mended here, with no retry being spent: a server that cannot
+//! Gets one answer from an upstream. Two problems are dealt with here, with no retry being spent: a server that cannot
 //! be reached is passed over, and a request that met a connection just as it closed is sent on a new one if that
 //! is safe.
 
+mod attempt;
 mod blame;
 mod expectation;
+mod head;
 mod outgoing;
+mod supervision;
 
 use std::error::Error;
-use std::pin::pin;
 use std::sync::Arc;
 
 use http::header::{EXPECT, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body::Body as _;
 
+pub use attempt::Attempt;
 pub use outgoing::Outgoing;
 
-use super::awaiting::{self, UnderPermits};
 use super::choice::{Choice, Tried};
 use super::connect::ConnectError;
 use super::pool::{self, Lease, Pool, SignIn};
@@ -25,64 +27,18 @@ use super::{Server, Upstream};
 use crate::clock;
 use crate::config::upstreams::Protocol;
 use crate::guard::breaker::Breaker;
-use crate::guard::bulkhead::Permit;
 use crate::guard::pressure;
 use crate::message::body::Ending;
-use crate::message::upload::Upload;
 use crate::message::{Answer, Body, Cause, headers};
 use crate::policy::concurrency::Priority;
+use crate::policy::endpoint::Endpoint;
+use crate::policy::outlier::Candidate;
 use crate::policy::{Micros, SECOND};
 use expectation::Expectation;
+use head::Head;
 
 /// How long one of several servers gets to accept a connection, unless half the timeout is less.
 const CONNECT_TIMEOUT: Micros = 5 * SECOND;
-
-/// What lasts from one attempt at a request to the next.
-pub struct Attempt {
-    /// The last reading of the clock, which each wait renews.
-    pub now: Micros,
-    /// How long the last server took to answer or fail, less the time spent on the client.
-    pub latency: Micros,
-    /// A server may have received the request.
-    pub may_have_arrived: bool,
-    /// The places that the request holds in bulkheads.
-    pub permits: smallvec::SmallVec<[Permit; 1]>,
-    pub priority: Priority,
-    timeout: Micros,
-    deadline_without_client: Micros,
-    tried: Tried,
-}
-
-impl Attempt {
-    pub fn new(now: Micros, priority: Priority) -> Self {
-        Self {
-            now,
-            latency: 0,
-            may_have_arrived: false,
-            permits: Default::default(),
-            priority,
-            timeout: 0,
-            deadline_without_client: 0,
-            tried: Tried::default(),
-        }
-    }
-
-    /// Starts the time that one upstream has for all its tries.
-    pub fn start(&mut self, timeout: Micros, upload: &Upload) {
-        (self.timeout, self.deadline_without_client) = (timeout, self.now + timeout - upload.time_on_client());
-    }
-
-    /// When the response head is due. It recedes while the client's body is being waited for.
-    pub fn deadline(&self, upload: &Upload) -> Micros {
-        self.deadline_without_client + upload.time_on_client()
-    }
-
-    pub(super) fn started(timeout: Micros) -> Self {
-        let mut attempt = Self::new(clock::now(), Priority::Critical);
-        attempt.start(timeout, &Upload::default());
-        attempt
-    }
-}
 
 /// How a request ended on one server.
 enum Failure {
@@ -100,35 +56,72 @@ impl Upstream {
             Box::pin(clock::within(attempt.timeout, self.resolving.read())).await;
             attempt.now = clock::now();
         }
-        while let Some(choice) = self
-            .signed_in_server(request, &attempt.tried)
-            .or_else(|| self.choose(request.affinity, breaker.map(|breaker| &**breaker), &attempt.tried, attempt.now))
-        {
-            let Choice { server, pass, is_only_server } = choice;
-            let (id, started) = (server.0.id, attempt.now - request.upload.time_on_client());
-            let result = self.send_to(server, is_only_server, request, attempt).await;
-            attempt.now = clock::now();
-            self.attempts.iter().for_each(|counters| counters[usize::from(result.is_err())].inc());
-
-            let is_unreachable = matches!(result, Err(Failure::Unreachable(_)));
-            let mut answer = result.map_err(|(Failure::Unreachable(cause) | Failure::Final(cause))| cause.into());
-            blame::excuse_missed_deadline(&mut answer, request, attempt.now);
-            attempt.latency = attempt.now.saturating_sub(started + request.upload.time_on_client());
-            if let Some((breaker, pass)) = breaker.zip(pass) {
-                breaker.judge(pass, &mut answer, attempt.latency, attempt.now);
+        while let Some(choice) = self.next_server(request, breaker, attempt) {
+            let id = choice.server.0.id;
+            if let Some(outliers) = self.outliers.as_ref().filter(|_| choice.detects_outliers) {
+                let endpoint = Endpoint::new(request.route, request.method.as_str(), request.target.path());
+                attempt.work.begin_try(outliers.start(&choice.server.0, endpoint, attempt.now), attempt.now);
             }
-            match answer {
-                Err(refusal) if is_unreachable && attempt.now < attempt.deadline(request.upload) => {
-                    last_cause = refusal.cause
+            let result = if attempt.work.is_empty() && !self.may_hedge(&choice, request, attempt) {
+                self.try_server(choice, request, breaker, attempt).await
+            } else {
+                Box::pin(self.try_supervised(choice, request, breaker, attempt)).await
+            };
+            let answer = match result {
+                Err(cause) if attempt.now < attempt.try_deadline(request.upload) => {
+                    last_cause = cause;
+                    attempt.tried.unreachable.push(id);
+                    continue;
                 }
-                answer => {
-                    attempt.tried.used.push(id);
-                    return answer;
-                }
-            }
-            attempt.tried.unreachable.push(id);
+                Err(cause) => Err(cause.into()),
+                Ok(answer) => answer,
+            };
+            attempt.tried.used.push(id);
+            return answer;
         }
         Err(last_cause.into())
+    }
+
+    fn next_server(&self, request: &Outgoing<'_>, breaker: Option<&Arc<Breaker>>, attempt: &Attempt) -> Option<Choice> {
+        let candidate = || Candidate {
+            is_precious: !request.is_repeatable
+                || attempt.priority == Priority::Critical
+                || !attempt.tried.used.is_empty(),
+            is_limited: attempt.work.holds_permits(),
+            has_waited: attempt.work.has_waited(),
+        };
+        let breaker = breaker.map(|breaker| &**breaker);
+        self.signed_in_server(request, &attempt.tried)
+            .or_else(|| self.choose(request.affinity, breaker, &attempt.tried, &candidate, attempt.now))
+    }
+
+    /// Sends the request to one server, and reports how that went. It fails only if the server could not be reached.
+    async fn try_server(
+        &self,
+        choice: Choice,
+        request: &Outgoing<'_>,
+        breaker: Option<&Arc<Breaker>>,
+        attempt: &mut Attempt,
+    ) -> Result<Answer, Cause> {
+        let started = attempt.now - request.upload.time_on_client();
+        let result = self.send_to(choice.server, choice.is_only_server, request, attempt).await;
+        attempt.now = clock::now();
+        if let Some(counters) = &self.attempts {
+            counters[usize::from(result.is_err())].inc();
+        }
+        let is_unreachable = matches!(result, Err(Failure::Unreachable(_)));
+        let mut answer = result.map_err(|(Failure::Unreachable(cause) | Failure::Final(cause))| cause.into());
+        blame::excuse_missed_deadline(&mut answer, request, attempt.now);
+        attempt.latency = attempt.now.saturating_sub(started + request.upload.time_on_client());
+        if let Some((breaker, pass)) = breaker.zip(choice.pass) {
+            breaker.judge(pass, None, &mut answer, attempt.latency, attempt.now);
+        }
+        attempt.work.judge_try(&answer, attempt.now);
+        attempt.was_on_sick_server = attempt.work.is_on_sick_server();
+        match answer {
+            Err(refusal) if is_unreachable => Err(refusal.cause),
+            answer => Ok(answer),
+        }
     }
 
     /// A client stays with the server that it has signed in to, for as long as that one serves it.
@@ -139,7 +132,13 @@ impl Upstream {
         let mut servers = members.list.iter().map(|member| &member.server);
         let server = servers.find(|server| pools.find(server, client).is_some() && server.is_up())?;
         let is_only_server = members.list.len() == 1;
-        is_untried(&server.id).then(|| Choice { server: InFlight::on(server), pass: None, is_only_server })
+        let detects_outliers = members.detects_outliers;
+        is_untried(&server.id).then(|| Choice {
+            server: InFlight::on(server),
+            pass: None,
+            is_only_server,
+            detects_outliers,
+        })
     }
 
     /// One request to one server, whatever its health, as a health check needs it.
@@ -184,7 +183,7 @@ impl Upstream {
                     return Err(Failure::Final(Cause::Overloaded));
                 }
                 None => {
-                    let time_left = attempt.deadline(upload).saturating_sub(clock::now());
+                    let time_left = attempt.try_deadline(upload).saturating_sub(clock::now());
                     let usual = if is_only_server { time_left } else { CONNECT_TIMEOUT.min(attempt.timeout / 2) };
                     let patience = self.config.connect_timeout.unwrap_or(usual).min(time_left);
                     Box::pin(self.connect(server, &pool, protocol, patience)).await?
@@ -201,11 +200,7 @@ impl Upstream {
             };
             let arrived_before = std::mem::replace(&mut attempt.may_have_arrived, true);
 
-            let sent = match attempt.permits.is_empty() {
-                true => awaiting::head(pin!(sending), attempt, upload).await,
-                false => UnderPermits::new(sending, attempt, upload, request.is_grpc).await,
-            };
-            let error = match sent {
+            let error = match Head::new(sending, &in_flight, request, attempt).await {
                 Some(Ok(response))
                     if expectation.is_some()
                         && response.status() == StatusCode::EXPECTATION_FAILED
@@ -291,7 +286,7 @@ impl Upstream {
         }
         // The server counts idle time from the end of its answer, which is no earlier than this.
         let answered_at = clock::now();
-        if !in_flight.0.is_up() {
+        if !in_flight.0.is_reachable() {
             in_flight.0.note_reached();
         }
         request.upload.treat_as_stream(self.config.idle_timeout);

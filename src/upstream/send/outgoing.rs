@@ -32,6 +32,8 @@ pub struct Outgoing<'a> {
     /// The protocol to switch to.
     pub upgrade: Option<&'a HeaderValue>,
     pub sign_in: Option<SignIn<'a>>,
+    /// A hash of the route, by which endpoints with the same path are told apart.
+    pub route: u64,
     /// Picks the server under consistent hashing.
     pub affinity: u64,
 }

@@ -15,7 +15,7 @@ fn admit(gate: &mut Named, now: Micros) -> Pass {
 }
 
 fn enqueue(gate: &mut Named, priority: Priority, caller: u64, name: &'static str) -> (Ticket, Option<&'static str>) {
-    match gate.arrive(0, Arrival { priority, caller }, || name) {
+    match gate.arrive(0, Arrival { priority, caller, ..Arrival::default() }, || name) {
         Admission::Queued { ticket, displaced, .. } => (ticket, displaced),
         other => panic!("{other:?}"),
     }
@@ -23,12 +23,12 @@ fn enqueue(gate: &mut Named, priority: Priority, caller: u64, name: &'static str
 
 /// Fills the gate, is refused once, and gets every answer `latency` later. Returns the new time.
 fn saturate(gate: &mut Named, now: Micros, latency: Micros, outcome: Outcome) -> Micros {
-    let mut passes = Vec::new();
+    let passes = Vec::new();
     while let Admission::Admitted(pass) = gate.arrive(now, Arrival::default(), || "") {
         passes.push(pass);
     }
-    for mut pass in passes {
-        gate.answer(now + latency, &mut pass, outcome, false);
+    for pass in passes {
+        gate.answer(now + latency, pass, outcome);
         gate.release(pass);
     }
     now + latency
@@ -41,9 +41,9 @@ fn adaptive(min: u32, max: u32) -> Named {
 #[test]
 fn a_fixed_permit_lasts_until_the_body_ends() {
     let mut gate = Gate::new(fixed(1));
-    let mut pass = admit(&mut gate, 0);
+    let pass = admit(&mut gate, 0);
     enqueue(&mut gate, Priority::Low, 0, "next");
-    gate.answer(1, &mut pass, Outcome::Answered, false);
+    gate.answer(1, pass, Outcome::Answered);
     assert_eq!(gate.next_turn(1), None);
     gate.release(pass);
     assert!(matches!(gate.next_turn(2), Some(Turn::Admitted("next", _))));
@@ -54,8 +54,8 @@ fn a_fixed_permit_lasts_until_the_body_ends() {
 fn bodies_leave_an_adaptive_gate_open_up_to_its_max() {
     let mut gate = adaptive(3, 100);
     for _ in 0..100 {
-        let mut pass = admit(&mut gate, 0);
-        gate.answer(0, &mut pass, Outcome::Answered, false);
+        let pass = admit(&mut gate, 0);
+        gate.answer(0, pass, Outcome::Answered);
     }
     assert_eq!(gate.arrive(0, Arrival::default(), || ""), Admission::Refused);
 }
@@ -88,7 +88,10 @@ fn a_full_queue_sheds_the_least_deserving() {
     enqueue(&mut gate, Priority::Low, 2, "low");
     assert_eq!(enqueue(&mut gate, Priority::Normal, 1, "heavy, new").1, Some("low"));
     assert_eq!(enqueue(&mut gate, Priority::Normal, 3, "light").1, Some("heavy, old"));
-    assert_eq!(gate.arrive(0, Arrival { priority: Priority::Low, caller: 4 }, || "low"), Admission::Refused);
+    assert_eq!(
+        gate.arrive(0, Arrival { priority: Priority::Low, caller: 4, ..Arrival::default() }, || "low"),
+        Admission::Refused
+    );
     assert_eq!(Priority::ALL.map(|priority| gate.waiting(priority)), [0, 2, 0]);
 }
 
@@ -130,7 +133,7 @@ fn timeouts_never_raise_the_limit_and_it_recovers_soon_after_them() {
 fn failures_teach_nothing() {
     let mut gate = adaptive(3, 200);
     let initial = gate.limit();
-    (0..40).fold(0, |now, _| saturate(&mut gate, now, 50, Outcome::Failed));
+    (0..40).fold(0, |now, _| saturate(&mut gate, now, 50, Outcome::Excused));
     gate.reconfigure(Settings::default());
     assert_eq!((gate.limit(), gate.max_wait()), (initial, Named::new(Settings::default()).max_wait()));
 }

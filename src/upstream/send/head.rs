@@ -1,0 +1,66 @@
+//! The wait for a response head.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use super::{Attempt, Outgoing};
+use crate::clock::Alarm;
+use crate::policy::Micros;
+use crate::upstream::Server;
+use crate::upstream::pool::Sent;
+use crate::upstream::server::InFlight;
+use crate::upstream::work::Abandoned;
+
+/// Gives `None` at the try's deadline. If it is dropped before that, the request is left in the attempt as abandoned.
+pub(super) struct Head<'a, F: Future<Output = Sent> + 'static> {
+    sending: Option<Pin<Box<F>>>,
+    server: &'a std::sync::Arc<Server>,
+    request: &'a Outgoing<'a>,
+    attempt: &'a mut Attempt,
+    time_on_client_before: Micros,
+    alarm: Alarm,
+}
+
+impl<'a, F: Future<Output = Sent> + 'static> Head<'a, F> {
+    pub fn new(sending: F, server: &'a InFlight, request: &'a Outgoing<'a>, attempt: &'a mut Attempt) -> Self {
+        let (sending, time_on_client_before) = (Some(Box::pin(sending)), request.upload.time_on_client());
+        Self { sending, server: &server.0, request, attempt, time_on_client_before, alarm: Alarm::default() }
+    }
+}
+
+impl<F: Future<Output = Sent> + 'static> Future for Head<'_, F> {
+    type Output = Option<Sent>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Sent>> {
+        let this = self.get_mut();
+        if let Some(Poll::Ready(sent)) = this.sending.as_mut().map(|sending| sending.as_mut().poll(cx)) {
+            this.sending = None;
+            return Poll::Ready(Some(sent));
+        }
+        loop {
+            let due = this.attempt.try_deadline(this.request.upload);
+            ready!(this.alarm.poll_until(due, cx));
+            if this.attempt.try_deadline(this.request.upload) == due {
+                this.sending = None;
+                return Poll::Ready(None);
+            }
+        }
+    }
+}
+
+impl<F: Future<Output = Sent> + 'static> Drop for Head<'_, F> {
+    fn drop(&mut self) {
+        let Some(sending) = self.sending.take() else { return };
+        let (upload, in_flight) = (self.request.upload, InFlight::on(self.server));
+        let pending = Box::pin(async move {
+            let sent = sending.await;
+            drop(in_flight);
+            sent.is_ok_and(|response| !response.status().is_server_error())
+        });
+        // An upload that its client breaks off fails, through no fault of the server.
+        let may_cancel = self.request.is_grpc || upload.is_arriving();
+        let sent_at = self.attempt.now + upload.time_on_client() - self.time_on_client_before;
+        let (work, deadline) = (self.attempt.work.clone(), self.attempt.try_deadline(upload));
+        self.attempt.abandoned = Some(Box::new(Abandoned::new(pending, work, sent_at, deadline, may_cancel)));
+    }
+}
