@@ -11,11 +11,11 @@ use std::time::Duration;
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, criterion_group, criterion_main};
 use governor::{Quota, RateLimiter};
-use tidegate::clock;
+use tidegate::base::clock;
+use tidegate::features::store::memory::{Allowance, KeyHash, Table};
 use tidegate::policy::SECOND;
 use tidegate::policy::limiter::{Algorithm, Rule};
 use tidegate::policy::rate::{Period, Rate};
-use tidegate::store::memory::{Allowance, KeyHash, Table};
 
 type Key = [u8; 32];
 

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::{Admin, Problem};
-use crate::message::headers;
+use crate::http::headers;
 
 /// Headers that show a request to have come through a proxy, this gateway's own routes included.
 const RELAY_MARKS: [&str; 6] =

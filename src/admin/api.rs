@@ -11,9 +11,9 @@ use serde_json::{Map, Value, json};
 use super::access::Caller;
 use super::{Admin, Problem, Reply, status};
 use crate::config::{flags, hint, parse_duration};
-use crate::control::Snapshot;
-use crate::control::overrides::{Change, changed_rule};
 use crate::policy::{Micros, SECOND};
+use crate::runtime::Snapshot;
+use crate::runtime::overrides::{Change, changed_rule};
 
 /// Long enough for a fleet to hear of it, and short enough that a gateway that starts later does not.
 const RESET_LIFE: Micros = 5 * SECOND;

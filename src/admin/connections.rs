@@ -15,9 +15,9 @@ use tokio::task::{JoinHandle, spawn_local};
 use tower::ServiceExt;
 
 use super::access::Caller;
-use crate::clock;
+use crate::base::clock;
 use crate::policy::Micros;
-use crate::server::accept::Acceptor;
+use crate::runtime::server::accept::Acceptor;
 
 const MAX_CONNECTIONS: usize = 256;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(20);

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::access::Caller;
 use super::{Admin, Problem, Reply};
-use crate::clock;
-use crate::queue::{self, Queue, Record};
+use crate::base::clock;
+use crate::features::fallback::queue::{self, Queue, Record};
 use crate::telemetry::events::{self, Kind};
 
 const PAGE: usize = 1_000;

@@ -1,17 +1,18 @@
 //! Gauges are read off the live state when somebody scrapes, so requests never pay for them.
 
 use super::Admin;
-use crate::clock;
+use crate::base::clock;
 use crate::config::concurrency::PRIORITIES;
-use crate::control::{Snapshot, ingresses};
-use crate::pipeline::Components;
+use crate::providers::ingresses;
+use crate::proxy::Components;
+use crate::runtime::Snapshot;
 use crate::telemetry::metrics::{METRICS, NO_LABELS};
 
-pub fn update(Admin { gateway, crew, .. }: &Admin) {
+pub fn update(Admin { gateway, worker_pool, .. }: &Admin) {
     let (snapshot, load) = (gateway.snapshot.load(), *gateway.load.lock());
     METRICS.load.with_label_values(&["cpu"]).set(load.cpu);
     METRICS.load.with_label_values(&["memory"]).set(load.memory);
-    METRICS.connections.with_label_values(NO_LABELS).set(crew.connections() as f64);
+    METRICS.connections.with_label_values(NO_LABELS).set(worker_pool.connections() as f64);
     METRICS.overrides.with_label_values(NO_LABELS).set(snapshot.overrides.in_force().count() as f64);
     METRICS.source_up.reset();
     let cluster = snapshot.config.kubernetes.as_ref().map(|_| ingresses::SOURCE);

@@ -6,8 +6,8 @@ mod callers;
 mod connections;
 mod dashboard;
 mod dead_letters;
+mod demo_faults;
 mod gauges;
-mod mishaps;
 mod problem;
 mod selection;
 mod status;
@@ -21,15 +21,15 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use crate::control::{Gateway, Phase};
 use crate::policy::SECOND;
-use crate::server::Crew;
-use crate::server::accept::Acceptor;
+use crate::runtime::server::WorkerPool;
+use crate::runtime::server::accept::Acceptor;
+use crate::runtime::{Gateway, Phase};
 use crate::telemetry::events::{self, Event};
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::traffic::Second;
 use connections::Connections;
-pub use mishaps::{Mishap, Mishaps};
+pub use demo_faults::{DemoFault, DemoFaults};
 use problem::Problem;
 use selection::Selection;
 
@@ -40,13 +40,13 @@ type Reply = Result<Json<Value>, Problem>;
 #[derive(Clone)]
 struct Admin {
     gateway: Arc<Gateway>,
-    crew: Arc<Crew>,
-    demo: Option<Arc<Mishaps>>,
+    worker_pool: Arc<WorkerPool>,
+    demo: Option<Arc<DemoFaults>>,
 }
 
-pub async fn serve(gateway: Arc<Gateway>, crew: Arc<Crew>, demo: Option<Arc<Mishaps>>) {
+pub async fn serve(gateway: Arc<Gateway>, worker_pool: Arc<WorkerPool>, demo: Option<Arc<DemoFaults>>) {
     let mut listeners = gateway.listeners.subscribe();
-    let mut connections = Connections::new(router(Admin { gateway, crew, demo }));
+    let mut connections = Connections::new(router(Admin { gateway, worker_pool, demo }));
     let mut current: Option<Acceptor> = None;
     loop {
         let Some(listener) = listeners.borrow_and_update().admin.clone() else { return };
@@ -76,7 +76,7 @@ fn router(admin: Admin) -> Router {
         .route("/queue/dead_letters", get(dead_letters::list))
         .route("/queue/dead_letters/{id}", delete(dead_letters::discard))
         .route("/queue/dead_letters/{id}/retry", post(dead_letters::retry))
-        .merge(admin.demo.as_ref().map(Mishaps::router).unwrap_or_default())
+        .merge(admin.demo.as_ref().map(DemoFaults::router).unwrap_or_default())
         .fallback(not_found)
         .layer(middleware::from_fn_with_state(admin.clone(), access::authorize));
     Router::new()

@@ -10,26 +10,26 @@ use serde_json::{Value, json};
 use super::api::find;
 use super::selection::{Selected, Selection};
 use super::{Admin, Problem, Reply, callers};
-use crate::clock;
+use crate::base::clock;
 use crate::config::concurrency::PRIORITIES;
-use crate::control::overrides::Override;
-use crate::control::{Gateway, Phase, Snapshot};
-use crate::guard::breaker::Breaker;
-use crate::guard::bulkhead::Bulkhead;
-use crate::guard::flag::Flag;
-use crate::guard::pressure;
-use crate::guard::shedding::Culprit;
-use crate::limits::Limit;
-use crate::pipeline::Route;
+use crate::features::fallback::flag::Flag;
+use crate::features::rate_limit::Limit;
+use crate::features::store::{GATEWAY_ID, Store};
+use crate::net::pressure;
 use crate::policy::{self, MILLISECOND, Micros, SECOND};
-use crate::store::{GATEWAY_ID, Store};
+use crate::proxy::Route;
+use crate::runtime::overrides::Override;
+use crate::runtime::{Gateway, Phase, Snapshot};
+use crate::telemetry::shedding::Culprit;
 use crate::telemetry::traffic;
+use crate::upstream::breaker::Breaker;
+use crate::upstream::bulkhead::Bulkhead;
 use crate::upstream::{Server, Upstream};
 
 /// For this long after it last refused a request, something needs attention.
 const LATELY: Micros = 10 * SECOND;
 
-pub async fn get(State(Admin { gateway, crew, demo }): State<Admin>, RawQuery(query): RawQuery) -> Reply {
+pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQuery(query): RawQuery) -> Reply {
     let snapshot = &*gateway.snapshot.load_full();
     let components = &snapshot.components;
     let source = |name: &String| {
@@ -42,15 +42,15 @@ pub async fn get(State(Admin { gateway, crew, demo }): State<Admin>, RawQuery(qu
         "name": gateway.name(),
         "version": env!("CARGO_PKG_VERSION"),
         "ready": *gateway.phase.borrow() == Phase::Serving && !snapshot.loaded.awaits_ingresses(),
-        "workers": crew.workers(),
-        "connections": crew.connections(),
+        "workers": worker_pool.workers(),
+        "connections": worker_pool.connections(),
         "load": *gateway.load.lock(),
         "shed": by_priority(pressure::SHEDDING.counts()),
         "listeners": listeners,
         "config": {"file": snapshot.loaded.source.name, "version": snapshot.version, "last_reload": *gateway.last_reload.lock()},
         "rules_from": snapshot.config.rules_from.iter().map(|each| source(&each.name)).collect::<Value>(),
         "kubernetes": snapshot.config.kubernetes.as_ref().map(|_| json!({
-            "error": gateway.source_errors.lock().get(crate::control::ingresses::SOURCE),
+            "error": gateway.source_errors.lock().get(crate::providers::ingresses::SOURCE),
             "ingresses": snapshot.loaded.ingresses.as_ref().map(|ingresses| &*ingresses.problems),
         })),
         "stores": components.stores.iter().map(|(name, each)| (name, store(each))).collect::<Value>(),
@@ -61,8 +61,8 @@ pub async fn get(State(Admin { gateway, crew, demo }): State<Admin>, RawQuery(qu
     for (kind, Selected { listed, matches }) in listings(&Selection::read(&query)?, &gateway, snapshot) {
         (status[kind], status["matches"][kind]) = (listed, matches.into());
     }
-    if let Some(mishaps) = demo {
-        status["demo"] = mishaps.status();
+    if let Some(demo_faults) = demo {
+        status["demo"] = demo_faults.status();
     }
     Ok(Json(status))
 }

@@ -8,8 +8,8 @@ use tracing::level_filters::LevelFilter;
 
 use super::run::{on_main_thread, serve};
 use crate::config;
-use crate::control::Origin;
-use crate::demo::Demo;
+use crate::runtime::Origin;
+use crate::tools::demo::Demo;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,8 +29,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         // A gateway reloads when its terminal closes; a demo should end, and clear up.
         let mut hangup = signal(SignalKind::hangup())?;
         tokio::spawn(async move { hangup.recv().await.map(|()| kill_process(getpid(), Signal::TERM)) });
-        serve(Origin::File(demo.config_path()), Some(demo.mishaps.clone()), async |gateway| demo.play(gateway).await)
-            .await
+        serve(Origin::File(demo.config_path()), Some(demo.demo_faults.clone()), async |gateway| {
+            demo.play(gateway).await
+        })
+        .await
     })
 }
 

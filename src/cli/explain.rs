@@ -1,7 +1,7 @@
 //! `tidegate explain`.
 
 use super::{check, output};
-use crate::analysis::explain::{self, Question};
+use crate::tools::analysis::explain::{self, Question};
 
 #[derive(clap::Args)]
 pub struct Args {

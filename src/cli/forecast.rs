@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::check;
 use super::output::Output;
-use crate::analysis::input::Logs;
-use crate::analysis::outlook::{self, Options};
+use crate::tools::analysis::input::Logs;
+use crate::tools::analysis::outlook::{self, Options};
 
 #[derive(clap::Args)]
 #[command(mut_arg("paths", |paths| paths.value_name("FILE").help("Logs, as for `replay`, or CSV rows of time and value")))]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::output;
 use crate::config::upstreams::Origin;
-use crate::import::{nginx, sentinel};
+use crate::tools::import::{nginx, sentinel};
 
 #[derive(clap::Subcommand)]
 pub enum Product {

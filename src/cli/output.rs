@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::analysis::report::Page;
+use crate::tools::analysis::report::Page;
 
 #[derive(clap::Args)]
 pub struct Output {

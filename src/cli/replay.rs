@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::check;
 use super::output::Output;
-use crate::analysis::input::Logs;
-use crate::analysis::replay;
+use crate::tools::analysis::input::Logs;
+use crate::tools::analysis::replay;
 
 #[derive(clap::Args)]
 pub struct Args {

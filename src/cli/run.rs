@@ -9,11 +9,11 @@ use tokio::runtime::{self, LocalOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-use crate::admin::Mishaps;
+use crate::admin::DemoFaults;
 use crate::config::{self, Source, upstreams};
-use crate::control::{Gateway, Origin};
 use crate::policy::rate::Rate;
-use crate::server::Crew;
+use crate::runtime::server::WorkerPool;
+use crate::runtime::{Gateway, Origin};
 use crate::telemetry::logging;
 
 #[derive(clap::Args)]
@@ -77,7 +77,7 @@ pub(super) fn on_main_thread(
 /// Serves until a signal ends it. `beside` runs for as long as the gateway takes new requests.
 pub(super) async fn serve(
     origin: Origin,
-    demo: Option<Arc<Mishaps>>,
+    demo: Option<Arc<DemoFaults>>,
     beside: impl AsyncFnOnce(&Arc<Gateway>),
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -85,15 +85,15 @@ pub(super) async fn serve(
     let mut hangup = signal(SignalKind::hangup())?;
 
     let gateway = Gateway::start(origin).await?;
-    let crew = Crew::start(&gateway)?;
-    tokio::task::spawn_local(crate::admin::serve(gateway.clone(), crew.clone(), demo));
+    let worker_pool = WorkerPool::start(&gateway)?;
+    tokio::task::spawn_local(crate::admin::serve(gateway.clone(), worker_pool.clone(), demo));
     let reloading = gateway.clone();
     tokio::task::spawn_local(async move {
         while hangup.recv().await.is_some() {
             _ = reloading.reload("SIGHUP").await;
         }
     });
-    announce(&gateway, &crew);
+    announce(&gateway, &worker_pool);
 
     tokio::select! {
         () = stop() => {}
@@ -101,7 +101,7 @@ pub(super) async fn serve(
     }
     tracing::info!("stopping: finishing the requests in flight; signal again to stop at once");
     tokio::select! {
-        () = crew.drain(&gateway) => {}
+        () = worker_pool.drain(&gateway) => {}
         () = stop() => {}
     }
     gateway.snapshot.load().loaded.access_log.iter().for_each(|log| log.flush());
@@ -109,12 +109,12 @@ pub(super) async fn serve(
     Ok(())
 }
 
-fn announce(gateway: &Gateway, crew: &Crew) {
+fn announce(gateway: &Gateway, worker_pool: &WorkerPool) {
     let (listeners, snapshot) = (gateway.listeners.borrow(), gateway.snapshot.load());
     tracing::info!(
         "tidegate {} with {} workers, config version {}",
         env!("CARGO_PKG_VERSION"),
-        crew.workers(),
+        worker_pool.workers(),
         snapshot.version
     );
     for listener in &listeners.clients {

@@ -1,8 +1,8 @@
 //! `tidegate tune`.
 
 use super::{check, output};
-use crate::analysis::input::Logs;
-use crate::analysis::tune;
+use crate::tools::analysis::input::Logs;
+use crate::tools::analysis::tune;
 
 #[derive(clap::Args)]
 pub struct Args {

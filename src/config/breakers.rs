@@ -7,8 +7,8 @@ use super::reader::{Field, Section};
 use super::routes::Route;
 use super::top::{Named, Scope};
 use super::values::{self, Statuses, boolean, duration, whole};
+use crate::policy::auto_thresholds::{ERROR_RATE_BOUNDS, RESPONSE_TIME_BOUNDS};
 use crate::policy::breaker::Settings;
-use crate::policy::normal::{ERROR_RATE_BOUNDS, RESPONSE_TIME_BOUNDS};
 use crate::policy::{MINUTE, Micros, SECOND};
 
 #[derive(Clone, Debug, PartialEq)]

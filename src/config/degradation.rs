@@ -53,7 +53,7 @@ pub struct StaleCache {
 
 impl Default for StaleCache {
     fn default() -> Self {
-        Self { max_size: (*crate::system::MEMORY_LIMIT / 8).min(128 << 20), max_entry_size: 1 << 20 }
+        Self { max_size: (*crate::base::system::MEMORY_LIMIT / 8).min(128 << 20), max_entry_size: 1 << 20 }
     }
 }
 

@@ -52,7 +52,7 @@ pub struct Route {
     pub degrade_on: Vec<String>,
     pub parts: Vec<Part>,
     pub fallback: Vec<Step>,
-    pub fallback_when: Vec<Trouble>,
+    pub fallback_when: Vec<FallbackTrigger>,
 }
 
 /// What answers: the route's own target, or a fallback step.
@@ -63,7 +63,7 @@ pub enum Target {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum FallbackTrigger {
     Error,
     Timeout,
     BreakerOpen,
@@ -72,13 +72,13 @@ pub enum Trouble {
     RateLimited,
 }
 
-pub const TROUBLES: [(&str, Trouble); 6] = [
-    ("error", Trouble::Error),
-    ("timeout", Trouble::Timeout),
-    ("breaker_open", Trouble::BreakerOpen),
-    ("overloaded", Trouble::Overloaded),
-    ("degraded", Trouble::Degraded),
-    ("rate_limited", Trouble::RateLimited),
+pub const TROUBLES: [(&str, FallbackTrigger); 6] = [
+    ("error", FallbackTrigger::Error),
+    ("timeout", FallbackTrigger::Timeout),
+    ("breaker_open", FallbackTrigger::BreakerOpen),
+    ("overloaded", FallbackTrigger::Overloaded),
+    ("degraded", FallbackTrigger::Degraded),
+    ("rate_limited", FallbackTrigger::RateLimited),
 ];
 
 impl Target {
@@ -158,7 +158,7 @@ pub(super) fn read(route: &Section, order: usize, scope: &mut Scope, default_lim
     let replace_prefix = read_replacement(route, pattern.as_ref(), matching.as_ref());
     let troubles = route.optional("fallback_when", |when| Some(when.list(|trouble| trouble.choice(&TROUBLES))));
     let usual_troubles =
-        || TROUBLES.iter().map(|(_, trouble)| *trouble).filter(|trouble| *trouble != Trouble::RateLimited);
+        || TROUBLES.iter().map(|(_, trouble)| *trouble).filter(|trouble| *trouble != FallbackTrigger::RateLimited);
     let target = read_target(route, scope);
     let route = Route {
         hosts: route.list("host", |host| host.parse(pattern::parse_host)),

@@ -1,15 +1,16 @@
 //! The decisions, as pure state machines. Time and randomness come in as arguments, so that tests run days in
 //! microseconds and every store can be held to the same answers.
 
+pub mod auto_thresholds;
 pub mod auto_tune;
 pub mod balance;
 pub mod breaker;
 pub mod concurrency;
 pub mod endpoint;
+pub mod forecast;
 pub mod lease;
 pub mod limiter;
 pub mod load_scale;
-pub mod normal;
 pub mod outlier;
 pub mod rate;
 pub mod retry;

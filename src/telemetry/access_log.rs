@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use serde::ser::{Serialize, Serializer};
 
 use super::line_writer::LineWriter;
-use crate::clock;
+use crate::base::clock;
 use crate::config;
 use crate::config::files::open_without_waiting;
 use crate::policy::Micros;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::clock;
+use crate::base::clock;
 
 const KEPT: usize = 1_000;
 

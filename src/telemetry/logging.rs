@@ -9,7 +9,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::line_writer::LineWriter;
-use crate::clock;
+use crate::base::clock;
 use crate::policy::SECOND;
 
 /// Writes out what is left of the log when dropped.

@@ -6,4 +6,5 @@ mod line_writer;
 pub mod logging;
 pub mod metrics;
 pub mod route_metrics;
+pub mod shedding;
 pub mod traffic;

@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 use super::server::InFlight;
 use super::{Member, Members, Upstream};
 use crate::config::upstreams::Balance;
-use crate::guard::breaker::{Breaker, Pass};
 use crate::policy::outlier::Candidate;
 use crate::policy::{Micros, balance};
+use crate::upstream::breaker::{Breaker, Pass};
 
 /// The servers that one request has been to.
 #[derive(Clone, Default)]

@@ -16,8 +16,8 @@ use tokio_util::either::Either;
 use super::Server;
 use crate::config::tls::ClientTls;
 use crate::config::upstreams::{self as config, Origin, Protocol};
-use crate::message::Cause;
-use crate::socket::Socket;
+use crate::http::Cause;
+use crate::net::socket::Socket;
 
 /// A stream in the clear, or under TLS.
 pub type Transport<T> = Either<T, Box<TlsStream<T>>>;

@@ -5,9 +5,9 @@ use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderValue, Request, Response};
 
 use super::{Attempt, Outgoing, Upstream};
-use crate::clock;
-use crate::message::Cause;
-use crate::message::upload::Upload;
+use crate::base::clock;
+use crate::http::Cause;
+use crate::http::request_body::RequestBody;
 use crate::policy::Micros;
 
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -16,7 +16,7 @@ impl Upstream {
     /// The whole answer within `timeout`. The request's URI is a path and query.
     pub async fn fetch(&self, request: Request<Vec<u8>>, timeout: Micros) -> Result<Response<Bytes>, Cause> {
         let (head, body) = request.into_parts();
-        let upload = Upload::whole(body);
+        let upload = RequestBody::whole(body);
         let add_headers = |headers: &mut HeaderMap| {
             add_user_agent(headers);
             headers.extend(head.headers.clone());
@@ -37,7 +37,7 @@ impl<'a> Outgoing<'a> {
         method: &'a http::Method,
         target: &'a http::Uri,
         add_headers: &'a dyn Fn(&mut HeaderMap),
-        upload: &'a Upload,
+        upload: &'a RequestBody,
     ) -> Self {
         let is_repeatable = method.is_safe();
         Self {

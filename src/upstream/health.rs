@@ -8,13 +8,13 @@ use http::{Method, Uri};
 
 use super::fetch::add_user_agent;
 use super::{Outgoing, Upstream};
-use crate::clock;
+use crate::base::clock;
 use crate::config::upstreams::HealthCheck;
-use crate::message::upload::Upload;
+use crate::http::request_body::RequestBody;
 use crate::telemetry::events::{self, Kind};
 
 pub(super) async fn watch(upstream: Weak<Upstream>, check: HealthCheck) {
-    let (target, upload) = (Uri::from(check.path.clone()), Upload::default());
+    let (target, upload) = (Uri::from(check.path.clone()), RequestBody::default());
     let request = Outgoing::own(&Method::GET, &target, &add_user_agent, &upload);
     // For each server, the checks in a row that disagree with its standing.
     let mut streaks = HashMap::new();

@@ -1,5 +1,7 @@
 //! The services behind the gateway: their servers, how one is chosen, and the connections to them.
 
+pub mod breaker;
+pub mod bulkhead;
 mod choice;
 mod connect;
 mod dns;

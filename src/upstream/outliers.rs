@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Server;
-use crate::clock;
+use crate::base::clock;
 use crate::policy::endpoint::Endpoint;
 use crate::policy::outlier::{Candidate, Detector, Ejection, Ending, Symptom, Try};
 use crate::policy::{MILLISECOND, Micros};

@@ -8,11 +8,11 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 
 use super::connect::Connector;
-use crate::clock;
+use crate::base::clock;
 use crate::config::upstreams::Origin;
-use crate::guard::breaker::{Breaker, Circuit};
 use crate::policy::{Micros, SECOND, balance};
 use crate::telemetry::logging::Throttle;
+use crate::upstream::breaker::{Breaker, Circuit};
 
 pub struct Server {
     pub origin: Origin,

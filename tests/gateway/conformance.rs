@@ -15,11 +15,11 @@ use model::Model;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 use tidegate::config::Source;
+use tidegate::features::store::Session;
+use tidegate::features::store::memory::{Allowance, KeyHash, Table};
+use tidegate::features::store::request::{Action, Fingerprint, Group, Reply, StoreRequest};
 use tidegate::policy::limiter::{Algorithm, Rule, Verdict};
 use tidegate::policy::{DAY, HOUR, Micros, SECOND};
-use tidegate::store::Session;
-use tidegate::store::ask::{Action, Ask, Fingerprint, Group, Reply};
-use tidegate::store::memory::{Allowance, KeyHash, Table};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 
 use crate::support::*;
@@ -55,9 +55,9 @@ impl Subject {
     }
 }
 
-fn ask(counter: Fingerprint, rule: Rule, cost: u64, action: Action) -> Ask {
+fn ask(counter: Fingerprint, rule: Rule, cost: u64, action: Action) -> StoreRequest {
     let action = if action == TAKE { Action::Take { most: cost } } else { action };
-    Ask { limit: "test".into(), counter, rule, cost, action, used_if_lost: 0 }
+    StoreRequest { limit: "test".into(), counter, rule, cost, action, used_if_lost: 0 }
 }
 
 fn rule(algorithm: Algorithm, rate: &str) -> Rule {

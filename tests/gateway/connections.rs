@@ -97,7 +97,7 @@ fn malformed_and_oversized_heads_harm_no_other_request() {
 
 #[test]
 fn ten_thousand_idle_and_dripping_connections_leave_room_for_others() {
-    assert!(*tidegate::system::FILE_LIMIT > 15_000, "this test needs a hard limit of over 15,000 open files");
+    assert!(*tidegate::base::system::FILE_LIMIT > 15_000, "this test needs a hard limit of over 15,000 open files");
     let upstream = Upstream::named("a");
     let gateway = in_front_of(&upstream, "clients: {header_timeout: 5m}");
     let mut crowd: Vec<Wire> = (0..10_000).map(|_| gateway.connect()).collect();

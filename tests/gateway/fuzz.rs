@@ -6,10 +6,10 @@ use std::rc::Rc;
 use fastrand::Rng;
 use http::{HeaderMap, HeaderValue};
 use tidegate::config::{Config, Format, Layer, Source};
-use tidegate::message::load_report;
+use tidegate::features::store::memory::{Allowance, KeyHash, Table};
+use tidegate::http::load_report;
+use tidegate::http::routing::{Miss, Peer, Request, Router, client, path, text};
 use tidegate::policy::limiter::Verdict;
-use tidegate::routing::{Miss, Peer, Request, Router, client, path, text};
-use tidegate::store::memory::{Allowance, KeyHash, Table};
 
 use crate::support::*;
 

@@ -102,7 +102,7 @@ fn mutated_configs_import_or_are_refused_with_their_file() {
             }
         }
         let text = words.concat();
-        match tidegate::import::nginx::import(&folder.write("nginx.conf", &text).path("nginx.conf"), None) {
+        match tidegate::tools::import::nginx::import(&folder.write("nginx.conf", &text).path("nginx.conf"), None) {
             Ok(_) => imported += 1,
             Err(why) => {
                 let why = format!("{why:#}");

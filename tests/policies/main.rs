@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use cases::{START, any_traffic, seeded};
 use model::Model;
 use proptest::prelude::*;
+use tidegate::features::store::memory::{Allowance, KeyHash, Table};
 use tidegate::policy::limiter::{Algorithm, Rule, Verdict};
 use tidegate::policy::{DAY, HOUR, MINUTE, Micros, SECOND};
-use tidegate::store::memory::{Allowance, KeyHash, Table};
 
 const KEY: KeyHash = KeyHash(7);
 

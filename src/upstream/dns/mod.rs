@@ -13,7 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::OwnedRwLockWriteGuard;
 
 use super::Upstream;
-use crate::clock;
+use crate::base::clock;
 use crate::config::upstreams::Origin;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::telemetry::events::{self, Kind};

@@ -20,7 +20,7 @@ use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Hosts, TokioResolver};
 
-use crate::clock;
+use crate::base::clock;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 
 /// How long the AAAA answer may lag behind the A answer. Some networks drop AAAA queries.

@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 
 use tokio::sync::Semaphore;
 
-use crate::clock;
+use crate::base::clock;
+use crate::base::system::FILE_LIMIT;
 use crate::policy::{Micros, SECOND};
-use crate::system::FILE_LIMIT;
 
 /// Two record types, asked of two name servers, each up to three times from a new port.
 const SOCKETS_PER_LOOKUP: usize = 12;

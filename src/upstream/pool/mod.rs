@@ -20,10 +20,10 @@ pub use private::{PrivatePools, SignIn};
 use super::connect::ConnectError;
 use super::{LocalExecutor, Server, Transport};
 use crate::config::upstreams::Protocol;
-use crate::message::upload::Reader;
-use crate::message::{Cause, headers};
+use crate::http::request_body::Reader;
+use crate::http::{Cause, headers};
+use crate::net::socket::Socket;
 use crate::policy::{Micros, SECOND};
-use crate::socket::Socket;
 use early_answer::ReadsAfterReset;
 
 /// Under the 60 seconds after which many servers and load balancers close an idle connection themselves.
@@ -122,7 +122,7 @@ impl Pool {
     pub async fn connect(self: &Rc<Self>, server: &Server, protocol: Protocol) -> Result<Lease, ConnectError> {
         let may_share = || protocol == Protocol::Http2 || (protocol == Protocol::Auto && !self.lacks_http2.get());
         let turn = if may_share() { Some(self.opening.lock().await).filter(|_| may_share()) } else { None };
-        if let Some(lease) = turn.as_ref().and_then(|_| self.reuse(Protocol::Http2, crate::clock::now())) {
+        if let Some(lease) = turn.as_ref().and_then(|_| self.reuse(Protocol::Http2, crate::base::clock::now())) {
             return Ok(lease);
         }
         let (transport, is_http2) = server.open(protocol).await?;
@@ -158,7 +158,8 @@ impl Pool {
             })
             .await
         });
-        let link = Rc::new(Multiplexed { sender: sender.into(), max_streams, last_used: crate::clock::now().into() });
+        let link =
+            Rc::new(Multiplexed { sender: sender.into(), max_streams, last_used: crate::base::clock::now().into() });
         self.multiplexed.borrow_mut().push(link.clone());
         Ok(Link::Http2(link))
     }

@@ -1,7 +1,7 @@
 //! What lasts from one try at a request to the next.
 
-use crate::clock;
-use crate::message::upload::Upload;
+use crate::base::clock;
+use crate::http::request_body::RequestBody;
 use crate::policy::Micros;
 use crate::policy::concurrency::Priority;
 use crate::upstream::choice::Tried;
@@ -47,24 +47,24 @@ impl Attempt {
     }
 
     /// Starts the time that one upstream has for all its tries.
-    pub fn start(&mut self, timeout: Micros, upload: &Upload) {
+    pub fn start(&mut self, timeout: Micros, upload: &RequestBody) {
         self.timeout = timeout;
         self.deadline_without_client = self.now + timeout - upload.time_on_client();
         self.try_deadline_without_client = self.deadline_without_client;
     }
 
     /// Gives the next try less than all the time that is left.
-    pub fn limit_try(&mut self, timeout: Micros, upload: &Upload) {
+    pub fn limit_try(&mut self, timeout: Micros, upload: &RequestBody) {
         let deadline = self.now + timeout - upload.time_on_client();
         self.try_deadline_without_client = deadline.min(self.deadline_without_client);
     }
 
     /// When the last try has to have its response head. It recedes while the client's body is being waited for.
-    pub fn deadline(&self, upload: &Upload) -> Micros {
+    pub fn deadline(&self, upload: &RequestBody) -> Micros {
         self.deadline_without_client + upload.time_on_client()
     }
 
-    pub(super) fn try_deadline(&self, upload: &Upload) -> Micros {
+    pub(super) fn try_deadline(&self, upload: &RequestBody) -> Micros {
         self.try_deadline_without_client + upload.time_on_client()
     }
 
@@ -77,7 +77,7 @@ impl Attempt {
 
     pub(in crate::upstream) fn started(timeout: Micros) -> Self {
         let mut attempt = Self::new(clock::now(), Priority::Critical);
-        attempt.start(timeout, &Upload::default());
+        attempt.start(timeout, &RequestBody::default());
         attempt
     }
 

@@ -5,9 +5,9 @@ use std::error::Error;
 use http::StatusCode;
 
 use super::Outgoing;
-use crate::guard::breaker::effective_status;
-use crate::message::{Answer, Cause};
+use crate::http::{Answer, Cause};
 use crate::policy::{MILLISECOND, Micros};
+use crate::upstream::breaker::effective_status;
 
 /// A server that has waited this long for a body may have lost patience with the client.
 const SLOW_UPLOAD: Micros = 500 * MILLISECOND;

@@ -4,9 +4,9 @@
 use http::{Request, StatusCode};
 use tokio::sync::mpsc;
 
-use crate::clock;
-use crate::message::Response;
-use crate::message::upload::Reader;
+use crate::base::clock;
+use crate::http::Response;
+use crate::http::request_body::Reader;
 use crate::policy::{Micros, SECOND};
 
 /// Some servers ignore the expectation and just wait for the body (RFC 9110, 10.1.1).

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::{Attempt, Outgoing};
-use crate::clock::Alarm;
+use crate::base::clock::Alarm;
 use crate::policy::Micros;
 use crate::upstream::Server;
 use crate::upstream::pool::Sent;

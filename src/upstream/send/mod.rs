@@ -24,16 +24,16 @@ use super::connect::ConnectError;
 use super::pool::{self, Lease, Pool, SignIn};
 use super::server::InFlight;
 use super::{Server, Upstream};
-use crate::clock;
+use crate::base::clock;
 use crate::config::upstreams::Protocol;
-use crate::guard::breaker::Breaker;
-use crate::guard::pressure;
-use crate::message::body::Ending;
-use crate::message::{Answer, Body, Cause, headers};
+use crate::http::body::Ending;
+use crate::http::{Answer, Body, Cause, headers};
+use crate::net::pressure;
 use crate::policy::concurrency::Priority;
 use crate::policy::endpoint::Endpoint;
 use crate::policy::outlier::Candidate;
 use crate::policy::{Micros, SECOND};
+use crate::upstream::breaker::Breaker;
 use expectation::Expectation;
 use head::Head;
 
@@ -166,7 +166,7 @@ impl Upstream {
         is_only_server: bool,
         request: &Outgoing<'_>,
         attempt: &mut Attempt,
-    ) -> Result<crate::message::Response, Failure> {
+    ) -> Result<crate::http::Response, Failure> {
         let (server, upload) = (&*in_flight.0, request.upload);
         let private_pool = request.private_pool(server);
         let protocol = request.protocol(server, private_pool.is_some());
@@ -269,7 +269,7 @@ impl Upstream {
         lease: Lease,
         in_flight: InFlight,
         request: &Outgoing<'_>,
-    ) -> Result<crate::message::Response, Failure> {
+    ) -> Result<crate::http::Response, Failure> {
         let is_framed = response.body().size_hint().exact().is_some()
             || lease.is_http2()
             || response.headers().contains_key(TRANSFER_ENCODING);

@@ -7,10 +7,10 @@ use http::uri::{Authority, Scheme};
 use http::{Extensions, HeaderMap, HeaderValue, Method, Request, Uri, Version};
 use http_body::Body as _;
 
-use crate::clock;
+use crate::base::clock;
 use crate::config::upstreams::Protocol;
-use crate::message::upload::{Reader, Upload};
-use crate::message::{Cause, grpc, headers};
+use crate::http::request_body::{Reader, RequestBody};
+use crate::http::{Cause, grpc, headers};
 use crate::upstream::pool::{Pool, SignIn};
 use crate::upstream::{Server, Upstream};
 
@@ -23,7 +23,7 @@ pub struct Outgoing<'a> {
     pub add_headers: &'a dyn Fn(&mut HeaderMap),
     /// hyper's record of how the client spelled its headers' names, if that is to be kept.
     pub header_case: Option<&'a Extensions>,
-    pub upload: &'a Upload,
+    pub upload: &'a RequestBody,
     pub expects_continue: bool,
     /// Doing it twice does no harm.
     pub is_repeatable: bool,

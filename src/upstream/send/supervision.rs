@@ -10,12 +10,12 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::{Attempt, Choice, Outgoing};
-use crate::clock::{self, Alarm};
-use crate::guard::breaker::{self, Breaker};
-use crate::message::upload::Upload;
-use crate::message::{Answer, Cause};
+use crate::base::clock::{self, Alarm};
+use crate::http::request_body::RequestBody;
+use crate::http::{Answer, Cause};
 use crate::policy::{MILLISECOND, Micros, retry};
 use crate::upstream::Upstream;
+use crate::upstream::breaker::{self, Breaker};
 use crate::upstream::work::Work;
 
 /// A request that has kept its upstream waiting this long for its body says nothing about the upstream's speed. It leaves
@@ -114,7 +114,7 @@ impl Upstream {
         Some(started + retry::hedge_delay(late_after, second.timeout, self.config.retries.count)?)
     }
 
-    fn is_time_to_hedge(&self, hedge: &Hedge, work: &Work, upload: &Upload, started: Micros, now: Micros) -> bool {
+    fn is_time_to_hedge(&self, hedge: &Hedge, work: &Work, upload: &RequestBody, started: Micros, now: Micros) -> bool {
         let is_stuck = work.is_on_sick_server() && work.tried().is_some_and(|tried| tried.is_late());
         let is_overdue = self.hedge_time(hedge, work, started).is_some_and(|time| now >= time);
         matches!(hedge, Hedge::Possible(_)) && (is_stuck || is_overdue) && upload.can_send() && !upload.is_arriving()
@@ -146,7 +146,12 @@ impl Upstream {
     }
 }
 
-fn next_look(now: Micros, next_check: Option<Micros>, upload: &Upload, hedge_time: Option<Micros>) -> Option<Micros> {
+fn next_look(
+    now: Micros,
+    next_check: Option<Micros>,
+    upload: &RequestBody,
+    hedge_time: Option<Micros>,
+) -> Option<Micros> {
     let at_upload = (upload.is_arriving() && upload.time_on_client() < SLOW_UPLOAD).then_some(now + SLOW_UPLOAD);
     [next_check, at_upload, hedge_time].into_iter().flatten().min()
 }

@@ -6,7 +6,7 @@
 use std::pin::Pin;
 
 use super::Work;
-use crate::clock;
+use crate::base::clock;
 use crate::policy::Micros;
 use crate::policy::concurrency::Outcome;
 use crate::policy::outlier::Ending;

@@ -12,12 +12,12 @@ use smallvec::SmallVec;
 pub use abandoned::Abandoned;
 
 use super::outliers::Trial;
-use crate::guard::breaker::{effective_status, is_failure};
-use crate::guard::bulkhead::Permit;
-use crate::message::{Answer, Cause, Response};
+use crate::http::{Answer, Cause, Response};
 use crate::policy::Micros;
 use crate::policy::concurrency::Outcome;
 use crate::policy::outlier::{Ending, Try};
+use crate::upstream::breaker::{effective_status, is_failure};
+use crate::upstream::bulkhead::Permit;
 
 /// It is empty, and costs nothing, if the upstream has one server and no concurrency limit.
 #[derive(Clone, Default)]

@@ -9,14 +9,14 @@ use http_body::Body as _;
 use tokio::task::JoinHandle;
 
 use super::Work;
-use crate::clock;
-use crate::guard::breaker::effective_status;
-use crate::message::body::{self, Watcher};
-use crate::message::upload::Upload;
-use crate::message::{Answer, Cause};
+use crate::base::clock;
+use crate::http::body::{self, Watcher};
+use crate::http::request_body::RequestBody;
+use crate::http::{Answer, Cause};
 use crate::policy::concurrency::Outcome;
 use crate::policy::outlier::Ending;
 use crate::policy::{MILLISECOND, Micros};
+use crate::upstream::breaker::effective_status;
 
 /// After this much of a body, what is left is a transfer, and takes as long as the client's network does.
 const LONGEST_WORK: u64 = 64 << 10;
@@ -34,7 +34,7 @@ struct Stream {
 
 impl Work {
     /// Ends the work with the last answer, or with that answer's body. The permits last until the body ends.
-    pub fn follow(self, answer: &mut Answer, upload: &Upload, now: Micros) {
+    pub fn follow(self, answer: &mut Answer, upload: &RequestBody, now: Micros) {
         let response = match answer {
             Ok(response) => response,
             Err(refusal) if refusal.cause == Cause::Timeout => {

@@ -1,0 +1,6 @@
+//! What everything else stands on: the clock, free lists, state files and what the machine allows.
+
+pub mod clock;
+pub mod free_list;
+pub mod state;
+pub mod system;

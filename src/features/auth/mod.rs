@@ -1,0 +1,3 @@
+//! Finds out who the caller is.
+
+pub mod jwt;

@@ -1,0 +1,83 @@
+//! Keeps the writes to one resource in the order in which they were acknowledged.
+
+use anyhow::Result;
+use redb::ReadableTable;
+
+use super::marks::Marks;
+use super::peers::{MAX_SHARED_MARKS, Summary};
+use super::tables::{DEAD_MARKS, WAITING_MARKS};
+use super::{Queue, Record};
+use crate::base::clock;
+
+impl Queue {
+    /// Whether no write can be held up, here or by the fleet.
+    pub fn has_no_marks(&self) -> bool {
+        self.database.disk.marks.is_empty() && self.peers.have_no_marks()
+    }
+
+    /// Whether a waiting request must be delivered before a live write.
+    pub fn holds_up(&self, marks: &Marks) -> bool {
+        self.has_waiting(marks, u64::MAX, None)
+    }
+
+    /// Whether an earlier request other than `passed`, here or on another gateway, must be delivered first.
+    pub fn holds_up_delivery(&self, number: u64, record: &Record, passed: Option<u64>) -> bool {
+        let marks = record.marks();
+        self.has_waiting(&marks, number, passed) || self.peers.hold_up(&marks, clock::wall_time(record.arrived()))
+    }
+
+    /// A live write has gone through, so a retry of a dead letter for its resource would undo it.
+    pub fn overtake_dead_letters(&self, marks: Marks) {
+        let has_dead = self.stored(&marks).any(|mark| {
+            let found = self.database.read(|tables| {
+                Ok(tables.open_table(DEAD_MARKS)?.range((mark, 0)..=(mark, u64::MAX))?.next().is_some())
+            });
+            found.unwrap_or(true)
+        });
+        if has_dead {
+            drop(self.database.change(move |tables, _| tables.overtake_dead(&marks)));
+        }
+    }
+
+    /// What the other gateways need to know of the waiting requests, and whether that is all of them.
+    pub fn summary(&self) -> Result<(Summary, bool)> {
+        self.database.read(|tables| {
+            let (marks, mut summary, mut next) = (tables.open_table(WAITING_MARKS)?, Summary::default(), Some(0));
+            while let Some(from) = next
+                && let Some((key, accepted)) = marks.range((from, 0)..)?.next().transpose()?
+            {
+                if summary.0.len() == MAX_SHARED_MARKS {
+                    return Ok((summary, false));
+                }
+                let (mark, _) = key.value();
+                summary.0.insert(mark, clock::wall_time(accepted.value()));
+                next = mark.checked_add(1);
+            }
+            Ok((summary, true))
+        })
+    }
+
+    /// Goes up with each commit.
+    pub fn revision(&self) -> u64 {
+        self.database.disk.commits()
+    }
+
+    fn has_waiting(&self, marks: &Marks, before: u64, passed: Option<u64>) -> bool {
+        self.stored(marks).any(|mark| {
+            let found = self.database.read(|tables| {
+                for entry in tables.open_table(WAITING_MARKS)?.range((mark, 0)..(mark, before))? {
+                    if Some(entry?.0.value().1) != passed {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            });
+            found.unwrap_or(true)
+        })
+    }
+
+    /// Those of the awaited marks that may be in the database.
+    fn stored(&self, marks: &Marks) -> impl Iterator<Item = u64> {
+        marks.awaited.iter().copied().filter(|mark| self.database.disk.marks.may_hold(*mark))
+    }
+}

@@ -1,0 +1,147 @@
+//! One request's dealings with one limit.
+
+use super::{Limit, Tier};
+use crate::features::store::memory::KeyHash;
+use crate::features::store::request::Fingerprint;
+use crate::policy::Micros;
+use crate::policy::lease::Receipt;
+use crate::policy::limiter::Verdict;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Allowed,
+    Delayed,
+    Refused,
+    ShadowRefused,
+}
+
+impl Decision {
+    pub const ALL: [Self; 4] = [Self::Allowed, Self::Delayed, Self::Refused, Self::ShadowRefused];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Delayed => "delayed",
+            Self::Refused => "refused",
+            Self::ShadowRefused => "shadow_refused",
+        }
+    }
+}
+
+pub struct Charge<'a> {
+    pub limit: &'a Limit,
+    pub tier: &'a Tier,
+    pub key: KeyHash,
+    pub cost: u64,
+    pub verdict: Verdict,
+    pub(super) progress: Progress,
+    pub(super) payment: Payment,
+    /// Its counter's name on a shared store.
+    pub(super) fingerprint: Fingerprint,
+    /// What is left of its key's share, if it was taken from that while the store was down.
+    pub(super) outage_share: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    ForMemory,
+    /// With the shard to ask, and how many more may be asked after it.
+    ForStore {
+        shard: u8,
+        untried: u8,
+    },
+    Judged,
+    /// Its store is down, and `on_store_failure` says to pass or to refuse.
+    Unchecked {
+        is_denied: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Payment {
+    None,
+    InMemory { turn: Micros },
+    OnStore(Receipt),
+}
+
+impl<'a> Charge<'a> {
+    pub fn new(limit: &'a Limit, tier: &'a Tier, key: &[u8], cost: u64) -> Self {
+        let (progress, fingerprint) = match &tier.shared {
+            None => (Progress::ForMemory, Fingerprint::default()),
+            Some(shared) => (shared.first_shard(), tier.fingerprint(&limit.name, key)),
+        };
+        let (verdict, payment) = (Verdict::default(), Payment::None);
+        Self { limit, tier, key: KeyHash::of(key), cost, verdict, progress, payment, fingerprint, outage_share: None }
+    }
+
+    pub fn is_enforced(&self) -> bool {
+        !self.limit.config.shadow
+    }
+
+    pub fn is_paid(&self) -> bool {
+        self.payment != Payment::None
+    }
+
+    /// False if its store was down, or was not asked because another limit had refused.
+    pub fn is_judged(&self) -> bool {
+        self.progress == Progress::Judged
+    }
+
+    pub fn stops_request(&self) -> bool {
+        let is_against =
+            (self.is_judged() && !self.verdict.admitted) || self.progress == Progress::Unchecked { is_denied: true };
+        is_against && self.is_enforced()
+    }
+
+    pub fn decision(&self) -> Decision {
+        match (self.verdict.admitted, self.is_enforced()) {
+            (true, true) if self.verdict.wait > 0 => Decision::Delayed,
+            (true, _) => Decision::Allowed,
+            (false, true) => Decision::Refused,
+            (false, false) => Decision::ShadowRefused,
+        }
+    }
+
+    /// What the caller can still take; a charge that was not made, or was given back, is not deducted.
+    pub fn remaining(&self) -> u64 {
+        let is_undeducted = self.verdict.admitted && self.verdict.wait == 0 && !self.is_paid();
+        let remaining = self.verdict.remaining.min(self.outage_share.map_or(u64::MAX, u64::from));
+        remaining + if is_undeducted { self.cost } else { 0 }
+    }
+
+    /// A later charge to the same limit takes its place in the headers and the log.
+    pub fn set_aside(&mut self) {
+        self.progress = Progress::Unchecked { is_denied: false };
+    }
+
+    /// Charges use that has already happened: the cost, or what is left if that is less.
+    pub async fn take_regardless(&self, now: Micros) {
+        if let Some(shared) = &self.tier.shared {
+            let has_reached_store = shared.counter_of(self).take_up_to(self.cost).await;
+            if has_reached_store {
+                return;
+            }
+        }
+        self.tier.table.take_up_to(self.key, now, self.cost);
+    }
+
+    /// Gives the cost back to the key, from whatever it was charged last.
+    pub async fn refund_latest(&self, now: Micros) {
+        let Some(shared) = &self.tier.shared else { return self.tier.table.refund_latest(self.key, now, self.cost) };
+        let unreported = shared.standings.take_unreported(self.key, self.cost);
+        self.tier.table.refund_latest(self.key, now, unreported);
+        shared.counter_of(self).refund_latest(self.cost - unreported).await;
+    }
+
+    pub fn refund(&mut self, now: Micros) {
+        if let (Some(left), Some(shared)) = (self.outage_share.take(), &self.tier.shared) {
+            shared.standings.take_unreported(self.key, self.cost);
+            self.verdict.remaining = self.verdict.remaining.min(left.into());
+        }
+        match (std::mem::replace(&mut self.payment, Payment::None), &self.tier.shared) {
+            (Payment::InMemory { turn }, _) => self.tier.table.refund(self.key, now, turn, self.cost),
+            (Payment::OnStore(receipt), Some(shared)) => shared.counter_of(self).refund(receipt, self.cost),
+            _ => {}
+        }
+    }
+}

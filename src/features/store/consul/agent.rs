@@ -1,0 +1,121 @@
+//! Consul's key-value API.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::config::stores as config;
+use crate::features::store::session::Failure;
+use crate::policy::{MILLISECOND, Micros, SECOND};
+use crate::upstream::Upstream;
+
+/// Consul's limit for one transaction.
+pub(super) const MAX_OPERATIONS: usize = 64;
+const TIMEOUT: Micros = 30 * SECOND;
+
+pub struct Agent {
+    server: Arc<Upstream>,
+    token: Option<HeaderValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Entry {
+    pub key: String,
+    value: Option<String>,
+    /// Keys have no lifetime of their own, so this holds the time in milliseconds at which one may be swept.
+    flags: u64,
+    pub modify_index: u64,
+}
+
+impl Entry {
+    pub fn value(&self) -> Vec<u8> {
+        self.value.as_ref().and_then(|value| BASE64_STANDARD.decode(value).ok()).unwrap_or_default()
+    }
+
+    pub fn has_expired(&self, now: Micros) -> bool {
+        self.flags <= now / MILLISECOND
+    }
+
+    pub fn deletion(&self) -> Value {
+        json!({"KV": {"Verb": "delete-cas", "Key": self.key, "Index": self.modify_index}})
+    }
+}
+
+/// A write that holds only if the key is as it was read: `None` for one that did not exist.
+pub(super) fn check_and_set(key: &str, read: Option<&Entry>, value: &[u8], expires: Micros) -> Value {
+    let (index, flags) = (read.map_or(0, |entry| entry.modify_index), expires.div_ceil(MILLISECOND));
+    json!({"KV": {"Verb": "cas", "Key": key, "Index": index, "Value": BASE64_STANDARD.encode(value), "Flags": flags}})
+}
+
+impl Agent {
+    /// Call this on a local runtime.
+    pub fn new(name: &str, config: &config::Consul, dns_servers: &[SocketAddr]) -> Self {
+        let server = Upstream::own(&format!("{name} (Consul)"), &config.agent, dns_servers);
+        Self { server, token: config.token.clone() }
+    }
+
+    /// Every key that starts with one of `prefixes`, as of one moment.
+    pub(super) async fn read(&self, prefixes: impl Iterator<Item = &str>) -> Result<Vec<Entry>, Failure> {
+        #[derive(Deserialize)]
+        struct Outcome {
+            #[serde(rename = "Results")]
+            results: Option<Vec<Found>>,
+        }
+        #[derive(Deserialize)]
+        struct Found {
+            #[serde(rename = "KV")]
+            entry: Entry,
+        }
+        // Unlike `get`, this does not fail the transaction when a key is missing.
+        let reads: Vec<Value> = prefixes.map(|prefix| json!({"KV": {"Verb": "get-tree", "Key": prefix}})).collect();
+        let response = self.transact(&reads).await?;
+        let outcome = serde_json::from_slice::<Outcome>(response.body()).ok().filter(|_| response.status() == 200);
+        let found = outcome.ok_or_else(|| describe(&response))?.results.unwrap_or_default();
+        Ok(found.into_iter().map(|found| found.entry).collect())
+    }
+
+    /// All of `writes` or none; false if a key was changed since it was read.
+    pub(super) async fn write(&self, writes: &[Value]) -> Result<bool, Failure> {
+        if writes.is_empty() {
+            return Ok(true);
+        }
+        let response = self.transact(writes).await?;
+        // A lost check-and-set and a missing permission have the same status.
+        let is_stale = String::from_utf8_lossy(response.body()).contains("index is stale");
+        match response.status() {
+            StatusCode::OK => Ok(true),
+            StatusCode::CONFLICT if is_stale => Ok(false),
+            _ => Err(describe(&response)),
+        }
+    }
+
+    async fn transact(&self, operations: &[Value]) -> Result<Response<Bytes>, Failure> {
+        self.call(Method::PUT, "/v1/txn", serde_json::to_vec(operations).unwrap_or_default(), TIMEOUT).await
+    }
+
+    pub async fn call(
+        &self,
+        method: Method,
+        target: &str,
+        body: Vec<u8>,
+        timeout: Micros,
+    ) -> Result<Response<Bytes>, Failure> {
+        let mut request = Request::builder().method(method).uri(target).body(body).map_err(|why| why.to_string())?;
+        request
+            .headers_mut()
+            .extend(self.token.clone().map(|token| (http::HeaderName::from_static("x-consul-token"), token)));
+        self.server.fetch(request, timeout).await.map_err(|cause| cause.to_string())
+    }
+}
+
+pub fn describe(response: &Response<Bytes>) -> Failure {
+    let text = String::from_utf8_lossy(response.body());
+    let words: Vec<&str> = text.split_whitespace().take(30).collect();
+    format!("Consul answered {}: {}", response.status(), words.join(" ").chars().take(200).collect::<String>())
+}

@@ -1,0 +1,242 @@
+//! Consul KV as a store: a batch's counters are read in one transaction, decided here, and written back in another
+//! by check-and-set. The gateway that loses reads again.
+
+mod account;
+mod agent;
+mod shared_clock;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+pub use agent::{Agent, describe};
+
+use super::GATEWAY_ID;
+use super::request::{Action, FORMAT, Fingerprint, Group, Reply, SharedEntry, SharedMap, StoreRequest};
+use super::session::{Failure, ROUND_TRIPS_TO_CONNECT, in_time};
+use crate::base::clock;
+use crate::policy::limiter::Algorithm;
+use crate::policy::{HOUR, MILLISECOND, Micros, SECOND, retry};
+use account::Account;
+use agent::{Entry, MAX_OPERATIONS, check_and_set};
+use shared_clock::{SharedClock, Stamp};
+
+#[derive(Clone)]
+pub struct Session {
+    agent: Arc<Agent>,
+    clock: Arc<Mutex<SharedClock>>,
+    prefix: String,
+    timeout: Micros,
+    /// False at first and after a failure, when a call may have to connect.
+    is_connected: bool,
+    next_to_sweep: u8,
+}
+
+impl Session {
+    pub fn new(agent: Agent, prefix: &str, timeout: Micros) -> Self {
+        Self {
+            agent: Arc::new(agent),
+            clock: Arc::default(),
+            prefix: format!("{prefix}/{FORMAT}/"),
+            timeout,
+            is_connected: false,
+            next_to_sweep: fastrand::u8(..),
+        }
+    }
+
+    /// The fingerprint comes first, so that a sixteenth of all keys can be listed by a prefix.
+    fn key(&self, fingerprint: Fingerprint, kind: &str, name: &str) -> String {
+        let mut key = self.prefix.clone();
+        fingerprint.write_hex(&mut key);
+        key.extend(["/", kind, ":", name]);
+        key
+    }
+
+    pub async fn decide(&mut self, mut groups: &[Group], now: Option<Micros>) -> Result<Vec<Reply>, Failure> {
+        let mut replies = Vec::new();
+        while !groups.is_empty() {
+            let (keys, count) = self.keys_of_one_transaction(groups);
+            let decide = |entries: &[Entry], time| decide(&groups[..count], &keys, entries, now, time);
+            replies.extend(self.update(&keys.values().collect::<Vec<_>>(), decide).await?);
+            groups = &groups[count..];
+        }
+        Ok(replies)
+    }
+
+    /// The keys of as many of `groups` as fit in one transaction, and how many that is.
+    fn keys_of_one_transaction(&self, groups: &[Group]) -> (HashMap<Fingerprint, String>, usize) {
+        // A full log takes 30 kB of a transaction's 512.
+        let weight = |ask: &StoreRequest| if ask.rule.algorithm == Algorithm::SlidingWindow { 4 } else { 1 };
+        let (mut keys, mut total) = (HashMap::new(), 0);
+        for (count, group) in groups.iter().enumerate() {
+            let new: Vec<&StoreRequest> = group.iter().filter(|ask| !keys.contains_key(&ask.counter)).collect();
+            total += new.iter().copied().map(weight).sum::<usize>();
+            if total > MAX_OPERATIONS && count > 0 {
+                return (keys, count);
+            }
+            keys.extend(new.iter().map(|ask| (ask.counter, self.key(ask.counter, "limit", &ask.limit))));
+        }
+        (keys, groups.len())
+    }
+
+    pub async fn board(&mut self, name: &str, posts: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
+        let folder = self.key(Fingerprint::of(&[name.as_bytes()]), "board", name) + "/";
+        let mut board = SharedMap::new();
+        for posts in posts.chunks(MAX_OPERATIONS).chain(posts.is_empty().then_some(posts)) {
+            board = self.update(&[&folder], |entries, time| post(&folder, posts, entries, time)).await?;
+        }
+        Ok(board)
+    }
+
+    /// `work` is given what is stored and the shared time.
+    async fn update<T>(
+        &mut self,
+        prefixes: &[&String],
+        work: impl Fn(&[Entry], Micros) -> (T, Vec<Value>),
+    ) -> Result<T, Failure> {
+        self.await_clock().await?;
+        let mut first_lost_at = None;
+        for lost in 0.. {
+            let (result, writes) = work(&self.read(prefixes).await?, self.now());
+            if self.write(&writes).await? {
+                return Ok(result);
+            }
+            if clock::now() > *first_lost_at.get_or_insert_with(clock::now) + self.timeout {
+                break;
+            }
+            // Kept short: whoever has lost often must not also wait longest.
+            clock::sleep(retry::backoff(MILLISECOND, lost % 3, fastrand::f64())).await;
+        }
+        Err("every check-and-set was lost".to_owned())
+    }
+
+    async fn read(&mut self, prefixes: &[&String]) -> Result<Vec<Entry>, Failure> {
+        let round_trips = if std::mem::take(&mut self.is_connected) { 1 } else { ROUND_TRIPS_TO_CONNECT / 2 };
+        let reading = self.agent.read(prefixes.iter().map(|prefix| prefix.as_str()));
+        let entries = in_time(round_trips * self.timeout, reading).await??;
+        self.is_connected = true;
+        Ok(entries)
+    }
+
+    async fn write(&mut self, writes: &[Value]) -> Result<bool, Failure> {
+        let result = in_time(self.timeout, self.agent.write(writes)).await.flatten();
+        self.is_connected = result.is_ok();
+        result
+    }
+
+    fn now(&self) -> Micros {
+        self.clock.lock().time_at(clock::now())
+    }
+
+    async fn await_clock(&mut self) -> Result<(), Failure> {
+        for round in 0.. {
+            if self.clock.lock().is_set() {
+                break;
+            }
+            clock::sleep(round.min(1) * 100 * MILLISECOND).await;
+            self.keep_time().await?;
+        }
+        Ok(())
+    }
+
+    /// Follows the keeper of the shared clock, or is that.
+    pub async fn keep_time(&mut self) -> Result<(), Failure> {
+        let (key, asked) = (self.key(Fingerprint::of(&[b"clock"]), "clock", "shared"), clock::now());
+        let entry = self.read(&[&key]).await?.into_iter().find(|entry| entry.key == key);
+        let stamp = entry.as_ref().and_then(|entry| serde_json::from_slice::<Stamp>(&entry.value()).ok());
+        if let Some(stamp) = stamp.filter(|stamp| stamp.keeper != *GATEWAY_ID)
+            && self.clock.lock().follow(stamp, asked, clock::now())
+        {
+            return Ok(());
+        }
+        let now = clock::now();
+        let stamp = Stamp { keeper: GATEWAY_ID.clone(), time: clock::wall_time(now) };
+        let value = serde_json::to_vec(&stamp).unwrap_or_default();
+        if self.write(&[check_and_set(&key, entry.as_ref(), &value, stamp.time + HOUR)]).await? {
+            self.clock.lock().become_keeper(&stamp, now);
+        }
+        Ok(())
+    }
+
+    /// Deletes the expired among a sixteenth of the keys.
+    pub async fn sweep(&mut self) -> Result<(), Failure> {
+        self.await_clock().await?;
+        self.next_to_sweep = self.next_to_sweep.wrapping_add(1);
+        let entries = self.agent.read([&*format!("{}{:x}", self.prefix, self.next_to_sweep % 16)].into_iter()).await?;
+        let now = self.now();
+        let deletions: Vec<Value> =
+            entries.iter().filter(|entry| entry.has_expired(now)).map(Entry::deletion).collect();
+        for deletions in deletions.chunks(MAX_OPERATIONS) {
+            self.agent.write(deletions).await?;
+        }
+        Ok(())
+    }
+}
+
+fn decide(
+    groups: &[Group],
+    keys: &HashMap<Fingerprint, String>,
+    entries: &[Entry],
+    given_time: Option<Micros>,
+    real_time: Micros,
+) -> (Vec<Reply>, Vec<Value>) {
+    let (now, grace) = given_time.map_or((real_time, SECOND), |time| (time, HOUR));
+    let entry_of = |counter: &Fingerprint| entries.iter().find(|entry| entry.key == keys[counter]);
+    let (mut accounts, mut replies) = (HashMap::<Fingerprint, Account>::new(), Vec::<Reply>::new());
+    for group in groups {
+        let (first, mut is_admitted) = (replies.len(), true);
+        for ask in group {
+            let account = accounts.entry(ask.counter).or_insert_with(|| {
+                let stored = entry_of(&ask.counter).and_then(|entry| Account::decode(&entry.value(), now));
+                stored.unwrap_or_else(|| Account::new(ask.rule, ask.used_if_lost, now))
+            });
+            account.put_under(ask.rule);
+            match ask.action {
+                Action::Refund { turn } => {
+                    account.tally.refund(account.now, turn, ask.cost);
+                    account.is_changed = true;
+                }
+                Action::RefundLatest => {
+                    account.tally.refund_latest(account.now, ask.cost);
+                    account.is_changed = true;
+                }
+                Action::Reset => account.reset(),
+                _ => {}
+            }
+            let verdict = account.tally.judge(account.now, ask.cost);
+            is_admitted &= verdict.admitted || !matches!(ask.action, Action::Take { .. });
+            replies.push(Reply { verdict, taken: 0, at: account.now, was_restored: account.was_restored });
+        }
+        for (ask, reply) in group.iter().zip(&mut replies[first..]).filter(|(_, reply)| reply.verdict.admitted) {
+            if let (Action::Take { most } | Action::TakeIfFree { most }, Some(account), true) =
+                (ask.action, accounts.get_mut(&ask.counter), is_admitted)
+            {
+                reply.taken = most.min(ask.cost + reply.verdict.remaining);
+                account.tally.charge(account.now, reply.verdict.wait, reply.taken);
+                account.is_changed = true;
+            }
+        }
+    }
+    let write = |(counter, account): (Fingerprint, Account)| {
+        let expires = real_time + account.life() + grace;
+        check_and_set(&keys[&counter], entry_of(&counter), &account.encode(), expires)
+    };
+    (replies, accounts.into_iter().filter(|(_, account)| account.is_changed).map(write).collect())
+}
+
+fn post(folder: &str, posts: &[SharedEntry], entries: &[Entry], now: Micros) -> (SharedMap, Vec<Value>) {
+    let stored: BTreeMap<&str, &Entry> =
+        entries.iter().filter_map(|entry| Some((entry.key.strip_prefix(folder)?, entry))).collect();
+    let live = stored.iter().filter(|(_, entry)| !entry.has_expired(now));
+    let mut board: SharedMap = live.map(|(name, entry)| ((*name).to_owned(), entry.value())).collect();
+    let mut writes = Vec::new();
+    for SharedEntry { name, value, ttl, is_claim } in posts {
+        if !is_claim || board.get(*name).is_none_or(|holder| holder == value) {
+            writes.push(check_and_set(&format!("{folder}{name}"), stored.get(name).copied(), value, now + ttl));
+            board.insert((*name).to_owned(), value.to_vec());
+        }
+    }
+    (board, writes)
+}

@@ -1,0 +1,159 @@
+//! Redis as a store: one server, a cluster, or a master that sentinels name. All the work is done by scripts.
+
+mod packing;
+mod script;
+mod sentinels;
+mod target;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use futures_util::future::{join_all, try_join_all};
+use redis::{ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::request::{FORMAT, Group, Reply, SharedEntry, SharedMap, StoreRequest};
+use super::session::{Failure, ROUND_TRIPS_TO_CONNECT, in_time};
+use crate::config::stores as config;
+use crate::policy::{MILLISECOND, Micros};
+use script::{Call, Script};
+use target::{Connection, Target};
+
+static DECIDE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(
+        include_str!("bucket.lua"),
+        include_str!("fixed_window.lua"),
+        include_str!("sliding_window.lua"),
+        include_str!("decide.lua"),
+    ))
+});
+static BOARD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("board.lua")));
+/// As a script it goes to one node of a cluster. It gives nothing where `INFO` is not allowed.
+static MEMORY_INFO: LazyLock<Script> =
+    LazyLock::new(|| Script::new("local info = redis.pcall('INFO', 'memory') return info.err and '' or info"));
+
+pub struct Session {
+    target: Arc<Target>,
+    prefix: String,
+    /// Taken out for each call, so that one that is given up takes its connection with it.
+    connection: Option<Connection>,
+    /// Goes on when the call that started it is given up, since connecting may take longer than a call may.
+    connecting: Option<AbortOnDropHandle<RedisResult<Connection>>>,
+}
+
+impl Clone for Session {
+    fn clone(&self) -> Self {
+        Self { target: self.target.clone(), prefix: self.prefix.clone(), connection: None, connecting: None }
+    }
+}
+
+impl Session {
+    pub fn new(config: &config::Redis, prefix: &str, timeout: Micros) -> Self {
+        let target = Arc::new(Target::new(config, timeout));
+        Self { target, prefix: format!("{prefix}:{FORMAT}"), connection: None, connecting: None }
+    }
+
+    pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<Reply>, Failure> {
+        let asks = groups.iter().flat_map(|group| (0..).zip(group).map(|(index, ask)| (ask, index > 0)));
+        if !self.target.is_cluster() {
+            let call = self.call_for(asks, now);
+            return Ok(self
+                .run::<Vec<u8>>(&[call])
+                .await?
+                .iter()
+                .flat_map(|packed| packing::replies(packed))
+                .collect());
+        }
+        // The keys of one call must share a slot, so each key gets a call of its own.
+        let mut by_counter = HashMap::<_, Vec<(usize, &StoreRequest)>>::new();
+        for (place, (ask, _)) in asks.enumerate() {
+            by_counter.entry((&ask.limit, ask.counter)).or_default().push((place, ask));
+        }
+        let call_for =
+            |asks: &Vec<(usize, &StoreRequest)>| self.call_for(asks.iter().map(|(_, ask)| (*ask, false)), now);
+        let calls: Vec<_> = by_counter.values().map(call_for).collect();
+        let mut replies = vec![Reply::default(); groups.iter().map(Group::len).sum()];
+        for (asks, packed) in by_counter.values().zip(self.run::<Vec<u8>>(&calls).await?) {
+            asks.iter().zip(packing::replies(&packed)).for_each(|((place, _), reply)| replies[*place] = reply);
+        }
+        Ok(replies)
+    }
+
+    /// Each ask comes with whether it is in one group with the ask before it.
+    fn call_for<'a>(&self, asks: impl Iterator<Item = (&'a StoreRequest, bool)>, now: Option<Micros>) -> Call {
+        let (mut keys, mut packed) = (Vec::new(), Vec::new());
+        for (ask, joins_group) in asks {
+            let mut key = String::with_capacity(self.prefix.len() + ask.limit.len() + 40);
+            key.extend([&self.prefix, ":limit:", &ask.limit, ":"]);
+            ask.counter.write_hex(&mut key);
+            keys.push(key);
+            packing::put_ask(&mut packed, ask, joins_group);
+        }
+        DECIDE.call(&keys, (packed, now))
+    }
+
+    pub async fn board(&mut self, board: &str, posts: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
+        let posts: Vec<_> =
+            posts.iter().map(|post| (post.name, post.value, post.ttl.div_ceil(MILLISECOND), post.is_claim)).collect();
+        let call = BOARD.call(&[format!("{}:board:{board}", self.prefix)], posts);
+        Ok(self.run::<SharedMap>(&[call]).await?.pop().unwrap_or_default())
+    }
+
+    pub async fn eviction_policy(&mut self) -> Result<Option<String>, Failure> {
+        let call = MEMORY_INFO.call(&[format!("{}:info", self.prefix)], None::<u8>);
+        let info = self.run::<String>(&[call]).await?.pop().unwrap_or_default();
+        let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name));
+        let evicts = |policy: &&str| *policy != "noeviction" && field("maxmemory:") != Some("0");
+        Ok(field("maxmemory_policy:").filter(evicts).map(str::to_owned))
+    }
+
+    pub async fn follow_master(&self) {
+        self.target.follow_master().await;
+    }
+
+    async fn run<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>, Failure> {
+        let was_connected = self.connection.is_some() || self.connecting.is_some();
+        let mut result = self.try_to_run(calls).await?;
+        // A server that restarted, closed an idle connection or became a replica. A second charge errs on the safe side.
+        let is_outdated =
+            |error: &RedisError| error.is_io_error() || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly);
+        if was_connected && result.as_ref().is_err_and(is_outdated) {
+            result = self.try_to_run(calls).await?;
+        }
+        result.map_err(|error| match error.code() {
+            Some("MOVED" | "ASK" | "CROSSSLOT" | "CLUSTERDOWN") if !self.target.is_cluster() => {
+                format!("this server is a node of a cluster, so list it under `redis_cluster` ({error})")
+            }
+            _ => error.to_string(),
+        })
+    }
+
+    /// The outer error is a timeout, after which nothing is tried again.
+    async fn try_to_run<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<RedisResult<Vec<T>>, Failure> {
+        let timeout = self.target.timeout;
+        let connection = match in_time(ROUND_TRIPS_TO_CONNECT * timeout, self.take_connection()).await? {
+            Ok(connection) => connection,
+            Err(error) => return Ok(Err(error)),
+        };
+        let answers = in_time(timeout, join_all(calls.iter().map(|call| connection.run(&call.by_hash)))).await?;
+        let complete = async |(call, answer): (&Call, RedisResult<T>)| match answer {
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                connection.run(&call.with_code()).await
+            }
+            answer => answer,
+        };
+        let results = in_time(timeout, try_join_all(calls.iter().zip(answers).map(&complete))).await?;
+        self.connection = results.is_ok().then_some(connection);
+        Ok(results)
+    }
+
+    async fn take_connection(&mut self) -> RedisResult<Connection> {
+        if let Some(connection) = self.connection.take().filter(|connection| self.target.is_current(connection)) {
+            return Ok(connection);
+        }
+        let connect = || AbortOnDropHandle::new(tokio::spawn(self.target.clone().connect()));
+        let connected = self.connecting.get_or_insert_with(connect).await;
+        self.connecting = None;
+        connected.map_err(std::io::Error::other)?
+    }
+}

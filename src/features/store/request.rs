@@ -1,0 +1,90 @@
+//! What a shared store is asked, in terms that every kind of store answers alike.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use crate::policy::Micros;
+use crate::policy::limiter::{Rule, Verdict};
+
+/// Part of every key's name. A release that changes what is stored under a name moves this on.
+pub(super) const FORMAT: &str = "v1";
+
+/// Stands for a caller's key, which no store ever sees.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Fingerprint([u8; 16]);
+
+impl Fingerprint {
+    pub fn of(parts: &[&[u8]]) -> Self {
+        let digest = parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part).chain_update([0]));
+        Self(digest.finalize().first_chunk().copied().unwrap_or_default())
+    }
+
+    pub fn shard(mut self, index: u8) -> Self {
+        self.0[15] ^= index;
+        self
+    }
+
+    pub(super) fn write_hex(&self, text: &mut String) {
+        let mut digits = [0; 32];
+        _ = hex::encode_to_slice(self.0, &mut digits);
+        text.push_str(str::from_utf8(&digits).unwrap_or_default());
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StoreRequest {
+    pub limit: Arc<str>,
+    pub counter: Fingerprint,
+    pub rule: Rule,
+    pub cost: u64,
+    pub action: Action,
+    /// What the counter starts from if the store does not have it, as after an eviction.
+    pub used_if_lost: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Takes the cost, and more up to `most` as far as that needs no further wait. The asks of one group are all
+    /// charged or none is, unless the store is a cluster.
+    Take {
+        most: u64,
+    },
+    /// The same, but its refusal does not hold the rest of the group back.
+    TakeIfFree {
+        most: u64,
+    },
+    Peek,
+    /// `turn` is on the store's clock.
+    Refund {
+        turn: Micros,
+    },
+    /// Gives the cost back from whatever was charged last.
+    RefundLatest,
+    Reset,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reply {
+    /// On the cost alone.
+    pub verdict: Verdict,
+    pub taken: u64,
+    /// The store's time.
+    pub at: Micros,
+    /// The store had lost the counter, and started it from `used_if_lost`.
+    pub was_restored: bool,
+}
+
+/// Asks that stand or fall together.
+pub type Group = smallvec::SmallVec<[StoreRequest; 1]>;
+
+/// An entry on a board: a small named map that gateways share, and whose entries expire.
+pub struct SharedEntry<'a> {
+    pub name: &'a str,
+    pub value: &'a [u8],
+    pub ttl: Micros,
+    /// Leaves an entry that has another value as it is, which makes the entry a lock.
+    pub is_claim: bool,
+}
+
+pub type SharedMap = std::collections::BTreeMap<String, Vec<u8>>;

@@ -1,0 +1,93 @@
+//! One user's connection to a shared store, of whichever kind. No round trip outlasts the store's timeout.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+
+use super::request::{Group, Reply, SharedEntry, SharedMap};
+use super::{consul, redis};
+use crate::base::clock;
+use crate::config::stores::{self as config, Server};
+use crate::policy::{MILLISECOND, Micros};
+
+/// Why a store gave no answer. It holds no secret.
+pub type Failure = String;
+
+/// Connecting may take this many timeouts: TCP, TLS, the login and finding the right server are round trips too.
+pub(super) const ROUND_TRIPS_TO_CONNECT: u64 = 6;
+
+#[derive(Clone)]
+pub struct Session {
+    backend: Backend,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Redis(redis::Session),
+    Consul(consul::Session),
+}
+
+impl Session {
+    /// Connects at its first use; so does each of its clones. Call this on a local runtime.
+    pub fn new(name: &str, config: &config::Store, dns_servers: &[SocketAddr]) -> Self {
+        let backend = match &config.server {
+            Server::Redis(server) => Backend::Redis(redis::Session::new(server, &config.prefix, config.timeout)),
+            Server::Consul(agent) => {
+                let agent = consul::Agent::new(name, agent, dns_servers);
+                Backend::Consul(consul::Session::new(agent, &config.prefix, config.timeout))
+            }
+        };
+        Self { backend }
+    }
+
+    /// A reply to each ask, in order. `now` takes the place of the store's clock, for tests.
+    pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<Reply>, Failure> {
+        match &mut self.backend {
+            Backend::Redis(session) => session.decide(groups, now).await,
+            Backend::Consul(session) => session.decide(groups, now).await,
+        }
+    }
+
+    /// Puts `posts` on a board, and gives all that is on it then.
+    pub async fn board(&mut self, board: &str, posts: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
+        match &mut self.backend {
+            Backend::Redis(session) => session.board(board, posts).await,
+            Backend::Consul(session) => session.board(board, posts).await,
+        }
+    }
+
+    /// Keeps up the clock that gateways share, where the store has none. Call this twice a second.
+    pub(super) async fn keep_time(&mut self) -> Result<(), Failure> {
+        match &mut self.backend {
+            Backend::Redis(_) => Ok(()),
+            Backend::Consul(session) => session.keep_time().await,
+        }
+    }
+
+    /// The policy by which the store drops keys when it is full, if it does and says so.
+    pub(super) async fn eviction_policy(&mut self) -> Result<Option<String>, Failure> {
+        match &mut self.backend {
+            Backend::Redis(session) => session.eviction_policy().await,
+            Backend::Consul(_) => Ok(None),
+        }
+    }
+
+    /// What this kind of store needs done about once a second.
+    pub(super) async fn upkeep(&mut self) {
+        match &mut self.backend {
+            Backend::Redis(session) => session.follow_master().await,
+            Backend::Consul(session) => _ = session.sweep().await,
+        }
+    }
+}
+
+/// The time is waited out in slices, so that a pause of this process is not taken for the store's.
+pub(super) async fn in_time<T>(timeout: Micros, work: impl Future<Output = T>) -> Result<T, Failure> {
+    const SLICES: u64 = 4;
+    let mut work = pin!(work);
+    for _ in 0..SLICES {
+        if let Some(result) = clock::within(timeout / SLICES, &mut work).await {
+            return Ok(result);
+        }
+    }
+    Err(format!("no answer within {} ms", timeout / MILLISECOND))
+}

@@ -1,0 +1,232 @@
+//! A response's body. Whatever must last as long as the body does (a pooled connection, a breaker's ticket, a
+//! permit) rides along as a [`Watcher`] and is told exactly once how it ended.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use smallvec::SmallVec;
+
+use super::request_body::RequestBody;
+use super::{Cause, grpc};
+use crate::base::clock::{self, Alarm};
+use crate::policy::{Micros, SECOND};
+
+/// A client that leaves a body untaken for this long may be why the upstream gives up on sending it.
+const SLOW_READ: Micros = SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// With the HTTP equivalent of a gRPC status in the trailers.
+    Complete(Option<StatusCode>),
+    /// The upstream broke off or fell silent.
+    Broken,
+    /// The client left, failed or made the upstream give up, or the answer was not used.
+    Abandoned,
+}
+
+pub trait Watcher {
+    fn data(&mut self, _data: &Bytes) {}
+
+    /// The client is ready for more, and the upstream has sent none yet.
+    fn waiting(&mut self) {}
+
+    fn end(self: Box<Self>, ending: Ending);
+}
+
+impl<F: FnOnce(Ending)> Watcher for F {
+    fn end(self: Box<Self>, ending: Ending) {
+        self(ending);
+    }
+}
+
+#[derive(Default)]
+pub struct Body {
+    /// Sent before anything from the stream.
+    ready: Option<Bytes>,
+    stream: Option<Box<Stream>>,
+}
+
+struct Stream {
+    incoming: Incoming,
+    upload: RequestBody,
+    idle_timeout: Micros,
+    silent_since: Option<Micros>,
+    /// When the client was handed a piece that was not the last, until it asks for the next.
+    handed_over_at: Option<Micros>,
+    /// From this time on, a failure is the client's doing.
+    excused_from: Micros,
+    /// The answer refuses an upload, so the upstream may reset the connection where it would have closed it.
+    refuses_upload: bool,
+    is_framed: bool,
+    alarm: Alarm,
+    watchers: SmallVec<[Box<dyn Watcher>; 3]>,
+}
+
+impl From<Bytes> for Body {
+    fn from(bytes: Bytes) -> Self {
+        Self { ready: Some(bytes).filter(|bytes| !bytes.is_empty()), stream: None }
+    }
+}
+
+impl Body {
+    /// `upload` is the request's body, which may still be flowing.
+    pub fn streamed(incoming: Incoming, is_framed: bool, upload: &RequestBody, idle_timeout: Micros) -> Self {
+        let (upload, alarm) = (upload.clone(), Alarm::default());
+        let stream = Stream {
+            incoming,
+            upload,
+            idle_timeout,
+            silent_since: None,
+            handed_over_at: None,
+            excused_from: Micros::MAX,
+            refuses_upload: false,
+            is_framed,
+            alarm,
+            watchers: SmallVec::new(),
+        };
+        Self { ready: None, stream: Some(Box::new(stream)) }
+    }
+
+    pub fn watch(&mut self, mut watcher: impl Watcher + 'static) {
+        self.ready.iter().for_each(|data| watcher.data(data));
+        match &mut self.stream {
+            Some(stream) => stream.watchers.push(Box::new(watcher)),
+            None => Box::new(watcher).end(Ending::Complete(None)),
+        }
+    }
+
+    /// A failure from `time` on says nothing about the upstream.
+    pub fn excuse_from(&mut self, time: Micros) {
+        if let Some(stream) = &mut self.stream {
+            stream.excused_from = time;
+        }
+    }
+
+    pub fn mark_as_refusing_upload(&mut self) {
+        if let Some(stream) = &mut self.stream {
+            (stream.refuses_upload, stream.excused_from) = (true, 0);
+        }
+    }
+
+    /// False if only the closing of a connection ends it, so that a broken one cannot be told from a whole one.
+    pub fn is_framed(&self) -> bool {
+        self.stream.as_ref().is_none_or(|stream| stream.is_framed)
+    }
+
+    /// The whole body, unless it is longer than `max_bytes`. Either way it can still be sent on.
+    pub async fn gather(&mut self, max_bytes: usize) -> Result<Option<Bytes>, Cause> {
+        if http_body::Body::size_hint(self).lower() > max_bytes as u64 {
+            return Ok(None);
+        }
+        let mut gathered = Vec::new();
+        while gathered.len() <= max_bytes {
+            match self.frame().await.transpose()? {
+                Some(frame) => frame.data_ref().iter().for_each(|data| gathered.extend_from_slice(data)),
+                None => {
+                    *self = Bytes::from(gathered).into();
+                    return Ok(Some(self.ready.clone().unwrap_or_default()));
+                }
+            }
+        }
+        self.ready = Some(gathered.into());
+        Ok(None)
+    }
+
+    pub fn is_from_upstream(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    pub fn idle_timeout(&self) -> Option<Micros> {
+        self.stream.as_ref().map(|stream| stream.idle_timeout)
+    }
+}
+
+impl Stream {
+    fn end(&mut self, ending: Ending) {
+        self.watchers.drain(..).for_each(|watcher| watcher.end(ending));
+    }
+
+    fn fail(&mut self, cause: Cause) -> Cause {
+        let both_are_silent = cause == Cause::Timeout && self.upload.is_awaited();
+        let blames_client = self.upload.fault().is_some() || both_are_silent || self.is_excused();
+        self.end(if blames_client { Ending::Abandoned } else { Ending::Broken });
+        cause
+    }
+
+    fn is_excused(&self) -> bool {
+        clock::now() >= self.excused_from
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cause>>> {
+        if self.handed_over_at.take().is_some_and(|time| clock::now() >= time + SLOW_READ) {
+            self.excused_from = 0;
+        }
+        let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.incoming), cx) else {
+            for watcher in &mut self.watchers {
+                watcher.waiting();
+            }
+            let since = self.upload.latest_traffic(*self.silent_since.get_or_insert_with(clock::now));
+            ready!(self.alarm.poll_until(since + self.idle_timeout, cx));
+            return Poll::Ready(Some(Err(self.fail(Cause::Timeout))));
+        };
+        self.silent_since = None;
+        match &frame {
+            None => self.end(Ending::Complete(None)),
+            Some(Ok(frame)) => {
+                if let Some(data) = frame.data_ref() {
+                    self.watchers.iter_mut().for_each(|watcher| watcher.data(data));
+                    self.handed_over_at = (!http_body::Body::is_end_stream(&self.incoming)).then(clock::now);
+                }
+                if let Some(trailers) = frame.trailers_ref() {
+                    let is_out_of_time = |status: &_| *status == StatusCode::GATEWAY_TIMEOUT && self.is_excused();
+                    let status = grpc::http_status(trailers).filter(|status| !is_out_of_time(status));
+                    self.end(Ending::Complete(status));
+                }
+            }
+            Some(Err(_)) if self.refuses_upload && !self.is_framed => {
+                self.end(Ending::Abandoned);
+                return Poll::Ready(None);
+            }
+            Some(Err(_)) => {}
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(|_| self.fail(Cause::ConnectionLost))))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // hyper drops a body of known length after its last byte, without asking for more.
+        self.end(if http_body::Body::is_end_stream(&self.incoming) {
+            Ending::Complete(None)
+        } else {
+            Ending::Abandoned
+        });
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Cause;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cause>>> {
+        if let Some(bytes) = self.ready.take() {
+            return Poll::Ready(Some(Ok(Frame::data(bytes))));
+        }
+        self.stream.as_mut().map_or(Poll::Ready(None), |stream| stream.poll_frame(cx))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ready.is_none() && self.stream.as_ref().is_none_or(|stream| stream.incoming.is_end_stream())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let streamed = self.stream.as_ref().map_or(Some(0), |stream| stream.incoming.size_hint().exact());
+        let ready = self.ready.as_ref().map_or(0, |bytes| bytes.len() as u64);
+        streamed.map_or_else(SizeHint::default, |streamed| SizeHint::with_exact(ready + streamed))
+    }
+}

@@ -1,0 +1,174 @@
+//! Header names, the rules for hop-by-hop headers, and ways to build headers without allocating.
+
+use std::cell::RefCell;
+
+use bytes::BytesMut;
+use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use smallvec::SmallVec;
+
+use crate::base::free_list::{self, FreeList};
+use crate::config::messages::HeaderEdits;
+use crate::policy::{Micros, SECOND};
+
+pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+
+/// The most header lines in an HTTP/1 head. hyper reserves room for this many each time that it parses one.
+pub const MAX_COUNT: usize = 2_000;
+/// A larger map is not worth its memory as a spare.
+const MAX_SPARE_CAPACITY: usize = 200;
+
+thread_local! {
+    static SCRATCH: RefCell<BytesMut> = RefCell::new(BytesMut::new());
+    static SPARE_MAPS: FreeList<HeaderMap, 256> = const { FreeList::none() };
+}
+
+/// A value cut from a buffer that many share. What `write` leaves must be valid in a header.
+pub fn value(write: impl FnOnce(&mut BytesMut)) -> HeaderValue {
+    SCRATCH.with_borrow_mut(|scratch| {
+        if scratch.capacity() < 256 {
+            *scratch = BytesMut::with_capacity(4096);
+        }
+        write(scratch);
+        let mut value =
+            HeaderValue::from_maybe_shared(scratch.split().freeze()).unwrap_or(const { HeaderValue::from_static("") });
+        // Keeps it out of HTTP/2's header table, where it would crowd out values that recur and pin the whole buffer.
+        value.set_sensitive(true);
+        value
+    })
+}
+
+pub fn number(number: u64) -> HeaderValue {
+    value(|text| put_number(text, number))
+}
+
+pub fn list<'a>(items: impl Iterator<Item = &'a str>) -> HeaderValue {
+    value(|text| {
+        for item in items {
+            text.extend_from_slice(if text.is_empty() { b"" } else { b", " });
+            text.extend_from_slice(item.as_bytes());
+        }
+    })
+}
+
+pub fn put_number(text: &mut BytesMut, number: u64) {
+    text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// An empty map, with the room that an earlier request left in it.
+pub fn spare_map() -> HeaderMap {
+    free_list::take(&SPARE_MAPS).unwrap_or_else(|| HeaderMap::with_capacity(12))
+}
+
+pub fn recycle(mut map: HeaderMap) {
+    if map.capacity() <= MAX_SPARE_CAPACITY {
+        map.clear();
+        free_list::keep(&SPARE_MAPS, map);
+    }
+}
+
+/// The items of a comma-separated header, over all of its lines.
+pub fn items<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a> {
+    let lines = headers.get_all(name).into_iter();
+    lines
+        .flat_map(|line| line.as_bytes().split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+        .filter(|item| !item.is_empty())
+}
+
+pub fn has_item(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
+    items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
+}
+
+/// One that has a value, and that is passed on.
+pub fn has_idempotency_key(headers: &HeaderMap) -> bool {
+    let has_value = |key: &HeaderValue| !matches!(key.as_bytes(), b"" | b"\"\"");
+    headers.get(&IDEMPOTENCY_KEY).is_some_and(has_value) && !has_item(headers, &CONNECTION, IDEMPOTENCY_KEY.as_str())
+}
+
+pub fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {
+    let (scheme, token) = authorization.as_bytes().split_at_checked(7)?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
+}
+
+/// Whether these credentials sign in the connection, and not just the request (RFC 4559, 6).
+pub fn is_connection_based(authorization: &HeaderValue) -> bool {
+    let credentials = authorization.as_bytes().trim_ascii_start();
+    // "nego" covers Negotiate, Nego2 and NegoEx.
+    ["ntlm", "nego", "kerberos", "spnego", "gss", "pku2u"].iter().any(|scheme| {
+        credentials.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+    })
+}
+
+/// How long the server says that it keeps an idle connection open.
+pub fn keep_alive_timeout(response: &HeaderMap) -> Option<Micros> {
+    let mut parameters = items(response, &KEEP_ALIVE).filter_map(|item| str::from_utf8(item).ok()?.split_once('='));
+    let (_, seconds) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("timeout"))?;
+    Some(seconds.trim_matches([' ', '"']).parse::<u64>().ok()?.saturating_mul(SECOND))
+}
+
+/// Headers that describe one connection, whether or not `Connection` names them (RFC 9110, 7.6.1).
+pub fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+    )
+}
+
+/// The same two headers ask for an upgrade and agree to it.
+pub fn add_upgrade(protocol: &HeaderValue, headers: &mut HeaderMap) {
+    headers.remove(TE);
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, protocol.clone());
+}
+
+/// A TRACE is sent back to its client as the upstream got it, so it is given no value that may be a secret.
+pub fn edit_request(edits: &HeaderEdits, method: &Method, headers: &mut HeaderMap) {
+    if method == Method::TRACE { withhold(edits, headers) } else { edits.apply(headers) }
+}
+
+/// Makes the removals, and sets nothing. The client's own values for the names in `set` stop here all the same.
+pub fn withhold(edits: &HeaderEdits, headers: &mut HeaderMap) {
+    edits.apply_removals(headers);
+    let is_gateways = |name: &str| name.starts_with("x-forwarded-") || matches!(name, "host" | "x-request-id" | "via");
+    for name in edits.set_names().filter(|name| !is_gateways(name.as_str())) {
+        headers.remove(name);
+    }
+}
+
+/// False for a transfer coding that hyper does not undo, and that would be passed on unlabelled.
+pub fn is_only_chunked(headers: &HeaderMap) -> bool {
+    let mut codings = items(headers, &TRANSFER_ENCODING);
+    codings.next().is_none_or(|coding| coding.eq_ignore_ascii_case(b"chunked")) && codings.next().is_none()
+}
+
+/// Removes what belongs to the connection that a response came on. False if its framing cannot be passed on.
+pub fn strip_hop_by_hop(headers: &mut HeaderMap) -> bool {
+    let mut doomed: SmallVec<[HeaderName; 4]> =
+        headers.keys().filter(|name| is_hop_by_hop(name.as_str())).cloned().collect();
+    if doomed.is_empty() {
+        return true;
+    }
+    if doomed.contains(&TRANSFER_ENCODING) {
+        if !is_only_chunked(headers) {
+            return false;
+        }
+        doomed.push(CONTENT_LENGTH);
+    }
+    let named = items(headers, &CONNECTION).filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"));
+    doomed.extend(named.filter_map(|item| HeaderName::from_bytes(item).ok()));
+    for name in &doomed {
+        headers.remove(name);
+    }
+    true
+}

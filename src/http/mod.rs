@@ -1,0 +1,18 @@
+//! The vocabulary that the stages share: bodies in both directions, refusals, and what a client's connection is doing.
+
+pub mod activity;
+pub mod body;
+pub mod grpc;
+pub mod headers;
+pub mod load_report;
+pub mod refusal;
+pub mod request_body;
+pub mod routing;
+
+pub use body::Body;
+pub use refusal::{Cause, Refusal};
+
+pub type Response = http::Response<Body>;
+
+/// What every stage returns.
+pub type Answer = Result<Response, Refusal>;

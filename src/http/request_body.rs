@@ -1,0 +1,319 @@
+//! A request's body. It streams through with backpressure while a bounded copy is kept, so a second attempt either
+//! sends all of it again or is not made. It also keeps the client's account: the time spent waiting for it, and
+//! whether a failure was its fault.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+
+use super::Cause;
+use super::activity::Activity;
+use crate::base::clock::{self, Alarm};
+use crate::policy::{Micros, SECOND};
+
+/// A client that sends more slowly than this uses up its patience, however regularly it drips.
+const MIN_BYTES_PER_SECOND: u64 = 500;
+
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub max_size: Option<u64>,
+    pub keep: usize,
+    pub timeout: Micros,
+}
+
+/// The default has no body.
+#[derive(Clone, Default)]
+pub struct RequestBody(Option<Rc<RefCell<Source>>>);
+
+#[derive(Default)]
+struct Source {
+    client: Option<Client>,
+    length: Option<u64>,
+    received: u64,
+    /// Everything received, unless that is more than `keep`.
+    kept: Vec<u8>,
+    keep: usize,
+    trailers: Option<HeaderMap>,
+    /// The one reader that may go on; earlier ones belong to attempts that were given up.
+    reader: u32,
+    reader_waker: Option<Waker>,
+    time_on_client: Micros,
+    waiting_since: Option<Micros>,
+    last_traffic: Micros,
+    fault: Option<Cause>,
+}
+
+/// What is needed only until the body has arrived.
+struct Client {
+    incoming: Incoming,
+    activity: Rc<Activity>,
+    rules: Rules,
+    patience: Micros,
+    /// In a two-way stream only silence in both directions counts, up to this long.
+    stream_timeout: Option<Micros>,
+    alarm: Alarm,
+    /// Reading has begun, which is what tells a client that expects it to continue.
+    is_asked: bool,
+    finished: bool,
+}
+
+impl RequestBody {
+    pub fn from_client(incoming: Incoming, activity: &Rc<Activity>, rules: Rules) -> Result<Self, Cause> {
+        if incoming.is_end_stream() {
+            return Ok(Self(None));
+        }
+        let length = incoming.size_hint().exact();
+        activity.uploads.update(|count| count + 1);
+        let (activity, alarm) = (activity.clone(), Alarm::default());
+        let client = Client {
+            incoming,
+            activity,
+            rules,
+            patience: rules.timeout,
+            stream_timeout: None,
+            alarm,
+            is_asked: false,
+            finished: false,
+        };
+        if length.zip(rules.max_size).is_some_and(|(length, most)| length > most) {
+            return Err(Cause::BodyTooLarge);
+        }
+        let keep = if length.is_some_and(|length| length > rules.keep as u64) { 0 } else { rules.keep };
+        Ok(Self::of(Source { client: Some(client), length, keep, ..Source::default() }))
+    }
+
+    pub fn whole(bytes: Vec<u8>) -> Self {
+        match bytes.len() as u64 {
+            0 => Self(None),
+            length => Self::of(Source { length: Some(length), received: length, kept: bytes, ..Source::default() }),
+        }
+    }
+
+    fn of(source: Source) -> Self {
+        Self(Some(Rc::new(RefCell::new(source))))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn is_arriving(&self) -> bool {
+        self.0.as_ref().is_some_and(|source| source.borrow().client.is_some())
+    }
+
+    /// There is a body, and none of it has been asked of the client yet.
+    pub fn is_unasked(&self) -> bool {
+        self.0.as_ref().is_some_and(|source| source.borrow().client.as_ref().is_some_and(|client| !client.is_asked))
+    }
+
+    /// All that has arrived is sent on, and the rest is being waited for.
+    pub fn is_awaited(&self) -> bool {
+        self.0.as_ref().is_some_and(|source| source.borrow().waiting_since.is_some())
+    }
+
+    pub fn can_send(&self) -> bool {
+        self.0.as_ref().is_none_or(|source| source.borrow().is_intact())
+    }
+
+    /// The body from its first byte, if none of it is lost.
+    pub fn open(&self) -> Option<Reader> {
+        let Some(shared) = &self.0 else {
+            return Some(Reader { upload: Self(None), number: 0, position: 0, ended: true, permission: None });
+        };
+        let mut source = shared.borrow_mut();
+        if !source.is_intact() {
+            return None;
+        }
+        source.reader += 1;
+        source.stop_waiting();
+        source.reader_waker.take().into_iter().for_each(Waker::wake);
+        Some(Reader { upload: self.clone(), number: source.reader, position: 0, ended: false, permission: None })
+    }
+
+    /// Receives the whole body and shows it to `look`, unless it is larger than what is kept. It can still be sent.
+    pub async fn inspect<T>(&self, look: impl FnOnce(&[u8]) -> T) -> Result<Option<T>, Cause> {
+        let Some(shared) = &self.0 else { return Ok(Some(look(&[]))) };
+        poll_fn(|cx| {
+            let mut source = shared.borrow_mut();
+            while source.client.is_some() && source.is_intact() && source.kept.len() <= source.keep && source.keep > 0 {
+                if let Some(data) = ready!(source.poll_client(cx))? {
+                    source.kept.extend_from_slice(&data);
+                }
+            }
+            Poll::Ready(Ok::<_, Cause>(()))
+        })
+        .await?;
+        let source = shared.borrow();
+        Ok((source.client.is_none() && source.is_intact()).then(|| look(&source.kept)))
+    }
+
+    /// The whole body, unless it is larger than what is kept. Attempts that are still sending it are cut off.
+    pub async fn take_over(&self) -> Result<Option<Vec<u8>>, Cause> {
+        drop(self.open());
+        self.inspect(<[u8]>::to_vec).await
+    }
+
+    /// From here on the request is one half of a stream, which may be silent while the other half talks.
+    pub fn treat_as_stream(&self, idle_timeout: Micros) {
+        if let Some(source) = &self.0
+            && let Some(client) = &mut source.borrow_mut().client
+        {
+            client.stream_timeout = Some(idle_timeout);
+        }
+    }
+
+    /// No further attempt will be made, so no more needs to be kept.
+    pub fn stop_keeping(&self) {
+        self.0.iter().for_each(|source| source.borrow_mut().keep = 0);
+    }
+
+    /// Notes traffic in the other direction at `time`, and gives the time of the latest in either.
+    pub fn latest_traffic(&self, time: Micros) -> Micros {
+        self.0.as_ref().map_or(time, |source| {
+            let mut source = source.borrow_mut();
+            source.last_traffic = source.last_traffic.max(time);
+            source.last_traffic
+        })
+    }
+
+    pub fn time_on_client(&self) -> Micros {
+        self.0.as_ref().map_or(0, |source| {
+            let source = source.borrow();
+            source.time_on_client + source.waiting_since.map_or(0, |since| clock::now() - since)
+        })
+    }
+
+    pub fn fault(&self) -> Option<Cause> {
+        self.0.as_ref()?.borrow().fault
+    }
+}
+
+impl Source {
+    fn is_intact(&self) -> bool {
+        self.fault.is_none() && self.kept.len() as u64 == self.received
+    }
+
+    fn stop_waiting(&mut self) -> Micros {
+        self.last_traffic = clock::now();
+        let waited = self.waiting_since.take().map_or(0, |since| self.last_traffic - since);
+        self.time_on_client += waited;
+        waited
+    }
+
+    /// The next data from the client, or `None` at its end.
+    fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Cause>> {
+        let Some(mut client) = self.client.take() else { return Poll::Ready(self.fault.map_or(Ok(None), Err)) };
+        let polled = self.receive(&mut client, cx);
+        match &polled {
+            Poll::Ready(Err(cause)) => self.fault = Some(*cause),
+            Poll::Ready(Ok(data)) if data.is_none() || client.incoming.is_end_stream() => client.finished = true,
+            _ => self.client = Some(client),
+        }
+        polled
+    }
+
+    fn receive(&mut self, client: &mut Client, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Cause>> {
+        client.is_asked = true;
+        let Poll::Ready(frame) = Pin::new(&mut client.incoming).poll_frame(cx) else {
+            let since = *self.waiting_since.get_or_insert_with(clock::now);
+            let deadline =
+                client.stream_timeout.map_or(since + client.patience, |idle| since.max(self.last_traffic) + idle);
+            self.reader_waker = Some(cx.waker().clone());
+            return client.alarm.poll_until(deadline, cx).map(|()| Err(Cause::ClientStalled));
+        };
+        let waited = self.stop_waiting();
+        let data = match frame.transpose().map_err(|_| Cause::BadBody)?.map(Frame::into_data) {
+            Some(Ok(data)) => data,
+            end => {
+                self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                return Poll::Ready(Ok(None));
+            }
+        };
+        let earned = data.len() as u64 * SECOND / MIN_BYTES_PER_SECOND;
+        client.patience = (client.patience.saturating_sub(waited) + earned).min(client.rules.timeout);
+        self.received += data.len() as u64;
+        let is_too_large = client.rules.max_size.is_some_and(|most| self.received > most);
+        Poll::Ready(if is_too_large { Err(Cause::BodyTooLarge) } else { Ok(Some(data)) })
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.activity.uploads.update(|count| count - 1);
+        self.activity.left_unread.set(!self.finished);
+    }
+}
+
+/// The body as one attempt sends it.
+pub struct Reader {
+    upload: RequestBody,
+    number: u32,
+    position: u64,
+    ended: bool,
+    permission: Option<LocalBoxFuture<'static, bool>>,
+}
+
+impl Reader {
+    /// Reads nothing until `permission` gives true, and fails if it gives false.
+    pub fn hold_until(&mut self, permission: impl Future<Output = bool> + 'static) {
+        self.permission = Some(Box::pin(permission));
+    }
+}
+
+impl Body for Reader {
+    type Data = Bytes;
+    type Error = Cause;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cause>>> {
+        let this = self.get_mut();
+        let Some(shared) = this.upload.0.as_ref().filter(|_| !this.ended) else { return Poll::Ready(None) };
+        let mut source = shared.borrow_mut();
+        if source.reader != this.number {
+            return Poll::Ready(Some(Err(Cause::ConnectionLost)));
+        }
+        if let Some(permission) = &mut this.permission {
+            // The client asked for this wait, so it does not count as the upstream's time.
+            source.waiting_since.get_or_insert_with(clock::now);
+            source.reader_waker = Some(cx.waker().clone());
+            let is_granted = ready!(permission.as_mut().poll(cx));
+            this.permission = None;
+            source.stop_waiting();
+            if !is_granted {
+                this.ended = true;
+                return Poll::Ready(Some(Err(Cause::ConnectionLost)));
+            }
+        }
+        let data = if this.position < source.received {
+            Bytes::copy_from_slice(&source.kept)
+        } else if let Some(data) = ready!(source.poll_client(cx))? {
+            match source.received <= source.keep as u64 {
+                true => source.kept.extend_from_slice(&data),
+                false => source.kept = Vec::new(),
+            }
+            data
+        } else {
+            this.ended = true;
+            return Poll::Ready(source.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers))));
+        };
+        this.position = source.received;
+        this.ended = source.client.is_none() && source.trailers.is_none();
+        Poll::Ready(Some(Ok(Frame::data(data))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ended
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let length = self.upload.0.as_ref().map_or(Some(0), |source| source.borrow().length);
+        length.map_or_else(SizeHint::default, |length| SizeHint::with_exact(length - self.position))
+    }
+}

@@ -1,0 +1,230 @@
+//! Finds the most specific route: by host first, then segment by segment from the left, where a literal beats a
+//! parameter and a parameter beats "everything below". A route that does not take the request is passed over for the
+//! next most specific one. The work follows the path's length, not the number of routes.
+//!
+//! Routes with `match` are the exception: those of a host are tried before its others, one by one in the file's order.
+//!
+//! A request is refused if its route depends on how its path is read, or on a client's address that is not known.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::ops::ControlFlow;
+
+use foldhash::HashMap;
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+use super::client::Standing;
+use super::readings::{self, Readings};
+use super::{Request, path, text};
+use crate::config::matching::Match;
+use crate::config::pattern::{Ending, Pattern, Segment, covering};
+use crate::config::routes::Route;
+use crate::http::Cause;
+
+#[derive(Default)]
+pub struct Router {
+    /// A wildcard is kept as `.example.com`.
+    by_host: HashMap<String, Node>,
+    any_host: Node,
+    routes: Vec<Needs>,
+}
+
+/// What a route has to be sure of.
+struct Needs {
+    client_address: bool,
+    /// It makes keys or another path from the segments.
+    segments: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Miss {
+    NoRoute,
+    /// With the methods that the path is served for.
+    WrongMethod(Vec<Method>),
+    AmbiguousPath,
+    UnknownClient,
+}
+
+impl Miss {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::NoRoute => Cause::NoRoute,
+            Self::WrongMethod(_) => Cause::WrongMethod,
+            Self::AmbiguousPath => Cause::AmbiguousPath,
+            Self::UnknownClient => Cause::UnknownClient,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Node {
+    literals: HashMap<Vec<u8>, Node>,
+    param: Option<Box<Node>>,
+    /// Routes that end here, and routes for what is below; the most specific first.
+    exact: Vec<Leaf>,
+    below: Vec<Leaf>,
+    /// Only at a host's root.
+    in_order: Vec<(Match, Leaf)>,
+}
+
+struct Leaf {
+    route: usize,
+    methods: Vec<Method>,
+    needs_more: bool,
+    strict: Option<Box<Pattern>>,
+}
+
+impl Router {
+    /// Routes are known by their position in `routes`.
+    pub fn new<'a>(routes: impl Iterator<Item = &'a Route>) -> Self {
+        let mut router = Self::default();
+        for (index, route) in routes.enumerate() {
+            router.routes.push(Needs {
+                client_address: route.matching.as_ref().is_some_and(|conditions| conditions.clients.is_some()),
+                segments: route.replace_prefix.is_some() || route.pattern.params().next().is_some(),
+            });
+            if route.hosts.is_empty() {
+                router.any_host.insert(index, route);
+            }
+            for host in &route.hosts {
+                router.by_host.entry(host.clone()).or_default().insert(index, route);
+            }
+        }
+        router
+    }
+
+    /// `method` is the request's own, except for a CORS preflight.
+    pub fn find(&self, request: &Request, method: &Method) -> Result<usize, Miss> {
+        let path = request.target.path();
+        let route = self.find_as(request, method, path, None)?;
+        // The listed address is a proxy's. Passing the route over would let any client past one that denies.
+        if request.client.standing != Standing::Own && self.routes[route].client_address {
+            return Err(Miss::UnknownClient);
+        }
+        if readings::may_differ(path) && self.is_ambiguous(request, method, route) {
+            return Err(Miss::AmbiguousPath);
+        }
+        Ok(route)
+    }
+
+    fn is_ambiguous(&self, request: &Request, method: &Method, route: usize) -> bool {
+        let (readings, has_dots) = match readings::of(request.target.path()) {
+            Readings::OfSegments(readings) => (readings, false),
+            Readings::WithDots(readings) if !self.routes[route].segments => (readings, true),
+            Readings::WithDots(_) | Readings::TooMany => return true,
+        };
+        readings.iter().any(|reading| match self.find_as(request, method, &reading.path, Some(&reading.text)) {
+            Ok(other) => other != route,
+            // A parameter may hold a slash, as a package's name does, where that takes it to no other route.
+            Err(Miss::NoRoute) => has_dots,
+            Err(_) => true,
+        })
+    }
+
+    /// `text` is what routes with `match` see; by default, the plain form of `path`.
+    fn find_as(&self, request: &Request, method: &Method, path: &str, text: Option<&[u8]>) -> Result<usize, Miss> {
+        let (client, mut allowed) = (request.client.address, Vec::new());
+        let mut choose = |leaves: &[Leaf], has_more: bool| {
+            let fitting = leaves.iter().filter(|leaf| {
+                (has_more || !leaf.needs_more)
+                    && leaf.strict.as_ref().is_none_or(|pattern| fits_strictly(pattern, path))
+            });
+            for leaf in fitting {
+                if leaf.methods.is_empty()
+                    || leaf.methods.contains(method)
+                    || (method == Method::HEAD && leaf.methods.contains(&Method::GET))
+                {
+                    return ControlFlow::Break(leaf.route);
+                }
+                allowed.extend(leaf.methods.iter().cloned());
+            }
+            ControlFlow::Continue(())
+        };
+        if !self.by_host.is_empty() {
+            let host = request.host_name();
+            for node in covering(&host).filter_map(|host| self.by_host.get(host)) {
+                if let ControlFlow::Break(route) = node.search_all(path, text, client, &mut choose) {
+                    return Ok(route);
+                }
+            }
+        }
+        if let ControlFlow::Break(route) = self.any_host.search_all(path, text, client, &mut choose) {
+            return Ok(route);
+        }
+        allowed.extend(allowed.contains(&Method::GET).then_some(Method::HEAD));
+        allowed.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        allowed.dedup();
+        Err(if allowed.is_empty() { Miss::NoRoute } else { Miss::WrongMethod(allowed) })
+    }
+}
+
+impl Node {
+    fn insert(&mut self, index: usize, route: &Route) {
+        if let Some(conditions) = &route.matching {
+            let leaf = Leaf { route: index, methods: route.methods.clone(), needs_more: false, strict: None };
+            let place = self.in_order.partition_point(|(other, _)| other.order < conditions.order);
+            return self.in_order.insert(place, (conditions.clone(), leaf));
+        }
+        let node = route.pattern.segments.iter().fold(self, |node, segment| match segment {
+            Segment::Literal(text) => node.literals.entry(text.to_ascii_lowercase()).or_default(),
+            Segment::Param(_) => node.param.get_or_insert_default(),
+        });
+        let leaves =
+            if matches!(route.pattern.ending, Ending::Exact { .. }) { &mut node.exact } else { &mut node.below };
+        leaves.push(Leaf {
+            route: index,
+            methods: route.methods.clone(),
+            needs_more: matches!(route.pattern.ending, Ending::Rest(_)),
+            strict: route.strict.then(|| Box::new(route.pattern.clone())),
+        });
+        // A route that names HEAD goes before one that only covers it by GET.
+        leaves.sort_by_key(|leaf| {
+            (!leaf.needs_more, leaf.strict.is_none(), leaf.methods.is_empty(), !leaf.methods.contains(&Method::HEAD))
+        });
+    }
+
+    fn search_all(
+        &self,
+        path: &str,
+        text: Option<&[u8]>,
+        client: IpAddr,
+        choose: &mut impl FnMut(&[Leaf], bool) -> ControlFlow<usize>,
+    ) -> ControlFlow<usize> {
+        if !self.in_order.is_empty() {
+            let plain = text.map_or_else(|| text::plain(path), Cow::Borrowed);
+            for (conditions, leaf) in &self.in_order {
+                if text::fits(conditions, &plain, client) {
+                    choose(std::slice::from_ref(leaf), true)?;
+                }
+            }
+        }
+        self.search(path, choose)
+    }
+
+    fn search(&self, rest: &str, choose: &mut impl FnMut(&[Leaf], bool) -> ControlFlow<usize>) -> ControlFlow<usize> {
+        let Some((segment, after)) = path::split_first(rest) else {
+            choose(&self.exact, false)?;
+            return choose(&self.below, false);
+        };
+        let literal = if self.literals.is_empty() { None } else { self.literals.get(&*path::canonical(segment)) };
+        for child in literal.into_iter().chain(self.param.as_deref()) {
+            child.search(after, choose)?;
+        }
+        choose(&self.below, true)
+    }
+}
+
+/// For a path that matches leniently: whether letter case, parameters and the final slash agree too.
+fn fits_strictly(pattern: &Pattern, path: &str) -> bool {
+    let literals_agree = pattern.segments.iter().zip(path::segments(path)).all(|(expected, sent)| match expected {
+        Segment::Literal(text) => percent_decode_str(sent).eq(text.iter().copied()),
+        Segment::Param(_) => true,
+    });
+    let tail = path::skip(path, pattern.segments.len());
+    literals_agree
+        && match pattern.ending {
+            Ending::Exact { slash } => slash != tail.is_empty() && !tail.contains(';'),
+            Ending::Rest(_) | Ending::Prefix => true,
+        }
+}

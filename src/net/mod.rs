@@ -1,0 +1,4 @@
+//! Sockets, and the limits on what connections may use.
+
+pub mod pressure;
+pub mod socket;

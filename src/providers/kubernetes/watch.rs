@@ -1,0 +1,150 @@
+//! A copy of the cluster's objects that the API server keeps up to date.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use futures_util::stream::{LocalBoxStream, SelectAll};
+use futures_util::{FutureExt, StreamExt};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{Secret, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::Ingress;
+use kube::runtime::reflector::{self, ObjectRef, Store};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::base::clock;
+use crate::config::kubernetes::Watched;
+use crate::policy::SECOND;
+
+const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+/// Also how long a connection that died in silence goes unnoticed.
+const WATCH_SECONDS: u32 = 60;
+
+/// A namespace and a name.
+pub type Id = (String, String);
+pub type Changes = SelectAll<LocalBoxStream<'static, Change>>;
+
+pub enum Change {
+    Ingresses,
+    /// A Secret, a Service or its endpoints: this matters only if an Ingress uses it.
+    Used(Id),
+    Failed(String),
+}
+
+pub trait Object:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + 'static
+{
+}
+
+impl<K> Object for K where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + 'static
+{
+}
+
+/// One store for each namespace that is watched, or one for all.
+pub struct Objects<K: Object>(Vec<Store<K>>);
+
+pub struct Cluster {
+    ingress_class: String,
+    ingresses: Objects<Ingress>,
+    pub services: Objects<Service>,
+    pub slices: Objects<EndpointSlice>,
+    pub secrets: Objects<Secret>,
+}
+
+pub fn id_of(object: &impl Resource) -> Id {
+    (object.namespace().unwrap_or_default(), object.name_any())
+}
+
+pub fn service_of(slice: &EndpointSlice) -> Id {
+    (slice.namespace().unwrap_or_default(), slice.labels().get(SERVICE_LABEL).cloned().unwrap_or_default())
+}
+
+impl Cluster {
+    /// It stays current for as long as the changes are read.
+    pub fn watch(client: &Client, watched: &Watched) -> (Self, Changes) {
+        let mut watches = Watches { client, namespaces: &watched.namespaces, changes: SelectAll::new() };
+        let cluster = Self {
+            ingress_class: watched.ingress_class.clone(),
+            ingresses: watches.add(None, |_| Change::Ingresses),
+            services: watches.add(None, |service| Change::Used(id_of(service))),
+            slices: watches.add(None, |slice| Change::Used(service_of(slice))),
+            secrets: match watched.secrets {
+                true => watches.add(Some("type=kubernetes.io/tls"), |secret| Change::Used(id_of(secret))),
+                false => Objects(Vec::new()),
+            },
+        };
+        (cluster, watches.changes)
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.ingresses.is_listed() && self.services.is_listed() && self.slices.is_listed() && self.secrets.is_listed()
+    }
+
+    /// Those of the gateway's class, the oldest first.
+    pub fn ingresses(&self) -> Vec<Arc<Ingress>> {
+        let is_ours = |ingress: &Arc<Ingress>| {
+            let class = ingress.spec.as_ref().and_then(|spec| spec.ingress_class_name.as_ref());
+            class.or(ingress.annotations().get("kubernetes.io/ingress.class")) == Some(&self.ingress_class)
+        };
+        let mut ingresses: Vec<_> = self.ingresses.all().filter(is_ours).collect();
+        ingresses.sort_by_cached_key(|ingress| (ingress.creation_timestamp(), id_of(&**ingress)));
+        ingresses
+    }
+}
+
+impl<K: Object> Objects<K> {
+    pub fn get(&self, (namespace, name): &Id) -> Option<Arc<K>> {
+        self.0.iter().find_map(|store| store.get(&ObjectRef::new(name).within(namespace)))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Arc<K>> {
+        self.0.iter().flat_map(Store::state)
+    }
+
+    fn is_listed(&self) -> bool {
+        self.0.iter().all(|store| store.wait_until_ready().now_or_never().is_some())
+    }
+}
+
+struct Watches<'a> {
+    client: &'a Client,
+    namespaces: &'a [String],
+    changes: Changes,
+}
+
+impl Watches<'_> {
+    fn add<K: Object>(&mut self, fields: Option<&str>, describe: fn(&K) -> Change) -> Objects<K> {
+        let apis = match self.namespaces {
+            [] => vec![Api::all(self.client.clone())],
+            some => some.iter().map(|namespace| Api::namespaced(self.client.clone(), namespace)).collect(),
+        };
+        let config =
+            watcher::Config { field_selector: fields.map(str::to_owned), ..Default::default() }.timeout(WATCH_SECONDS);
+        let watch = |api: Api<K>| {
+            let (store, writer) = reflector::store();
+            let events = watcher(api, config.clone()).modify(|object| object.managed_fields_mut().clear());
+            let changes = events.reflect(writer).filter_map(move |event| change_of(event, describe));
+            self.changes.push(changes.boxed_local());
+            store
+        };
+        Objects(apis.into_iter().map(watch).collect())
+    }
+}
+
+async fn change_of<K: Object>(event: watcher::Result<watcher::Event<K>>, describe: fn(&K) -> Change) -> Option<Change> {
+    match event {
+        Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => Some(describe(&object)),
+        Ok(watcher::Event::InitDone) => Some(Change::Ingresses),
+        Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => None,
+        // History that has been compacted away is no fault: the watcher lists again.
+        Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
+        Err(error) => {
+            clock::sleep(SECOND + fastrand::u64(..SECOND)).await;
+            let error = anyhow::Error::new(error);
+            Some(Change::Failed(format!("cannot watch {}: {}", K::plural(&()), error.root_cause())))
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Tells the fleet which resources have writes waiting here, and hears the same of the other gateways.
+
+use crate::base::clock;
+use crate::features::fallback::queue::Queue;
+use crate::features::fallback::queue::peers::{SUMMARY_LIFE, Summary};
+use crate::features::store::Session;
+use crate::features::store::request::SharedEntry;
+use crate::policy::{MILLISECOND, Micros};
+use crate::runtime::Gateway;
+use crate::telemetry::events::{self, Kind};
+
+const TICK: Micros = 100 * MILLISECOND;
+
+/// This gateway's own entry on the board.
+#[derive(Default)]
+struct Entry {
+    value: Vec<u8>,
+    revision: u64,
+    is_cut_short: bool,
+    /// When it must be posted next.
+    due: Micros,
+}
+
+pub(super) async fn share(gateway: &Gateway, queue: &Queue) {
+    let (mut entry, mut connected) = (Entry::default(), None);
+    loop {
+        let snapshot = gateway.snapshot.load_full();
+        let store = snapshot.config.fleet.as_ref().and_then(|fleet| snapshot.components.stores.get(&fleet.store));
+        connected.take_if(|(known, _)| store.is_none_or(|store| !std::sync::Arc::ptr_eq(known, store)));
+        match store {
+            Some(store) if store.is_up() => {
+                let (_, session) = connected.get_or_insert_with(|| (store.clone(), store.session()));
+                entry.refresh(queue);
+                exchange(gateway, queue, &mut entry, session).await;
+            }
+            Some(_) => {}
+            None => queue.peers.hear(Summary::default(), false),
+        }
+        drop(snapshot);
+        clock::sleep(TICK).await;
+    }
+}
+
+impl Entry {
+    fn refresh(&mut self, queue: &Queue) {
+        let revision = queue.revision();
+        if revision == self.revision {
+            return;
+        }
+        let Ok((summary, is_whole)) = queue.summary() else { return };
+        if !is_whole && !self.is_cut_short {
+            let message = "the queue holds writes to more resources than it can tell the fleet of; \
+                           for the rest, writes through other gateways do not wait for them";
+            events::trouble(Kind::Queue, "fleet", message.to_owned());
+        }
+        let value = summary.encode();
+        let due = if value == self.value { self.due } else { 0 };
+        *self = Self { value, revision, is_cut_short: !is_whole, due };
+    }
+}
+
+async fn exchange(gateway: &Gateway, queue: &Queue, entry: &mut Entry, session: &mut Session) {
+    let now = clock::now();
+    let post = SharedEntry { name: &queue.id, value: &entry.value, ttl: SUMMARY_LIFE, is_claim: false };
+    let posts: Vec<SharedEntry> = (now >= entry.due).then_some(post).into_iter().collect();
+    let Ok(mut board) = session.board("backlogs", &posts).await else { return };
+    if board.remove(&queue.id).as_ref() != Some(&entry.value) {
+        // The store has lost it.
+        entry.due = 0;
+    } else if !posts.is_empty() {
+        entry.due = now + SUMMARY_LIFE / 10;
+    }
+    let mut others = Summary::default();
+    for value in board.values() {
+        others.add_encoded(value);
+    }
+    queue.peers.hear(others, gateway.fleet.lock().cards.len() > 1);
+}

@@ -1,0 +1,247 @@
+//! Gets one queued request delivered, or onto the dead-letter list.
+//!
+//! A request that is not safe to repeat is marked on disk before it is sent. Found marked after a crash, it goes to
+//! the list: nobody knows whether it arrived.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::FutureExt;
+use http::{Method, StatusCode};
+
+use crate::base::clock;
+use crate::features::fallback::queue::{OPEN, Queue, Receipt, State};
+use crate::http::Cause;
+use crate::policy::{MILLISECOND, MINUTE, Micros, SECOND, retry};
+use crate::proxy::Attempted;
+use crate::runtime::{Gateway, Phase};
+use crate::telemetry::events::{self, Kind};
+use crate::telemetry::metrics::METRICS;
+
+/// It doubles up to five seconds.
+const FIRST_PAUSE: Micros = 160 * MILLISECOND;
+/// A request is given up after this many failures while its upstream serves others.
+const STRIKES: u32 = 5;
+
+#[derive(Clone, Copy)]
+pub(super) struct Delivery<'a> {
+    pub gateway: &'a Gateway,
+    pub queue: &'a Arc<Queue>,
+    pub route: &'a str,
+    pub number: u64,
+    /// No other request of its route is being delivered.
+    pub is_alone: bool,
+    /// Requests of its route in a row that were given up at their first failure.
+    pub casualties: &'a Cell<u32>,
+}
+
+enum Try {
+    /// It is off the queue; `true` if it was delivered.
+    Settled(bool),
+    /// It is off the queue, since the upstream failed and it is not safe to repeat. With the wait that was asked for.
+    DeadLetter(Option<Micros>),
+    /// An earlier write to its resource has yet to be delivered.
+    HeldUp,
+    /// It was not sent, or the upstream asked for it later.
+    Postponed(Option<Micros>),
+    /// The upstream had it and failed, and it is safe to repeat. An outage is a failure that says nothing of it.
+    Failed { why: String, is_outage: bool, retry_after: Option<Micros> },
+}
+
+impl Delivery<'_> {
+    pub async fn run(self) {
+        let (mut pauses, mut failures, mut strikes, mut successes) = (0, 0, 0, self.successes());
+        loop {
+            let asked_for = match self.try_once(None, failures).await {
+                Try::Settled(_) => return self.casualties.set(0),
+                // The next would most likely fare the same, and the whole backlog after it.
+                Try::DeadLetter(retry_after) => {
+                    let pause =
+                        retry::backoff(SECOND, self.casualties.replace(self.casualties.get() + 1), fastrand::f64());
+                    return clock::sleep(pause.max(retry_after.unwrap_or(0).min(MINUTE))).await;
+                }
+                // It gives its place up, since what it waits for may be a retried dead letter that needs one.
+                Try::HeldUp => return self.await_turn().await,
+                Try::Postponed(wait) => wait,
+                Try::Failed { why, is_outage, retry_after } => {
+                    failures += 1;
+                    strikes += u32::from(std::mem::replace(&mut successes, self.successes()) < successes);
+                    if strikes >= STRIKES {
+                        let reason = format!("it failed {failures} times while its upstream served others: {why}");
+                        self.settle(State::Dead, Some(reason), None).await;
+                        return;
+                    }
+                    // With no other traffic to go by, the next request in line shows whether the upstream works.
+                    if failures >= STRIKES && !is_outage && self.is_alone && self.next_gets_through().await {
+                        strikes = STRIKES;
+                        continue;
+                    }
+                    retry_after
+                }
+            };
+            let pause =
+                asked_for.map_or_else(|| retry::backoff(FIRST_PAUSE, pauses, fastrand::f64()), |wait| wait.min(MINUTE));
+            pauses += u32::from(asked_for.is_none());
+            let least = if asked_for.is_some() { pause } else { pause.min(FIRST_PAUSE) };
+            clock::sleep(least).await;
+            clock::within(pause - least, self.queue.urgency.notified()).await;
+        }
+    }
+
+    /// Waits for a second at most.
+    async fn await_turn(self) {
+        let Ok(Some(record)) = self.queue.waiting_record(self.route, self.number) else { return };
+        let until = clock::now() + SECOND;
+        while clock::now() < until && self.queue.holds_up_delivery(self.number, &record, None) {
+            clock::within(100 * MILLISECOND, self.queue.departures.notified()).await;
+        }
+    }
+
+    async fn next_gets_through(self) -> bool {
+        let Ok(Some(number)) = self.queue.first_waiting(self.route, |number| number > self.number) else {
+            return false;
+        };
+        matches!(Self { number, ..self }.try_once(Some(self.number), 0).await, Try::Settled(true))
+    }
+
+    /// The route's live and queued writes that went well. Reads prove nothing: they may not need what is down.
+    fn successes(self) -> u64 {
+        let live = self
+            .gateway
+            .snapshot
+            .load()
+            .frontend
+            .route(self.route)
+            .map_or(0, |route| route.metrics.writes_served.load(Relaxed));
+        live + METRICS.queue_requests.with_label_values(&[self.route, "delivered"]).get()
+    }
+
+    /// `passed` is a request that this one is tried ahead of, which is done only if it is safe to repeat.
+    async fn try_once(self, passed: Option<u64>, failures: u32) -> Try {
+        let _delivering = self.gateway.delivering.read().await;
+        let (Ok(record), Phase::Serving) =
+            (self.queue.waiting_record(self.route, self.number), *self.gateway.phase.borrow())
+        else {
+            return Try::Postponed(Some(SECOND));
+        };
+        let Some(record) = record else { return Try::Settled(false) };
+        let give_up = |reason: &str, result| self.settle(State::Dead, Some(reason.to_owned()), result);
+        if record.state == State::Sending {
+            return give_up("the gateway stopped while sending it, so it may have arrived", None).await;
+        }
+        if clock::now() >= record.retried.unwrap_or(record.accepted) + record.max_age {
+            return give_up("it waited for longer than `max_age`", None).await;
+        }
+        if record.is_overtaken {
+            return give_up("a later write to its resource went through first", None).await;
+        }
+        if self.queue.holds_up_delivery(self.number, &record, passed) {
+            return Try::HeldUp;
+        }
+        let Ok(letter) = self.queue.letter(self.number) else { return Try::Postponed(Some(SECOND)) };
+        let snapshot = self.gateway.snapshot.load_full();
+        let route = snapshot.frontend.route(self.route);
+        let Some((route, upstream)) = route.and_then(|route| Some((route, route.config.target.upstream()?))) else {
+            return Try::Postponed(Some(SECOND));
+        };
+        let is_repeatable = snapshot.config.upstreams[upstream].idempotency_keys
+            || record.method.parse().is_ok_and(|method: Method| method.is_idempotent());
+        if passed.is_some() && !is_repeatable {
+            return Try::Postponed(None);
+        }
+
+        let is_marked = Cell::new(false);
+        let before_send = || match is_repeatable {
+            true => std::future::ready(true).boxed_local(),
+            false => {
+                is_marked.set(true);
+                self.queue
+                    .update(self.number, OPEN, |record| record.state = State::Sending)
+                    .map(|done| done == Some(true))
+                    .boxed_local()
+            }
+        };
+        let attempted = if let Some(letter) = &letter {
+            snapshot.frontend.deliver(route, letter, failures > 0, &before_send).await
+        } else {
+            None
+        };
+        let (why, is_outage, retry_after, result) = match attempted {
+            None => {
+                let reason = format!(
+                    "it or its key is damaged on disk; restore {} from a backup and retry it, or have its sender repeat it",
+                    self.queue.key_file(self.number).display()
+                );
+                return give_up(&reason, None).await;
+            }
+            Some(Attempted::Answered { status, result, .. }) if matches!(status.as_u16(), 200..300 | 302 | 303) => {
+                return self.settle(State::Delivered, None, Some(result)).await;
+            }
+            Some(Attempted::Answered {
+                status: StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS,
+                retry_after,
+                ..
+            }) => {
+                return self.postpone(is_marked.get(), retry_after).await;
+            }
+            // An earlier send under the same idempotency key may still be at work.
+            Some(Attempted::Answered { status: StatusCode::CONFLICT, retry_after, .. })
+                if is_repeatable
+                    && failures < 2 * STRIKES
+                    && (failures > 0 || letter.as_ref().is_some_and(|letter| letter.was_sent)) =>
+            {
+                ("the upstream answered 409".to_owned(), true, retry_after, None)
+            }
+            Some(Attempted::Answered { status, result, .. }) if !status.is_server_error() => {
+                return give_up(&format!("the upstream rejected it with {status}"), Some(result)).await;
+            }
+            Some(Attempted::Unanswered { refusal, may_have_arrived: false }) => {
+                // A breaker may be reset, and a flag turned off, long before they say.
+                let wait = refusal
+                    .retry_after
+                    .map(|wait| if refusal.cause == Cause::RateLimited { wait } else { wait.min(SECOND / 4) });
+                return self.postpone(is_marked.get(), wait).await;
+            }
+            Some(Attempted::Answered { status, retry_after, result }) => (
+                format!("the upstream answered {status}"),
+                matches!(status.as_u16(), 502..=504),
+                retry_after,
+                Some(result),
+            ),
+            Some(Attempted::Unanswered { refusal, .. }) => (refusal.cause.to_string(), false, None, None),
+        };
+        if is_repeatable {
+            return Try::Failed { why, is_outage, retry_after };
+        }
+        give_up(&format!("it may have been acted on, and is not safe to repeat: {why}"), result).await;
+        Try::DeadLetter(retry_after)
+    }
+
+    async fn postpone(self, is_marked: bool, wait: Option<Micros>) -> Try {
+        while is_marked && self.queue.update(self.number, OPEN, |record| record.state = State::Waiting).await.is_none()
+        {
+            clock::sleep(SECOND).await;
+        }
+        Try::Postponed(wait)
+    }
+
+    async fn settle(self, state: State, reason: Option<String>, result: Option<Receipt>) -> Try {
+        while self.queue.settle(self.number, state, reason.clone(), result.clone()).await.is_none() {
+            clock::sleep(SECOND).await;
+        }
+        let (Self { route, number, .. }, is_delivered) = (self, state == State::Delivered);
+        METRICS
+            .queue_requests
+            .with_label_values(&[route, if is_delivered { "delivered" } else { "dead_lettered" }])
+            .inc();
+        if let Some(reason) = reason {
+            events::trouble(
+                Kind::Queue,
+                route,
+                format!("queued request {number} of route {route} is on the dead-letter list: {reason}"),
+            );
+        }
+        Try::Settled(is_delivered)
+    }
+}

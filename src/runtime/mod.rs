@@ -1,0 +1,228 @@
+//! Holds the rules in force and changes them. A change is a transaction: everything that can fail is done first,
+//! then a new snapshot is built from the old one's live state and swapped in.
+
+mod alerts;
+mod dispatcher;
+mod fleet;
+mod history;
+mod listeners;
+pub(crate) mod loading;
+pub mod overrides;
+pub mod server;
+mod snapshot;
+mod triggers;
+mod upkeep;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use listeners::{Listener, Listeners};
+pub use loading::Origin;
+pub use snapshot::Snapshot;
+
+use crate::base::clock;
+use crate::config::Layer;
+use crate::config::files::Files;
+use crate::policy::load_scale::Load;
+#[cfg(feature = "kubernetes")]
+use crate::providers::kubernetes;
+use crate::providers::{file, sources};
+use crate::telemetry::events::{self, Kind};
+use crate::telemetry::metrics::{METRICS, NO_LABELS};
+use crate::telemetry::traffic::Traffic;
+use loading::{Loaded, Loading};
+use overrides::Overrides;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Serving,
+    /// Not ready, but still serving while load balancers take notice.
+    Leaving,
+    Draining,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Reload {
+    pub time: String,
+    /// Empty if it succeeded.
+    pub errors: Vec<String>,
+}
+
+pub struct Gateway {
+    pub snapshot: ArcSwap<Snapshot>,
+    pub listeners: watch::Sender<Listeners>,
+    pub phase: watch::Sender<Phase>,
+    pub last_reload: Mutex<Option<Reload>>,
+    /// The container's, as of the last second.
+    pub load: Mutex<Load>,
+    pub traffic: Mutex<Traffic>,
+    pub fleet: Mutex<fleet::View>,
+    /// By route.
+    pub outlooks: Mutex<BTreeMap<String, history::Outlook>>,
+    /// What is wrong with each rule source that is in trouble.
+    pub source_errors: Mutex<BTreeMap<String, String>>,
+    /// Read-locked by each delivery from the queue.
+    pub delivering: tokio::sync::RwLock<()>,
+    origin: Origin,
+    /// The files that the last load read, good or bad.
+    pub(crate) files: Mutex<Files>,
+    /// Held for the length of a change.
+    pub(crate) changing: tokio::sync::Mutex<()>,
+    /// Rung after each new snapshot.
+    pub(crate) changes: watch::Sender<()>,
+}
+
+impl Gateway {
+    /// Loads the config and binds its sockets. Call this, and everything that changes the rules, on a local runtime.
+    pub async fn start(origin: Origin) -> anyhow::Result<Arc<Self>> {
+        let (loaded, files) = Loading {
+            origin: origin.clone(),
+            layers: None,
+            ingresses: None,
+            listeners: Listeners::default(),
+            queue: None,
+        }
+        .run()
+        .await;
+        let (loaded, listeners) = loaded?;
+        let overrides = Overrides::load(&loaded.config.state_dir)?;
+        let phase = watch::Sender::new(Phase::Serving);
+        let gateway = Arc::new(Self {
+            snapshot: ArcSwap::from_pointee(Snapshot::build(loaded, overrides, phase.subscribe(), None)),
+            listeners: watch::Sender::new(listeners),
+            phase,
+            last_reload: Mutex::default(),
+            load: Mutex::default(),
+            traffic: Mutex::default(),
+            fleet: Mutex::default(),
+            outlooks: Mutex::default(),
+            source_errors: Mutex::default(),
+            delivering: Default::default(),
+            origin,
+            files: Mutex::new(files),
+            changing: Default::default(),
+            changes: watch::Sender::new(()),
+        });
+        for result in ["success", "failure"] {
+            METRICS.reloads.with_label_values(&[result]);
+        }
+        METRICS.config_valid.with_label_values(NO_LABELS).set(1.0);
+        spawn_local(file::reload_on_change(gateway.clone()));
+        spawn_local(upkeep::run(gateway.clone()));
+        spawn_local(triggers::run(gateway.clone()));
+        gateway.keep_running(|snapshot| snapshot.config.rules_from.clone(), sources::follow);
+        #[cfg(feature = "kubernetes")]
+        gateway.keep_running(
+            |snapshot| snapshot.config.kubernetes.iter().map(|kubernetes| kubernetes.watched.clone()).collect(),
+            kubernetes::follow,
+        );
+        gateway.keep_running(|snapshot| snapshot.config.alerts.clone(), alerts::inform);
+        gateway.keep_running(
+            |snapshot| {
+                snapshot.config.forecast.iter().map(|forecast| (*forecast, snapshot.config.state_dir.clone())).collect()
+            },
+            history::keep,
+        );
+        gateway.keep_running(fleet::wanted, fleet::take_part);
+        gateway.keep_running(
+            |snapshot| snapshot.components.queue.iter().map(drop).collect(),
+            |gateway, ()| dispatcher::run(gateway),
+        );
+        Ok(gateway)
+    }
+
+    /// Runs a task for each item that the rules in force ask for, and ends it when they no longer do.
+    pub fn keep_running<T, F>(self: &Arc<Self>, wanted: fn(&Snapshot) -> Vec<T>, run: fn(Arc<Self>, T) -> F)
+    where
+        T: Clone + PartialEq + 'static,
+        F: Future<Output = ()> + 'static,
+    {
+        let (gateway, mut changes) = (self.clone(), self.changes.subscribe());
+        spawn_local(async move {
+            let mut running: Vec<(T, AbortOnDropHandle<()>)> = Vec::new();
+            loop {
+                let items = wanted(&gateway.snapshot.load());
+                running.retain(|(item, _)| items.contains(item));
+                for item in items {
+                    if running.iter().all(|(other, _)| *other != item) {
+                        running.push((item.clone(), AbortOnDropHandle::new(spawn_local(run(gateway.clone(), item)))));
+                    }
+                }
+                _ = changes.changed().await;
+            }
+        });
+    }
+
+    /// Reads the config again. If it is bad, the rules stay as they are and the errors are returned.
+    pub async fn reload(&self, reason: &str) -> Result<(), Vec<String>> {
+        let _changing = self.changing.lock().await;
+        let Loaded { source, layers, .. } = self.snapshot.load().loaded.clone();
+        let (errors, mut files) = self.load(self.origin.clone(), layers.clone()).await;
+        if errors.is_empty() {
+            let version = self.snapshot.load().version.clone();
+            events::notice(Kind::Config, "config", format!("config reloaded ({reason}): version {version}"));
+        } else {
+            // A bad edit must not keep a renewed certificate or a new API key out.
+            files.merge(self.load(Origin::Text(source), layers).await.1);
+            let message = format!("config not reloaded ({reason}); the old rules stay in force: {}", errors.join("; "));
+            events::trouble(Kind::Config, "config", message);
+        }
+        METRICS.reloads.with_label_values(&[if errors.is_empty() { "success" } else { "failure" }]).inc();
+        METRICS.config_valid.with_label_values(NO_LABELS).set(errors.is_empty().into());
+        *self.files.lock() = files;
+        *self.last_reload.lock() = Some(Reload { time: clock::timestamp(clock::now()), errors: errors.clone() });
+        if errors.is_empty() { Ok(()) } else { Err(errors) }
+    }
+
+    /// Puts the config in force, or gives its errors. Hold `changing`.
+    pub(crate) async fn load(&self, origin: Origin, layers: Vec<Layer>) -> (Vec<String>, Files) {
+        let (old, listeners) = (self.snapshot.load_full(), self.listeners.borrow().clone());
+        let ingresses = old.loaded.ingresses.as_ref().map(|ingresses| ingresses.add.clone());
+        let (loaded, files) =
+            Loading { origin, layers: Some(layers), ingresses, listeners, queue: old.loaded.queue.clone() }.run().await;
+        let (loaded, listeners) = match loaded {
+            Ok(loaded) => loaded,
+            Err(error) => return (format!("{error:#}").lines().map(str::to_owned).collect(), files),
+        };
+        if loaded.config.workers != old.config.workers {
+            tracing::warn!("the new number of `workers` takes effect at the next start");
+        }
+        self.swap_in(loaded, old.overrides.clone());
+        self.snapshot.load().drop_unused_metrics();
+        if *self.phase.borrow() < Phase::Draining {
+            self.listeners.send_replace(listeners);
+        }
+        (Vec::new(), files)
+    }
+
+    pub(crate) fn swap_in(&self, loaded: Loaded, overrides: Overrides) {
+        self.snapshot.store(Arc::new(Snapshot::build(
+            loaded,
+            overrides,
+            self.phase.subscribe(),
+            Some(&self.snapshot.load()),
+        )));
+        self.changes.send_replace(());
+    }
+
+    /// Closes the sockets that clients connect to, and has the workers finish what is in flight.
+    pub async fn drain(&self) {
+        let _changing = self.changing.lock().await;
+        self.phase.send_replace(Phase::Draining);
+        self.listeners.send_modify(|listeners| listeners.clients.clear());
+    }
+
+    /// What a fleet and alerts call this gateway.
+    pub fn name(&self) -> String {
+        let given = self.snapshot.load().config.fleet.as_ref().and_then(|fleet| fleet.name.clone());
+        let port = self.listeners.borrow().admin.as_ref().map_or(0, |admin| admin.address.port());
+        given.unwrap_or_else(|| format!("{}:{port}", rustix::system::uname().nodename().to_string_lossy()))
+    }
+}

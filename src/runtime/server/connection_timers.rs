@@ -1,0 +1,62 @@
+//! A worker's connections and when each wants to be woken. One coarse timer serves them all, so a connection
+//! carries none of its own, and a drain can reach every one.
+
+use std::cell::{Cell, RefCell};
+use std::task::{Context, Waker};
+
+use slab::Slab;
+
+use crate::policy::Micros;
+
+#[derive(Default)]
+pub struct ConnectionTimers(RefCell<Slab<Entry>>);
+
+struct Entry {
+    /// 0 once it has rung.
+    due: Micros,
+    waker: Option<Waker>,
+}
+
+/// One connection's entry. It must be given back with [`ConnectionTimers::leave`].
+pub struct TimerSlot {
+    index: usize,
+    has_waker: Cell<bool>,
+}
+
+impl ConnectionTimers {
+    pub fn join(&self) -> TimerSlot {
+        TimerSlot {
+            index: self.0.borrow_mut().insert(Entry { due: Micros::MAX, waker: None }),
+            has_waker: Cell::new(false),
+        }
+    }
+
+    pub fn leave(&self, timer_slot: &TimerSlot) {
+        self.0.borrow_mut().remove(timer_slot.index);
+    }
+
+    pub fn set(&self, timer_slot: &TimerSlot, due: Micros) {
+        self.0.borrow_mut()[timer_slot.index].due = due;
+    }
+
+    /// True from the time that was set, or from a call to [`Self::ring_all`], until the next is set. A seat is
+    /// always polled by the same task.
+    pub fn has_rung(&self, timer_slot: &TimerSlot, cx: &Context<'_>) -> bool {
+        let entry = &mut self.0.borrow_mut()[timer_slot.index];
+        if !timer_slot.has_waker.replace(true) {
+            entry.waker = Some(cx.waker().clone());
+        }
+        entry.due == 0
+    }
+
+    pub fn ring_due(&self, now: Micros) {
+        for (_, entry) in self.0.borrow_mut().iter_mut().filter(|(_, entry)| (1..=now).contains(&entry.due)) {
+            entry.due = 0;
+            entry.waker.iter().for_each(Waker::wake_by_ref);
+        }
+    }
+
+    pub fn ring_all(&self) {
+        self.ring_due(Micros::MAX);
+    }
+}

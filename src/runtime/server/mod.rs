@@ -1,0 +1,118 @@
+//! Sockets, TLS and workers. Each worker is a thread with a runtime of its own, and a connection stays on one
+//! worker for life, with its upstream connections beside it.
+
+pub mod accept;
+mod connection;
+mod connection_timers;
+mod handshake;
+mod http1;
+mod http2;
+mod rewind;
+mod service;
+mod tunnel;
+mod worker;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tokio::sync::mpsc;
+
+use crate::base::clock;
+use crate::net::pressure;
+use crate::policy::MILLISECOND;
+use crate::policy::concurrency::Priority;
+use crate::runtime::{Gateway, Phase};
+use worker::Arrival;
+
+/// The workers, as each of them and the main thread see them.
+pub struct WorkerPool {
+    worker_handles: Vec<WorkerHandle>,
+    /// A quarter of the open files is left for upstreams, logs and the admin port.
+    default_max_connections: usize,
+}
+
+#[repr(align(128))]
+struct WorkerHandle {
+    connections: AtomicUsize,
+    inbox: mpsc::UnboundedSender<Arrival>,
+}
+
+/// Counts as one of a worker's connections for as long as it lives.
+struct ConnectionSlot {
+    worker_pool: Arc<WorkerPool>,
+    worker: usize,
+}
+
+impl WorkerPool {
+    pub fn start(gateway: &Arc<Gateway>) -> io::Result<Arc<Self>> {
+        let count = gateway
+            .snapshot
+            .load()
+            .config
+            .workers
+            .map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?;
+        let (worker_handles, inboxes): (Vec<_>, Vec<_>) = (0..count)
+            .map(|_| mpsc::unbounded_channel())
+            .map(|(inbox, arrivals)| (WorkerHandle { connections: 0.into(), inbox }, arrivals))
+            .unzip();
+        let worker_pool =
+            Arc::new(Self { worker_handles, default_max_connections: *crate::base::system::FILE_LIMIT / 4 * 3 });
+        for (index, inbox) in inboxes.into_iter().enumerate() {
+            worker::spawn(index, gateway.clone(), worker_pool.clone(), inbox)?;
+        }
+        Ok(worker_pool)
+    }
+
+    pub fn workers(&self) -> usize {
+        self.worker_handles.len()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.worker_handles.iter().map(|worker_handle| worker_handle.connections.load(Relaxed)).sum()
+    }
+
+    /// Fails readiness, stops accepting, and waits for what is in flight, up to `drain_timeout`.
+    pub async fn drain(&self, gateway: &Gateway) {
+        let config = gateway.snapshot.load().config.clone();
+        gateway.phase.send_replace(Phase::Leaving);
+        clock::sleep(config.drain_delay).await;
+        gateway.drain().await;
+        let emptied = async {
+            // Workers hold the sockets until they have taken every connection that was waiting.
+            while gateway.listeners.receiver_count() > 1 || self.connections() > 0 {
+                clock::sleep(10 * MILLISECOND).await;
+            }
+            drop(gateway.delivering.write().await);
+        };
+        if clock::within(config.drain_timeout, emptied).await.is_none() && self.connections() > 0 {
+            tracing::warn!("drain_timeout has passed: closing {} connections that are still busy", self.connections());
+        }
+    }
+
+    /// A place with the worker that accepted the connection, unless another has clearly fewer.
+    fn place(self: &Arc<Self>, accepted_by: usize, max_connections: Option<usize>) -> Option<ConnectionSlot> {
+        if self.connections() >= max_connections.unwrap_or(self.default_max_connections)
+            || pressure::lacks_files(Priority::Critical)
+        {
+            return None;
+        }
+        let load = |worker: &usize| self.worker_handles[*worker].connections.load(Relaxed);
+        let least_busy = (0..self.worker_handles.len()).min_by_key(load)?;
+        let worker =
+            if load(&accepted_by) > load(&least_busy) + load(&least_busy) / 8 { least_busy } else { accepted_by };
+        self.worker_handles[worker].connections.fetch_add(1, Relaxed);
+        Some(ConnectionSlot { worker_pool: self.clone(), worker })
+    }
+}
+
+impl Drop for ConnectionSlot {
+    fn drop(&mut self) {
+        self.worker_pool.worker_handles[self.worker].connections.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Builds the future in its box. `Box::pin` builds it on the stack and copies it, kilobytes of room for later included.
+fn boxed<F: Future>(build: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), build()))
+}

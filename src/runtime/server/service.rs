@@ -1,0 +1,109 @@
+//! The gateway as the service that hyper calls for each request on a connection.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::CONNECTION;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version};
+use http_body::{Frame, SizeHint};
+use hyper::body::Incoming;
+
+use super::connection::Connection;
+use super::tunnel::Tunnel;
+use crate::http::activity::Serving;
+use crate::http::routing::Peer;
+use crate::http::{Body, Cause, grpc};
+use crate::proxy::Handled;
+use crate::proxy::decision::Decided;
+use crate::telemetry::access_log::OpenLine;
+
+pub struct Proxy {
+    connection: Rc<Connection>,
+    peer: Rc<Peer>,
+}
+
+impl Proxy {
+    pub fn on(connection: &Rc<Connection>) -> Self {
+        Self {
+            connection: connection.clone(),
+            peer: connection.peer.borrow().clone().expect("the handshake comes first"),
+        }
+    }
+}
+
+impl hyper::service::Service<Request<Incoming>> for Proxy {
+    type Response = Response<Reply>;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Reply>, Infallible>>>>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        let (connection, peer, version) = (self.connection.clone(), self.peer.clone(), request.version());
+        let serving = Serving::begin(&connection.activity);
+        connection.is_http10.set(version == Version::HTTP_10);
+        if connection.decides {
+            return super::boxed(|| async move {
+                let snapshot = connection.worker.snapshot();
+                let Decided { mut response, owes_grpc_status } =
+                    snapshot.decider().handle(request, &connection.activity).await;
+                announce_close(&connection, version, response.headers_mut());
+                Ok(response.map(|body| Reply { body, serving, log_line: None, owes_grpc_status }))
+            });
+        }
+        super::boxed(|| async move {
+            let snapshot = connection.worker.snapshot();
+            let Handled { mut response, mut log_line } =
+                snapshot.frontend.handle(request, peer, &connection.activity).await;
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                connection.tunnel.set(Some(Box::new(Tunnel::from(&mut response, log_line.take()))));
+            } else {
+                announce_close(&connection, version, response.headers_mut());
+            }
+            Ok(response.map(|body| Reply { body, serving, log_line, owes_grpc_status: false }))
+        })
+    }
+}
+
+/// A client that is told to close cannot have a request on its way when the gateway closes.
+fn announce_close(connection: &Connection, version: Version, headers: &mut HeaderMap) {
+    if version != Version::HTTP_2 && (connection.worker.is_leaving.get() || connection.should_end()) {
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+}
+
+/// A body on its way to the client. The request counts as in flight, and its log line stays open, until it ends.
+pub struct Reply {
+    body: Body,
+    serving: Serving,
+    log_line: Option<Box<OpenLine>>,
+    owes_grpc_status: bool,
+}
+
+impl http_body::Body for Reply {
+    type Data = Bytes;
+    type Error = Cause;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cause>>> {
+        if self.owes_grpc_status && self.body.is_end_stream() {
+            self.owes_grpc_status = false;
+            let trailers = HeaderMap::from_iter([(grpc::STATUS.clone(), const { HeaderValue::from_static("0") })]);
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+        }
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        self.serving.set_unsent(polled.is_ready());
+        if let (Some(line), Poll::Ready(Some(Ok(frame)))) = (&mut self.log_line, &polled) {
+            line.bytes_sent += frame.data_ref().map_or(0, |data| data.len() as u64);
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream() && !self.owes_grpc_status
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

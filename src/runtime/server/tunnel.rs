@@ -1,0 +1,46 @@
+//! A connection after its upgrade: bytes are copied both ways until either side closes or both fall silent.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio_util::io::{InspectReader, InspectWriter};
+
+use super::connection::Connection;
+use super::rewind::ClientStream;
+use crate::base::clock;
+use crate::http::{Body, Response};
+use crate::telemetry::access_log::OpenLine;
+
+pub struct Tunnel {
+    upstream: OnUpgrade,
+    /// Empty, but it holds the request's place on its server.
+    body: Body,
+    log_line: Option<Box<OpenLine>>,
+}
+
+impl Tunnel {
+    pub fn from(response: &mut Response, log_line: Option<Box<OpenLine>>) -> Self {
+        Self { upstream: hyper::upgrade::on(&mut *response), body: std::mem::take(response.body_mut()), log_line }
+    }
+
+    pub async fn run(self, connection: &Connection, client: ClientStream) {
+        let Self { upstream, body, mut log_line } = self;
+        let (Ok(upstream), Some(idle_timeout)) = (upstream.await, body.idle_timeout()) else { return };
+        let bytes_sent = Cell::new(0);
+        let client = InspectWriter::new(client, |bytes| bytes_sent.set(bytes_sent.get() + bytes.len() as u64));
+        let mut client = InspectReader::new(client, |_| connection.activity.note_progress());
+        let mut upstream = TokioIo::new(upstream);
+        let mut copying = pin!(tokio::io::copy_bidirectional(&mut client, &mut upstream));
+        poll_fn(|cx| {
+            let is_silent =
+                connection.poll_condition(cx).is_some() && clock::now() >= connection.last_progress() + idle_timeout;
+            if is_silent { Poll::Ready(()) } else { copying.as_mut().poll(cx).map(drop) }
+        })
+        .await;
+        log_line.iter_mut().for_each(|line| line.bytes_sent = bytes_sent.get());
+    }
+}

@@ -1,0 +1,205 @@
+//! One worker thread: it accepts on every listener, and serves the connections that fall to it.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, Read, Write};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+use tokio::runtime::{self, LocalOptions};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::accept::Acceptor;
+use super::connection_timers::ConnectionTimers;
+use super::{ConnectionSlot, WorkerPool, connection};
+use crate::base::clock;
+use crate::config::listeners as config;
+use crate::http::Cause;
+use crate::net::pressure;
+use crate::policy::{MILLISECOND, Micros};
+use crate::runtime::{Gateway, Listeners, Phase, Snapshot};
+use crate::telemetry::metrics::{METRICS, NO_LABELS};
+use crate::upstream::pool;
+
+/// How often the worker looks for connections whose time is up.
+const TICK: Micros = 100 * MILLISECOND;
+
+/// Tasks run before the kernel is asked for more events. Far above tokio's default, so that batches stay whole.
+const TASKS_PER_POLL: u32 = 1024;
+
+pub struct Worker {
+    pub connection_timers: ConnectionTimers,
+    index: usize,
+    gateway: Arc<Gateway>,
+    worker_pool: Arc<WorkerPool>,
+    snapshot: RefCell<Rc<Held>>,
+    /// The addresses that are listened on; none while draining.
+    open_addresses: RefCell<Vec<SocketAddr>>,
+    is_closing_some: Cell<bool>,
+    /// Set when a quiet connection gives up its buffers.
+    pub has_freed_buffers: Cell<bool>,
+    /// The gateway has been told to stop, though it may still accept for `drain_delay`.
+    pub is_leaving: Cell<bool>,
+}
+
+/// Requests hold the snapshot through this, so that its reference count is not fought over by all cores.
+pub struct Held(Arc<Snapshot>);
+
+impl std::ops::Deref for Held {
+    type Target = Snapshot;
+
+    fn deref(&self) -> &Snapshot {
+        &self.0
+    }
+}
+
+/// A connection on its way to the worker that will serve it.
+pub struct Arrival<Stream = std::net::TcpStream> {
+    pub stream: Stream,
+    pub peer: SocketAddr,
+    pub listener: config::Listener,
+    pub place: ConnectionSlot,
+}
+
+pub fn spawn(
+    index: usize,
+    gateway: Arc<Gateway>,
+    worker_pool: Arc<WorkerPool>,
+    mut inbox: mpsc::UnboundedReceiver<Arrival>,
+) -> io::Result<()> {
+    let listeners = gateway.listeners.subscribe();
+    let (started, has_started) = std::sync::mpsc::channel();
+    std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+        let mut builder = runtime::Builder::new_current_thread();
+        let runtime = match builder.enable_all().event_interval(TASKS_PER_POLL).build_local(LocalOptions::default()) {
+            Ok(runtime) => runtime,
+            Err(error) => return drop(started.send(error)),
+        };
+        drop(started);
+        let snapshot = RefCell::new(Rc::new(Held(gateway.snapshot.load_full())));
+        let (open_addresses, is_closing_some, has_freed_buffers, is_leaving) = Default::default();
+        let worker = Rc::new(Worker {
+            connection_timers: ConnectionTimers::default(),
+            index,
+            gateway,
+            worker_pool,
+            snapshot,
+            open_addresses,
+            is_closing_some,
+            has_freed_buffers,
+            is_leaving,
+        });
+        runtime.spawn_local(worker.clone().follow(listeners));
+        runtime.spawn_local(worker.clone().tick());
+        runtime.spawn_local(worker.clone().await_leaving());
+        runtime.block_on(async {
+            while let Some(Arrival { stream, peer, listener, place }) = inbox.recv().await {
+                if let Ok(stream) = TcpStream::from_std(stream) {
+                    connection::spawn(&worker, Arrival { stream, peer, listener, place });
+                }
+            }
+        });
+    })?;
+    has_started.recv().map_or(Ok(()), Err)
+}
+
+impl Worker {
+    pub fn snapshot(&self) -> Rc<Held> {
+        let (latest, mut held) = (self.gateway.snapshot.load(), self.snapshot.borrow_mut());
+        if !Arc::ptr_eq(&latest, &held.0) {
+            *held = Rc::new(Held(Arc::clone(&latest)));
+        }
+        held.clone()
+    }
+
+    /// Whether connections that came through the listener configured as `address` should end.
+    pub fn has_closed(&self, address: SocketAddr) -> bool {
+        self.is_closing_some.get() && !self.open_addresses.borrow().contains(&address)
+    }
+
+    async fn follow(self: Rc<Self>, mut listeners: watch::Receiver<Listeners>) {
+        let mut open: Vec<(Rc<Acceptor>, config::Listener)> = Vec::new();
+        loop {
+            let wanted = listeners.borrow_and_update().clients.clone();
+            let mut old = std::mem::take(&mut open);
+            for listener in wanted {
+                let kept = old.iter().position(|(acceptor, _)| acceptor.is_on(&listener.socket));
+                match kept.map_or_else(|| Acceptor::new(&listener.socket).map(Rc::new), |index| Ok(old.remove(index).0))
+                {
+                    Ok(acceptor) => open.push((acceptor, listener.config)),
+                    Err(error) => tracing::error!("a worker cannot watch {}: {error}", listener.address),
+                }
+            }
+            self.open_addresses.replace(open.iter().map(|(_, listener)| listener.address).collect());
+            for (acceptor, listener) in old {
+                // Closing a socket resets the connections that wait in its backlog.
+                std::iter::from_fn(|| acceptor.waiting())
+                    .take(u16::MAX.into())
+                    .for_each(|accepted| self.admit(accepted, &listener));
+                self.is_closing_some.set(true);
+                self.connection_timers.ring_all();
+            }
+            if open.is_empty() && *self.gateway.phase.borrow() == Phase::Draining {
+                return;
+            }
+            let mut tasks = JoinSet::new();
+            for (acceptor, listener) in open.clone() {
+                let worker = self.clone();
+                tasks.spawn_local(async move {
+                    loop {
+                        worker.admit(acceptor.next().await, &listener);
+                    }
+                });
+            }
+            _ = listeners.changed().await;
+            tasks.shutdown().await;
+        }
+    }
+
+    fn admit(self: &Rc<Self>, (stream, peer): (TcpStream, SocketAddr), listener: &config::Listener) {
+        let Some(place) = self.worker_pool.place(self.index, self.snapshot().config.clients.max_connections) else {
+            return turn_away(stream, listener);
+        };
+        let listener = listener.clone();
+        if place.worker == self.index {
+            connection::spawn(self, Arrival { stream, peer, listener, place });
+        } else if let Ok(stream) = stream.into_std() {
+            _ = self.worker_pool.worker_handles[place.worker].inbox.send(Arrival { stream, peer, listener, place });
+        }
+    }
+
+    async fn await_leaving(self: Rc<Self>) {
+        _ = self.gateway.phase.subscribe().wait_for(|phase| *phase != Phase::Serving).await;
+        self.is_leaving.set(true);
+    }
+
+    async fn tick(self: Rc<Self>) {
+        for ticks in 0u64.. {
+            let due = clock::now() + TICK;
+            clock::sleep_until(due).await;
+            let now = clock::now();
+            pressure::note_lateness(now.saturating_sub(due));
+            self.connection_timers.ring_due(now);
+            if ticks % 10 == 0 {
+                pool::close_idle(now);
+                // An idle worker must not keep old rules, and their health checks, alive.
+                self.snapshot();
+                // The allocator returns freed pages only while it is in use, which on an idle worker is never.
+                if self.has_freed_buffers.take() {
+                    mimalloc::collect(true);
+                }
+            }
+        }
+    }
+}
+
+fn turn_away(stream: TcpStream, listener: &config::Listener) {
+    METRICS.connections_refused.with_label_values(NO_LABELS).inc();
+    if let (None, Ok(mut stream)) = (&listener.tls, stream.into_std()) {
+        // Closing with a request unread would reset the connection and could destroy the answer.
+        _ = stream.read(&mut [0; 8192]);
+        _ = stream.write(super::http1::last_words(Cause::Overloaded).as_bytes());
+    }
+}

@@ -1,0 +1,164 @@
+//! What one request would meet, in the order in which it would meet it.
+
+mod guards;
+mod question;
+
+use anyhow::Result;
+use http::header::ACCESS_CONTROL_REQUEST_METHOD;
+
+pub use question::Question;
+
+use super::input::Wanted;
+use super::report::{counted, length};
+use super::rules::{Destination, Plan, Rules};
+use super::secrets;
+use crate::config::Config;
+use crate::config::degradation::Step;
+use crate::config::keys::KeyPart;
+use crate::config::messages::HeaderEdits;
+use crate::config::routes::{TROUBLES, Target};
+use crate::http::Cause;
+use crate::http::routing::client::Standing;
+use crate::http::routing::keys::Routed;
+use crate::http::routing::{Miss, Request, text};
+use crate::policy::Micros;
+
+#[derive(Default)]
+pub struct Explanation {
+    pub text: String,
+    pub notes: Vec<String>,
+}
+
+pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
+    let (wanted, mut out) = (Wanted::by(&[config]), Explanation::default());
+    let rules = Rules::new(config, &wanted);
+    let request = question.request(config, &wanted.parts, &mut out.notes)?;
+    let (host, path, client) = (request.host_name(), request.target.path(), request.client.address);
+    out.line("request", format!("{} {host}{path}, from {client}", request.method));
+    if request.client.standing == Standing::UntrustedProxy {
+        out.notes
+            .push(format!("X-Forwarded-For is not believed, since {client} (`--ip`) is not in `trusted_proxies`."));
+    }
+    if host.is_empty() && config.routes.values().any(|route| !route.hosts.is_empty()) {
+        out.notes.push("The request has no host, so routes with a `host` are passed over.".to_owned());
+    }
+    let is_preflight = request.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
+        && matches!(rules.destination(&request), Destination::Preflight);
+    match (request.defect, rules.find(&request)) {
+        _ if request.is_for_gateway() && request.method == http::Method::OPTIONS => {
+            out.line("answer", "200: the gateway answers this OPTIONS itself")
+        }
+        _ if request.is_for_gateway() => out.refusal(Cause::Unsupported),
+        (Some(cause), _) => out.refusal(cause),
+        _ if is_preflight => out.line("answer", "204: the gateway answers a CORS preflight itself, before any limit"),
+        (None, Ok(route)) => out.route(&rules, &rules.routes[route], &request),
+        (None, Err(Miss::WrongMethod(allowed))) => {
+            out.refusal(Cause::WrongMethod);
+            out.line("allow", allowed.iter().map(http::Method::as_str).collect::<Vec<_>>().join(", "));
+        }
+        (None, Err(miss)) => out.refusal(miss.cause()),
+    }
+    Ok(out)
+}
+
+impl Explanation {
+    fn line(&mut self, label: &str, text: impl std::fmt::Display) {
+        self.text += &format!("{label:<13}{text}\n");
+    }
+
+    fn refusal(&mut self, cause: Cause) {
+        self.line("answer", format!("{}: {}", cause.facts().status.as_u16(), cause.facts().detail));
+    }
+
+    fn route(&mut self, rules: &Rules, plan: &Plan, request: &Request) {
+        let (config, route, routed) = (rules.config, plan.config, plan.routed(request));
+        let param = |(_, name): (usize, &str)| {
+            format!(", {}", secrets::caller(routed, &[KeyPart::Param(name.to_owned())], None))
+        };
+        self.line("route", format!("{}{}", plan.name, route.pattern.params().map(param).collect::<String>()));
+        for name in &route.degrade_on {
+            self.line("degraded by", guards::flag(name, &config.flags[name], routed));
+        }
+        for limit in plan.limits.iter().map(|index| &rules.limits.0[*index]) {
+            self.line("rate limit", format!("{}: {}", limit.name, guards::limit(limit, routed, route.cost)));
+        }
+        for name in &route.in_flight_limits {
+            self.line("in flight", format!("{name}: at most {} for each key", config.in_flight_limits[name].limit));
+        }
+        if let Some((name, breaker)) = plan.breaker.and_then(|name| config.circuit_breakers.get_key_value(name)) {
+            self.line("breaker", format!("{name}: {}", guards::breaker(breaker)));
+        }
+        if let Some(upstream) = plan.upstream {
+            for (whose, concurrency) in
+                [(plan.name, &route.concurrency), (upstream, &config.upstreams[upstream].concurrency)]
+            {
+                let Some(concurrency) = concurrency else { continue };
+                self.line("concurrency", format!("{whose}: {}", guards::concurrency(concurrency, route.priority)));
+            }
+        }
+        self.line("target", target(rules, plan, routed, &route.target, route.timeout, true));
+        if !route.upgrades.is_empty() {
+            self.line("upgrades", format!("websocket, {}", route.upgrades.join(", ")));
+        }
+        if config.clients.preserve_header_case {
+            self.line("headers", "names keep their letter case over HTTP/1");
+        }
+        for part in &route.parts {
+            self.line(
+                "part",
+                format!("{}: {}", part.name, target(rules, plan, routed, &part.target, Some(part.timeout), false)),
+            );
+            for name in &part.degrade_on {
+                self.line("", format!("left out by {}", guards::flag(name, &config.flags[name], routed)));
+            }
+        }
+        if !route.fallback.is_empty() {
+            let troubles = TROUBLES.iter().filter(|(_, trouble)| route.fallback_when.contains(trouble));
+            self.line("fallback", format!("on {}", troubles.map(|(name, _)| *name).collect::<Vec<_>>().join(", ")));
+        }
+        for (number, step) in (1..).zip(&route.fallback) {
+            let step = match step {
+                Step::Target(step) => target(rules, plan, routed, step, None, false),
+                Step::Stale(stale) => format!("for a GET, the last good answer, up to {} old", length(stale.max_age)),
+                Step::Queue(queue) => format!("for a write, 202 and delivery within {}", length(queue.max_age)),
+            };
+            self.line("", format!("{number}. {step}"));
+        }
+    }
+}
+
+fn target(
+    rules: &Rules,
+    plan: &Plan,
+    routed: Routed,
+    target: &Target,
+    timeout: Option<Micros>,
+    is_main: bool,
+) -> String {
+    let (name, template) = match target {
+        Target::Respond(answer) => return format!("respond with {}", answer.status.as_u16()),
+        Target::Upstream { name, path } => (name, path),
+    };
+    let (route, upstream) = (plan.config, &rules.config.upstreams[name]);
+    let mut facts = vec![format!("upstream {name}"), counted(upstream.servers.len() as u64, "server")];
+    if let Some(rest) = text::rewritten(route, routed.request.target.path()).filter(|_| template.is_none()) {
+        facts.push(format!("sent {}", routed.request.with_path(&rest).path()));
+    }
+    facts.push(format!("timeout {}", length(timeout.unwrap_or(upstream.timeout))));
+    facts.extend((upstream.retries.count > 0).then(|| format!("up to {} tries", upstream.retries.count + 1)));
+    facts.extend(upstream.retries.per_try_timeout.map(|timeout| format!("{} for each try", length(timeout))));
+    facts.extend((!upstream.outlier_detection).then(|| "no outlier detection".to_owned()));
+    facts.extend(header_edits(&route.request_headers, is_main));
+    facts.extend(header_edits(&upstream.request_headers, true));
+    if !is_main {
+        facts.extend(upstream.rate_limits.iter().map(|limit| format!("rate limit {limit}")));
+        facts.extend(rules.config.circuit_breakers.contains_key(name).then(|| format!("breaker {name}")));
+    }
+    facts.join(", ")
+}
+
+/// Names alone, since the values may be secrets.
+fn header_edits(edits: &HeaderEdits, sets: bool) -> impl Iterator<Item = String> {
+    let set = edits.set_names().filter(move |_| sets).map(|name| format!("sets {name}"));
+    edits.removed_names().map(|name| format!("removes {name}")).chain(set)
+}

@@ -1,0 +1,179 @@
+//! One recorded request, whichever format it came from.
+
+use std::hash::BuildHasher;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use http::{Method, StatusCode};
+
+use crate::config::keys::KeyPart;
+use crate::config::{Config, limits};
+use crate::http::headers::X_FORWARDED_FOR;
+use crate::http::routing::client;
+use crate::http::{Answer, Body, Cause, Response};
+use crate::policy::Micros;
+
+/// What the rules read of a request. Readers keep nothing else.
+#[derive(Clone)]
+pub struct Wanted {
+    /// The first is `X-Forwarded-For`.
+    pub parts: Vec<KeyPart>,
+    pub limits: Vec<String>,
+}
+
+impl Wanted {
+    pub fn by(configs: &[&Config]) -> Self {
+        let mut wanted = Self { parts: vec![KeyPart::Header(X_FORWARDED_FOR.clone())], limits: Vec::new() };
+        for (name, limit) in configs.iter().flat_map(|config| &config.rate_limits) {
+            wanted.limits.extend((!wanted.limits.contains(name)).then(|| name.clone()));
+            for part in limit.parts() {
+                wanted.parts.extend((!wanted.parts.contains(part)).then(|| part.clone()));
+            }
+        }
+        wanted
+    }
+
+    pub fn header(&self, name: &str) -> Option<usize> {
+        self.parts.iter().position(|part| matches!(part, KeyPart::Header(header) if header == name))
+    }
+}
+
+pub struct Record {
+    pub time: Micros,
+    pub client: IpAddr,
+    /// What the log calls a client for which it has no address.
+    pub client_name: Option<Box<str>>,
+    pub method: Method,
+    /// Empty if the request was malformed.
+    pub target: Box<[u8]>,
+    pub host: Option<Box<[u8]>>,
+    /// By position in [`Wanted::parts`].
+    pub values: Vec<(usize, Box<[u8]>)>,
+    /// `None` unless it is from Tidegate's own log.
+    pub charges: Option<Vec<LoggedCharge>>,
+    pub reply: Reply,
+    pub latency: Option<Micros>,
+}
+
+pub struct LoggedCharge {
+    /// A position in [`Wanted::limits`].
+    pub limit: usize,
+    pub key: u64,
+    pub tier: Option<Box<str>>,
+    pub was_delayed: bool,
+}
+
+/// What the upstream made of the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// The log does not say, or the request never got that far.
+    Unknown,
+    Status(StatusCode),
+    /// A failure whatever the breaker's `failure_statuses`.
+    Failed(StatusCode),
+}
+
+impl Reply {
+    pub fn of_status(text: &[u8]) -> Self {
+        match StatusCode::from_bytes(text.strip_suffix(b".0").unwrap_or(text)) {
+            // nginx's code for a client that left.
+            Ok(status) if status != 499 => Self::Status(status),
+            _ => Self::Unknown,
+        }
+    }
+
+    /// An answer that means the same to a breaker.
+    pub fn answer(self) -> Answer {
+        match self {
+            Self::Unknown => Err(Cause::ClientLeft.into()),
+            Self::Failed(_) => Err(Cause::BadAnswer.into()),
+            Self::Status(status) => {
+                let mut response = Response::new(Body::default());
+                *response.status_mut() = status;
+                Ok(response)
+            }
+        }
+    }
+
+    /// Whether `limit` gives its charge back for this answer. One that is not known stays charged.
+    pub fn is_free_under(self, limit: &limits::Limit) -> bool {
+        limit.count_statuses.as_ref().is_some_and(|counted| match self {
+            Self::Unknown => false,
+            Self::Status(status) | Self::Failed(status) => !counted.contains(status),
+        })
+    }
+}
+
+impl Record {
+    /// Boxed, since it is moved many times before it is read.
+    pub fn at(time: Micros) -> Box<Self> {
+        Box::new(Self {
+            time,
+            client: Ipv4Addr::UNSPECIFIED.into(),
+            client_name: None,
+            method: Method::GET,
+            target: Box::default(),
+            host: None,
+            values: Vec::new(),
+            charges: None,
+            reply: Reply::Unknown,
+            latency: None,
+        })
+    }
+
+    /// A name in place of an address gets a private network of its own, so that it counts as one client.
+    pub fn set_client(&mut self, text: &[u8]) {
+        self.client = client::parse(text).unwrap_or_else(|| {
+            self.client_name = Some(String::from_utf8_lossy(text).into());
+            let network = 0xfd << 56 | foldhash::quality::FixedState::default().hash_one(text) >> 8;
+            Ipv6Addr::from(u128::from(network) << 64).into()
+        });
+    }
+
+    /// The logged latency, less the wait for a turn that it includes; `wait` stands in for that.
+    pub fn upstream_latency(&self, wait: Micros) -> Micros {
+        self.latency.unwrap_or(0).saturating_sub(if self.was_delayed() { wait } else { 0 })
+    }
+
+    pub fn was_delayed(&self) -> bool {
+        self.charges.iter().flatten().any(|charge| charge.was_delayed)
+    }
+
+    /// From a line such as `GET /path HTTP/1.1`.
+    pub fn set_request_line(&mut self, line: &[u8]) {
+        let Some(space) = memchr::memchr(b' ', line) else { return };
+        if let Ok(method) = Method::from_bytes(&line[..space]) {
+            let rest = &line[space + 1..];
+            (self.method, self.target) = (method, rest[..memchr::memchr(b' ', rest).unwrap_or(rest.len())].into());
+        }
+    }
+}
+
+/// What a file records beyond the time.
+#[derive(Default)]
+pub struct Fields {
+    pub client: bool,
+    pub path: bool,
+    pub query: bool,
+    pub host: bool,
+    pub status: bool,
+    pub latency: bool,
+    pub charges: bool,
+    pub others: Vec<KeyPart>,
+    /// The title of a column that looks like a count of requests.
+    pub counts: Option<String>,
+}
+
+impl Fields {
+    pub fn has(&self, part: &KeyPart) -> bool {
+        self.others.contains(part)
+            || match part {
+                KeyPart::Route | KeyPart::Method => true,
+                KeyPart::Ip => self.client,
+                KeyPart::Host => self.host,
+                KeyPart::Param(_) => self.path,
+                KeyPart::Query(_) => self.query,
+                KeyPart::Cookie(_) => self.others.contains(&KeyPart::Header(http::header::COOKIE)),
+                KeyPart::Header(_) | KeyPart::Jwt(_) | KeyPart::Json(_) | KeyPart::Form(_) => false,
+            }
+    }
+}

@@ -1,0 +1,89 @@
+//! Takes each request through its route's limits and breaker, and settles with them when its answer would have come.
+
+use smallvec::SmallVec;
+
+use super::Findings;
+use super::circuits::Circuits;
+use super::tally::{Fate, Tally};
+use crate::features::rate_limit::{self, Charge};
+use crate::http::Cause;
+use crate::http::routing::Request;
+use crate::tools::analysis::event_queue::EventQueue;
+use crate::tools::analysis::input::{Reading, Record, Reply};
+use crate::tools::analysis::rules::{Destination, Rules, Sweeper};
+use crate::tools::analysis::{caveats, secrets};
+
+pub struct Replay<'a> {
+    rules: &'a Rules<'a>,
+    circuits: Circuits<'a>,
+    refunds: EventQueue<Charge<'a>>,
+    sweeper: Sweeper,
+    tally: Tally,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(rules: &'a Rules<'a>) -> Self {
+        let (refunds, sweeper) = Default::default();
+        Self { rules, circuits: Circuits::new(rules), refunds, sweeper, tally: Tally::new(rules) }
+    }
+
+    pub fn handle(&mut self, record: &Record) -> Fate {
+        while let Some((time, mut charge)) = self.refunds.take_due(record.time) {
+            charge.refund(time);
+        }
+        self.circuits.catch_up(record.time);
+        self.sweeper.follow(&self.rules.limits, record.time);
+        let request = self.rules.request(record);
+        let (fate, route) = match request.as_ref().map(|request| (request, self.rules.destination(request))) {
+            Some((request, Destination::Route(route))) => (self.guard(record, request, route), Some(route)),
+            Some((_, Destination::Preflight)) => (Fate::Admitted, None),
+            Some((_, Destination::Nowhere)) | None => (Fate::Unrouted, None),
+        };
+        self.tally.count(record.time, route, fate);
+        fate
+    }
+
+    fn guard(&mut self, record: &Record, request: &Request, route: usize) -> Fate {
+        let (rules, now) = (self.rules, record.time);
+        let plan = &rules.routes[route];
+        let routed = plan.routed(request);
+        let (mut charges, mut owed_to) = (SmallVec::<[Charge; 4]>::new(), SmallVec::<[usize; 4]>::new());
+        for index in &plan.limits {
+            if let Some(charge) = rules.charge(*index, record, routed, plan.config.cost) {
+                charges.push(charge);
+                owed_to.push(*index);
+            }
+        }
+        let settled = rate_limit::settle(&mut charges, now);
+        for (charge, index) in charges.iter().zip(owed_to.iter().copied()) {
+            let logged = rules.logged(index, record);
+            self.tally.limits[index].count(charge, settled.is_ok(), logged.is_some(), || {
+                match logged.filter(|logged| logged.key == charge.key.0) {
+                    Some(logged) => format!("key {:016x} from {}", logged.key, request.client.address),
+                    None => secrets::caller(routed, &charge.limit.config.key, record.client_name.as_deref()),
+                }
+            });
+        }
+        let Ok(wait) = settled else { return Fate::Refused };
+        if wait > 0 {
+            self.tally.count_delay(now);
+        }
+        let latency = record.upstream_latency(wait);
+        let (fate, reply, answered) =
+            match self.circuits.admit(route, &request, now, now + wait + latency, record.reply, latency) {
+                true => (Fate::Admitted, record.reply, now + wait + latency),
+                false => (Fate::BreakerOpen, Reply::Status(Cause::BreakerOpen.facts().status), now + wait),
+            };
+        let is_free = |charge: &Charge| reply.is_free_under(&charge.limit.config);
+        if charges.iter().any(is_free) {
+            charges.drain(..).filter(is_free).for_each(|charge| self.refunds.add(answered, charge));
+        }
+        fate
+    }
+
+    pub fn finish(self, reading: &Reading) -> Findings {
+        let mut notes = reading.notes();
+        notes.extend(caveats::of(self.rules, reading, |limit| self.tally.limits[limit].is_logged));
+        self.tally.into_findings(self.rules, self.circuits.finish(), reading, notes)
+    }
+}

@@ -1,0 +1,111 @@
+//! The demo's traffic.
+
+use std::f64::consts::TAU;
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use http::request::{Builder, Request};
+
+use crate::admin::DemoFault;
+use crate::base::clock;
+use crate::config::upstreams::{self, Origin};
+use crate::policy::SECOND;
+use crate::upstream::Upstream;
+
+/// The day's ebb and flow, played fast, so that the forecast has something to find.
+const TIDE_SECONDS: f64 = 60.0;
+
+#[derive(Clone)]
+pub struct Shoppers {
+    gateway: Arc<Upstream>,
+    surge: DemoFault,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Answered {
+    Served,
+    Refused,
+    ByFallback,
+    Failed,
+}
+
+/// What one second's requests were answered.
+pub struct Seen {
+    products: Vec<Answered>,
+    profiles: Vec<Answered>,
+}
+
+impl Shoppers {
+    pub fn visiting(gateway: SocketAddr, surge: DemoFault) -> Option<Self> {
+        let origin = Origin::of_server(&format!("http://{gateway}")).ok()?;
+        Some(Self { gateway: Upstream::own("the gateway", &upstreams::Upstream::at(origin), &[]), surge })
+    }
+
+    pub async fn shop_for_a_second(&self, with_scraper: bool) -> Seen {
+        self.shop(1.0, with_scraper).await
+    }
+
+    /// Like real shoppers, they come no less often when the shop is slow.
+    pub async fn keep_shopping(&self) {
+        for second in 0u64.. {
+            let (shoppers, tide) = (self.clone(), 1.0 + 0.3 * (second as f64 / TIDE_SECONDS * TAU).sin());
+            tokio::task::spawn_local(async move { shoppers.shop(tide, false).await });
+            clock::sleep(SECOND).await;
+        }
+    }
+
+    async fn shop(&self, tide: f64, with_scraper: bool) -> Seen {
+        let is_surge = self.surge.is_on();
+        let count = |calm: f64, surging: f64| (tide * if is_surge { surging } else { calm }).round() as u64;
+        let get = |path: &str, shopper: u64| Request::get(path).header("x-shopper", format!("shopper-{shopper}"));
+        let scrapes = if with_scraper || is_surge { 40 } else { 0 };
+        let (mut products, scraped, profiles, ..) = tokio::join!(
+            self.spread(count(10.0, 50.0), |shopper| get("/products", shopper)),
+            self.spread(scrapes, |_| Request::get("/products").header("x-shopper", "scraper")),
+            self.spread(count(10.0, 20.0), |shopper| get(&format!("/users/{shopper}"), shopper)),
+            self.spread(count(8.0, 90.0), |shopper| get("/suggestions", shopper)),
+            self.spread(count(4.0, 12.0), |shopper| get("/cart", shopper)),
+            self.spread(count(2.0, 4.0), |_| Request::post("/orders").header("idempotency-key", fastrand::u64(..))),
+            clock::sleep(SECOND),
+        );
+        products.extend(scraped);
+        Seen { products, profiles }
+    }
+
+    /// Sends `count` requests, evenly over a second.
+    async fn spread(&self, count: u64, request: impl Fn(u64) -> Builder) -> Vec<Answered> {
+        let visit = async |number| {
+            clock::sleep(number * SECOND / count).await;
+            match self.gateway.fetch(request(number).body(Vec::new()).unwrap_or_default(), 5 * SECOND).await {
+                Ok(response) if response.headers().contains_key("tidegate-fallback") => Answered::ByFallback,
+                Ok(response) if response.status().is_success() => Answered::Served,
+                Ok(response) if response.status() == 429 => Answered::Refused,
+                _ => Answered::Failed,
+            }
+        };
+        join_all((0..count).map(visit)).await
+    }
+}
+
+impl fmt::Display for Seen {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tally = |answers: &[Answered]| {
+            let kinds = [
+                (Answered::Served, "served"),
+                (Answered::Refused, "refused (429)"),
+                (Answered::ByFallback, "by fallback"),
+                (Answered::Failed, "failed"),
+            ];
+            let counts = kinds.map(|(kind, label)| (answers.iter().filter(|answer| **answer == kind).count(), label));
+            counts
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, label)| format!("{count} {label}"))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        write!(out, "products: {:<28} profiles: {:<25}", tally(&self.products), tally(&self.profiles))
+    }
+}

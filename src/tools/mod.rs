@@ -1,0 +1,7 @@
+//! What the commands other than `run` do.
+
+#[cfg(feature = "analysis")]
+pub mod analysis;
+pub mod demo;
+#[cfg(feature = "analysis")]
+pub mod import;
