@@ -70,7 +70,7 @@ impl<'a> Replay<'a> {
         }
         let latency = record.upstream_latency(wait);
         let (fate, reply, answered) =
-            match self.circuits.admit(route, &request, now, now + wait + latency, record.reply, latency) {
+            match self.circuits.admit(route, request, now, now + wait + latency, record.reply, latency) {
                 true => (Fate::Admitted, record.reply, now + wait + latency),
                 false => (Fate::BreakerOpen, Reply::Status(Cause::BreakerOpen.facts().status), now + wait),
             };
