@@ -20,7 +20,11 @@ WAIT_SECONDS = 60
 
 
 def find_program(name: str) -> str:
-    directories = [*os.get_exec_path(), "/usr/sbin", str(REPOSITORY / "target/tools/bin")]
+    directories = [
+        *os.get_exec_path(),
+        "/usr/sbin",
+        *(str(REPOSITORY / "target/tools" / own) for own in ("bin", "python/bin")),
+    ]
     path = shutil.which(name, path=os.pathsep.join(directories))
     if path is None:
         raise BenchmarkError(f"{name} is not installed: run `scripts/install-tools bench`")

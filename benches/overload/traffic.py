@@ -3,13 +3,17 @@
 import asyncio
 import random
 import socket
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from client import CONTENT_LENGTH
+from errors import BenchmarkError
 from processes import LOOPBACK
+
+MOST_LATENESS_SECONDS = 0.025
 
 
 @dataclass
@@ -17,6 +21,10 @@ class Request:
     at: float
     """Seconds into the run. Latency counts from here, even if the request went out later."""
     path: str
+    headers: str = ""
+    """Each ends with CRLF."""
+    patience: float | None = None
+    """If it is not the client's usual."""
     sent_late_by: float = 0
     latency: float | None = None
     """Of a 200 that came in time."""
@@ -25,6 +33,12 @@ class Request:
 def poisson_times(source: random.Random, rate: float, start: float, end: float) -> Iterator[float]:
     while (start := start + source.expovariate(rate)) < end:
         yield start
+
+
+def check_punctuality(requests: Sequence[Request]) -> None:
+    lateness = statistics.quantiles((request.sent_late_by for request in requests), n=100)[-1]
+    if lateness > MOST_LATENESS_SECONDS:
+        raise BenchmarkError(f"1% of the requests went out over {lateness * 1000:.0f} ms late: the machine is too busy")
 
 
 class Client:
@@ -47,14 +61,14 @@ class Client:
         for request in requests:
             await asyncio.sleep(start + request.at - self._loop.time())
             request.sent_late_by = self._loop.time() - start - request.at
-            endings.append(self.get(request.path))
+            endings.append(self.get(request.path, request.headers, request.patience))
             endings[-1].add_done_callback(partial(settle, request))
         await asyncio.gather(*endings)
 
-    def get(self, path: str) -> asyncio.Future[bool]:
+    def get(self, path: str, headers: str = "", patience: float | None = None) -> asyncio.Future[bool]:
         """Resolves to whether a 200 came."""
         connection = self._idle.pop() if self._idle else socket.create_connection((LOOPBACK, self._port))
-        connection.sendall(f"GET {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\n\r\n".encode())
+        connection.sendall(f"GET {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\n{headers}\r\n".encode())
         ending: asyncio.Future[bool] = self._loop.create_future()
 
         def end(head: bytes) -> None:
@@ -66,7 +80,7 @@ class Client:
                 connection.close()
             ending.set_result(head.startswith(b"HTTP/1.1 200"))
 
-        timer = self._loop.call_later(self._patience, end, b"")
+        timer = self._loop.call_later(patience or self._patience, end, b"")
         self._loop.add_reader(connection, _read_answer, connection, bytearray(), end)
         return ending
 
@@ -80,5 +94,8 @@ def _read_answer(connection: socket.socket, answer: bytearray, end: Callable[[by
     length = CONTENT_LENGTH.search(head)
     if not received:
         end(b"")
+    elif b"chunked" in head:
+        if body.endswith(b"0\r\n\r\n"):
+            end(head)
     elif separator and len(body) >= (int(length[1]) if length else 0):
         end(head)

@@ -21,9 +21,9 @@ pub struct Args {
     /// The config file; it is reloaded when it changes
     #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE, conflicts_with = "upstream")]
     config: PathBuf,
-    /// Guard this one service, with no file
+    /// Guard one service, with no file; repeat it for each of the service's servers
     #[arg(long, value_name = "URL")]
-    upstream: Option<String>,
+    upstream: Vec<String>,
     /// With --upstream: the limit for each client address
     #[arg(long, default_value = "100/s", requires = "upstream")]
     rate: Rate,
@@ -39,23 +39,24 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let origin = match &args.upstream {
-        Some(url) => Origin::Text(guard_one_service(url, &args)?),
-        None => Origin::File(args.config),
-    };
+    let origin =
+        if args.upstream.is_empty() { Origin::File(args.config) } else { Origin::Text(guard_one_service(&args)?) };
     on_main_thread(args.log_level, serve(origin, None, async |_| {}))
 }
 
-fn guard_one_service(url: &str, args: &Args) -> anyhow::Result<Source> {
+fn guard_one_service(args: &Args) -> anyhow::Result<Source> {
     // Checked here, because clap's own message would repeat a password.
-    let url = upstreams::Origin::of_server(url).unwrap_or_else(|why| {
+    let servers = args.upstream.iter().map(|url| upstreams::Origin::of_server(url).map(|origin| origin.to_string()));
+    let servers = servers.collect::<Result<Vec<_>, _>>().unwrap_or_else(|why| {
         clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("invalid value for '--upstream': {why}\n"))
             .exit()
     });
+    // A retry helps when it can go to another server.
+    let retries = u8::from(servers.len() > 1);
     let text = serde_yaml::to_string(&json!({
         "listen": args.listen,
         "admin": {"listen": args.admin},
-        "upstreams": {"service": {"servers": url.to_string(), "concurrency": "adaptive"}},
+        "upstreams": {"service": {"servers": servers, "concurrency": "adaptive", "retries": retries}},
         "rate_limits": {"per-client": {"rate": args.rate.to_string(), "key": "ip"}},
         "circuit_breakers": {"service": {"failure_threshold": 10, "error_rate_threshold": 0.5, "timeout": "10s"}},
         "routes": {"all": {"prefix": "/", "upstream": "service", "rate_limits": "per-client"}},

@@ -47,8 +47,8 @@ impl Outliers {
         self.detector.lock().ejection(server.id)
     }
 
-    pub fn is_service_sick(&self) -> bool {
-        self.detector.lock().is_service_sick()
+    pub fn would_hedge_help(&self, tried: &Try) -> bool {
+        self.detector.lock().would_hedge_help(tried)
     }
 
     pub fn start(self: &Arc<Self>, server: &Arc<Server>, endpoint: Endpoint, now: Micros) -> Trial {

@@ -92,3 +92,90 @@ fn when_every_server_is_out_they_are_tried_all_the_same() {
     eventually("both are down", || gateway.metric("upstream_servers", &["state=down"]) == 2.0);
     assert_eq!(gateway.statuses(4, "/", &["X-Status: 200"]), [200; 4]);
 }
+
+fn server_status(gateway: &Gateway, index: usize) -> serde_json::Value {
+    gateway.status()["upstreams"]["service"]["servers"][index].clone()
+}
+
+/// Keeps sending requests without waiting for a hung server's answers, until `is_done`.
+fn send_until(gateway: &Gateway, what: &str, is_done: impl Fn() -> bool) -> Vec<Wire> {
+    let mut sent = Vec::new();
+    eventually(what, || {
+        sent.push_mut(gateway.connect()).begin("GET /", &[], b"");
+        is_done()
+    });
+    sent
+}
+
+#[test]
+fn a_sick_server_is_taken_out_named_and_probed_back_in_and_the_others_keep_their_weights() {
+    for (sickness, logged) in [("not_answering", "leaves its requests unanswered"), ("failing", "fails its requests")] {
+        let [sick, light, heavy] = ["sick", "light", "heavy"].map(Upstream::named);
+        let settings = format!("servers: ['{sick}', '{light}', {{url: '{heavy}', weight: 3}}]");
+        let gateway = with_upstream(&settings, "");
+        assert_eq!(gateway.statuses(20, "/", &[]), [200; 20]);
+        sick.hold(sickness == "not_answering");
+        sick.set_status(500);
+        let message = format!("upstream service at {} {logged} while its peers do not", sick.address);
+        let stuck = send_until(&gateway, "it is taken out", || gateway.log().contains(&message));
+        gateway.reload(&format!(
+            "upstreams: {{service: {{{settings}, timeout: 50s}}}}\nroutes: {{all: {{upstream: service}}}}"
+        ));
+        let status = server_status(&gateway, 0);
+        assert_eq!((&status["up"], &status["down_because"]), (&false.into(), &sickness.into()));
+        assert_eq!(status["in_flight"].as_u64() > Some(0), sickness == "not_answering");
+
+        let before = [&sick, &light, &heavy].map(Upstream::hits);
+        let more = together(200, |_| gateway.connect().begin("GET /", &[], b"").0.get_ref().try_clone().unwrap());
+        let new_hits = || [sick.hits() - before[0], light.hits() - before[1], heavy.hits() - before[2]];
+        eventually("all are sent", || new_hits().iter().sum::<usize>() >= 200);
+        let [_, to_light, to_heavy] = new_hits();
+        assert!((2 * to_light..4 * to_light).contains(&to_heavy) && to_light + to_heavy > 160, "{:?}", new_hits());
+
+        sick.set_status(200);
+        sick.hold(false);
+        send_until(&gateway, "it is back", || gateway.log().contains("is well again and back in rotation"));
+        assert!(gateway.metric("upstream_ejections_total", &["upstream=service"]) >= 1.0);
+        drop((stuck, more));
+    }
+}
+
+#[test]
+fn a_server_that_hangs_or_breaks_off_after_its_head_is_taken_out() {
+    for hangs in [true, false] {
+        let sick = Upstream::scripted(move |wire, _| {
+            _ = wire.message().and_then(|_| wire.try_write("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"));
+            if hangs {
+                _ = wire.message();
+            }
+        });
+        let well = Upstream::named("well");
+        let gateway = with_upstream(&format!("servers: ['{sick}', '{well}']"), "");
+        send_until(&gateway, "it is taken out", || server_status(&gateway, 0)["up"] == false);
+        assert_eq!(server_status(&gateway, 1)["up"], true);
+    }
+}
+
+#[test]
+fn nothing_is_taken_out_if_all_servers_fail_alike_or_detection_is_off() {
+    let (a, b) = (Upstream::named("a"), Upstream::named("b"));
+    let gateway = with_upstream(&format!("servers: ['{a}', '{b}']"), "");
+    assert_eq!(gateway.statuses(20, "/", &[]), [200; 20]);
+    assert_eq!(gateway.statuses(100, "/", &["X-Status: 500"]), [500; 100]);
+    assert_eq!((a.hits(), b.hits()), (60, 60));
+
+    let gateway = with_upstream(&format!("servers: ['{a}', '{b}'], outlier_detection: false"), "");
+    b.set_status(500);
+    assert_eq!(count(&gateway.statuses(100, "/", &[]), 500), 50);
+}
+
+#[test]
+fn a_sick_server_opens_no_breaker_and_holds_no_adaptive_place() {
+    let (hung, well) = (Upstream::named("hung"), Upstream::named("well"));
+    let breaker = "circuit_breakers: {service: {failure_threshold: 3}}";
+    let gateway = with_upstream(&format!("servers: ['{hung}', '{well}'], concurrency: adaptive, timeout: 3s"), breaker);
+    hung.hold(true);
+    let statuses = together(100, |_| gateway.get("/").status);
+    assert!(count(&statuses, 504) >= 3 && count(&statuses, 503) == 0, "{statuses:?}");
+    assert_eq!(gateway.status()["circuit_breakers"]["service"]["state"], "closed");
+}

@@ -19,7 +19,7 @@ fn it_opens_spares_the_upstream_probes_and_closes() {
     let gateway = guarded(&upstream, "failure_threshold: 3, success_threshold: 2, timeout: 1s", "");
     upstream.set_status(500);
     assert_eq!(gateway.statuses(5, "/", &[]), [500, 500, 500, 503, 503]);
-    assert_eq!((gateway.get("/b").header("retry-after"), upstream.hits()), (Some("1"), 3));
+    assert_eq!((gateway.get("/").header("retry-after"), upstream.hits()), (Some("1"), 3));
     assert_eq!(gateway.metric("circuit_breaker_state", &["breaker=service"]), 2.0);
 
     eventually("it is half-open", || state(&gateway) == "half_open");
@@ -105,4 +105,78 @@ fn with_route_scope_one_route_fails_alone() {
     let gateway = guarded(&upstream, "failure_threshold: 1, scope: route", "");
     assert_eq!(gateway.statuses(2, "/b", &["X-Status: 500"]), [500, 503]);
     assert_eq!(gateway.get("/").status, 200);
+}
+
+#[test]
+fn one_failing_endpoint_is_closed_alone_and_failures_all_over_close_the_service() {
+    let upstream = Upstream::named("a");
+    let gateway = guarded(&upstream, "failure_threshold: 5, timeout: 1h", "");
+    let fail = |path: &str| gateway.get_with(path, &["X-Status: 500"]).status;
+    assert_eq!(["1", "2", "3", "4", "5", "6"].map(|id| fail(&format!("/orders/{id}"))), [500, 500, 500, 500, 500, 503]);
+    assert_eq!(
+        ["ann", "bob", "cy", "di", "ed", "flo"].map(|name| fail(&format!("/api/users/{name}")))[4..],
+        [500, 503]
+    );
+    for path in ["/", "/b", "/orders", "/orders/1/lines", "/api/cart"] {
+        assert_eq!(gateway.get(path).status, 200, "{path}");
+    }
+    assert_eq!(gateway.send("POST /orders/1", &[], b"").status, 200);
+    gateway.await_log("circuit breaker service is open for service: GET /orders/*");
+    assert_eq!(
+        gateway.status()["circuit_breakers"]["service"]["circuits"],
+        serde_json::json!({"service": "closed", "service: GET /api/users/...": "open", "service: GET /orders/*": "open"})
+    );
+
+    assert_eq!(["/a", "/b", "/c", "/d", "/e"].map(fail), [500; 5]);
+    assert_eq!(gateway.get("/").status, 503);
+    gateway.admin("POST /api/circuit_breakers/service/reset", "");
+    assert_eq!(gateway.get("/orders/1").status, 200);
+}
+
+#[test]
+fn a_server_that_cannot_be_reached_closes_the_service_whichever_endpoint_met_it() {
+    let gateway = guarded(Nobody::new(), "failure_threshold: 2", "");
+    assert_eq!((gateway.statuses(2, "/a", &[]), gateway.get("/b").status), (vec![502; 2], 503));
+}
+
+#[test]
+fn a_hung_upstream_opens_it_though_its_clients_give_up_first() {
+    for setting in ["", "response_time_threshold: 100ms"] {
+        let upstream = Upstream::named("a");
+        let gateway = guarded(&upstream, &format!("failure_threshold: 3, {setting}"), "");
+        upstream.hold(true);
+        let clients = ["/a", "/b", "/c"].map(|path| {
+            let mut client = gateway.connect();
+            client.begin(&format!("GET {path}"), &[], b"");
+            client
+        });
+        upstream.await_hits(3);
+        pause(300);
+        drop(clients);
+        eventually("it opens", || state(&gateway) == "open");
+        assert_eq!(gateway.get("/").status, 503);
+    }
+}
+
+#[test]
+fn a_client_that_gives_up_on_a_slow_answer_does_not_open_it() {
+    let upstream = Upstream::named("a");
+    let gateway = guarded(&upstream, "failure_threshold: 1", "");
+    let mut impatient = gateway.connect();
+    impatient.begin("GET /", &["X-Delay: 800"], b"");
+    upstream.await_hits(1);
+    pause(300);
+    drop(impatient);
+    eventually("it has been answered", || gateway.status()["upstreams"]["service"]["servers"][0]["in_flight"] == 0);
+    assert_eq!(state(&gateway), "closed");
+}
+
+#[test]
+fn statuses_that_any_client_can_provoke_do_not_open_it() {
+    let upstream = Upstream::named("a");
+    let gateway = guarded(&upstream, "failure_threshold: 1", "");
+    assert_eq!(
+        ["501", "505", "200"].map(|status| gateway.get_with("/", &[&format!("X-Status: {status}")]).status),
+        [501, 505, 200]
+    );
 }

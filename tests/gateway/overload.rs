@@ -1,8 +1,10 @@
 //! Bulkheads, priorities, the adaptive limit, rates that follow load, and the gateway's guard on itself.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -197,4 +199,106 @@ fn short_of_files_it_sheds_by_priority_and_the_admin_port_still_answers() {
     let (low, critical) = (fill("/low"), fill("/critical"));
     assert!(low > 100 && critical > low + 10, "{low} {critical}");
     assert_eq!(gateway.metric("shed_total", &["scope=gateway", "priority=low"]), 1.0);
+}
+
+/// A service with `workers` workers. A request's `X-Work` is how many milliseconds it keeps one. With `X-Stream`, the head
+/// is sent before the work.
+fn with_workers(workers: usize) -> Upstream {
+    let (free, wait_for_free) = (Arc::new(Mutex::new(workers)), Arc::new(Condvar::new()));
+    Upstream::scripted(move |wire, _| {
+        while let Ok(request) = wire.message() {
+            let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+            let is_stream = request.header("x-stream").is_some();
+            _ = wire.try_write(if is_stream { head } else { "" });
+            let mut count = free.lock();
+            wait_for_free.wait_while(&mut count, |count| *count == 0);
+            *count -= 1;
+            drop(count);
+            pause(request.header("x-work").map_or(5, |work| work.parse().unwrap()));
+            *free.lock() += 1;
+            wait_for_free.notify_one();
+            _ = wire.try_write(format!("{}2\r\nok\r\n0\r\n\r\n", if is_stream { "" } else { head }));
+        }
+    })
+}
+
+/// Runs `clients` clients, each sending one request after another, until `is_done`.
+fn load_until(clients: usize, send: impl Fn(usize) + Sync, what: &str, is_done: impl Fn() -> bool) {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for client in 0..clients {
+            let (send, is_over) = (&send, &is_over);
+            scope.spawn(move || {
+                while !is_over.load(SeqCst) {
+                    send(client);
+                }
+            });
+        }
+        let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| eventually(what, is_done)));
+        is_over.store(true, SeqCst);
+        outcome.unwrap();
+    });
+}
+
+#[test]
+fn a_stalled_endpoint_or_a_costly_caller_is_held_back_and_named_without_its_secret() {
+    const KEY: &str = "X-Api-Key: 0123456789abcdefghijklmnop";
+    for (path, caller, named) in [
+        ("/reports/17", "X-Api-Key: light", "endpoint GET /reports/... is slow"),
+        ("/products", KEY, "caller header:x-api-key sha256:"),
+    ] {
+        let upstream = with_workers(8);
+        let gateway = guarding(&upstream, "{limit: adaptive, fair_by: header:X-Api-Key}");
+        assert_eq!(gateway.statuses(60, "/products", &["X-Api-Key: light"]), [200; 60]);
+        let send = |client: usize| {
+            if client < 2 {
+                gateway.get_with("/products", &["X-Api-Key: light"]);
+            } else {
+                // Clients of the slow requests come one after another, as real traffic does.
+                pause(20 * client as u64);
+                gateway.get_with(path, &[caller, "X-Work: 600"]);
+            }
+        };
+        load_until(100, send, "it is named", || gateway.log().contains(named));
+        assert!(gateway.admin("GET /api/events", "").text().contains(named));
+        assert!(!gateway.log().contains("abcdefghijklmnop"), "{}", gateway.log());
+    }
+}
+
+#[test]
+fn streams_count_until_they_end() {
+    let upstream = with_workers(2);
+    let gateway = guarding(&upstream, "adaptive");
+    assert_eq!(gateway.statuses(40, "/", &["X-Stream: 1", "X-Work: 20"]), [200; 40]);
+    let send = |_| _ = gateway.get_with("/", &["X-Stream: 1", "X-Work: 20"]);
+    load_until(60, send, "the limit comes down", || standing(&gateway)["limit"].as_u64() < Some(12));
+}
+
+#[test]
+fn long_polls_idle_streams_and_slow_readers_make_nothing_shed() {
+    let upstream = Upstream::scripted(|wire, _| {
+        wire.0.get_ref().set_read_timeout(None).unwrap();
+        while let Ok(request) = wire.message() {
+            _ = match request.first_line.split(' ').nth(1).unwrap() {
+                "/poll" => Ok(()),
+                "/events" => wire.try_write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\n:\n\n\r\n"),
+                "/download" => wire.try_write(response(200, &[], vec![0; 1 << 20])),
+                _ => wire.try_write(response(200, &[], "")),
+            };
+        }
+    });
+    for is_warm in [true, false] {
+        let gateway = guarding(&upstream, "adaptive");
+        assert!(!is_warm || gateway.passes("/", &[]) == 30);
+        let mut held = Vec::new();
+        for (path, clients) in [("/poll", 300), ("/events", 300), ("/download", 50)] {
+            for _ in 0..clients {
+                held.push_mut(gateway.connect()).begin(&format!("GET {path}"), &[], b"");
+            }
+            assert_eq!(gateway.passes("/", &[]), 30, "{path}");
+        }
+        eventually("nobody waits", || gateway.metric("concurrency_waiting", &[]) == 0.0);
+        assert!(standing(&gateway)["in_flight"].as_u64() >= Some(600));
+        assert_eq!(gateway.metric("shed_total", &[]), 0.0);
+    }
 }

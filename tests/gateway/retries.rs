@@ -80,3 +80,48 @@ fn killing_one_of_three_servers_under_load_fails_no_get() {
     });
     assert_eq!(gateway.metric("upstream_servers", &["state=down"]), 1.0);
 }
+
+#[test]
+fn with_one_hung_server_every_get_is_answered_by_the_other() {
+    for retries in ["2", "{count: 2, per_try_timeout: 1s}"] {
+        let (hung, well) = (Upstream::named("hung"), Upstream::named("well"));
+        let gateway = with_upstream(&format!("servers: ['{hung}', '{well}'], timeout: 5s, retries: {retries}"), "");
+        hung.hold(true);
+        // More at once than the retry budget holds.
+        assert_eq!(together(60, |_| gateway.statuses(3, "/", &[])).concat(), [200; 180], "{retries}");
+    }
+}
+
+#[test]
+fn a_hedge_does_not_cut_a_slow_answer_short_and_never_repeats_a_post() {
+    let (a, b) = (Upstream::named("a"), Upstream::named("b"));
+    let gateway = with_upstream(&format!("servers: ['{a}', '{b}'], timeout: 6s, retries: 2"), "");
+    assert_eq!(gateway.statuses(10, "/", &[]), [200; 10]);
+    b.hold(true);
+    assert_eq!(gateway.send("PUT /", &["X-Delay: 4000"], b"body").text(), "a");
+    assert_eq!((b.hits(), b.last().text()), (6, "body".to_owned()));
+    assert_eq!(gateway.metric("upstream_retries_total", &["decision=hedged"]), 1.0);
+
+    b.hold(false);
+    let hits = a.hits() + b.hits();
+    assert_eq!(gateway.send("POST /", &["X-Delay: 2500"], b"order").status, 200);
+    assert_eq!(a.hits() + b.hits(), hits + 1);
+}
+
+#[test]
+fn an_endpoint_that_stalls_on_every_server_is_not_sent_twice_over() {
+    let (a, b) = (Upstream::named("a"), Upstream::named("b"));
+    let gateway = with_upstream(&format!("servers: ['{a}', '{b}'], retries: {{count: 1, budget: 100%}}"), "");
+    assert_eq!(gateway.statuses(100, "/report", &[]), [200; 100]);
+    assert_eq!(together(40, |_| gateway.get_with("/report", &["X-Delay: 1500"]).status), [200; 40]);
+    assert!(a.hits() + b.hits() <= 150, "{}", a.hits() + b.hits());
+}
+
+#[test]
+fn a_try_that_takes_too_long_is_given_up_for_the_next() {
+    let upstream = Upstream::named("a");
+    let gateway = with_upstream(&format!("servers: '{upstream}', retries: {{per_try_timeout: 200ms}}"), "");
+    upstream.hold(true);
+    assert_eq!((gateway.get("/").status, upstream.hits()), (504, 2));
+    assert_eq!((gateway.send("POST /", &[], b"order").status, upstream.hits()), (504, 3));
+}

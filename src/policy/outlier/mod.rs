@@ -147,6 +147,9 @@ impl Detector {
         tried.late_after = self.usual.late_after(&tried.endpoint, tried.phase);
         if tried.late_after.is_some_and(|after| now >= tried.sent_at + after) {
             tried.is_late = true;
+            if self.ejection(tried.server).is_none() {
+                self.usual.note_late(&tried.endpoint);
+            }
             self.note_bad(now, tried, Symptom::Silent);
         }
     }
@@ -155,7 +158,7 @@ impl Detector {
     pub fn start_stream(&mut self, now: Micros, tried: &mut Try) {
         let is_ejected = self.ejection(tried.server).is_some();
         if !is_ejected {
-            self.usual.record(&tried.endpoint, [Some(now.saturating_sub(tried.sent_at)), None]);
+            self.usual.record(&tried.endpoint, [Some(now.saturating_sub(tried.sent_at)), None], tried.is_late);
         }
         (tried.phase, tried.late_after) = (Phase::Work, self.usual.late_after(&tried.endpoint, Phase::Work));
         // A stream that may never end is judged by its head.
@@ -200,15 +203,17 @@ impl Detector {
         }
     }
 
-    /// Whether most of the servers in rotation are in trouble, so that a second request would only add to it.
-    pub fn is_service_sick(&self) -> bool {
-        let in_rotation = || self.servers.values().filter(|server| server.ejection.is_none()).take(MOST_PEERS);
-        2 * in_rotation().filter(|server| server.is_mostly_bad()).count() > in_rotation().count()
+    /// Whether another server is likely to answer sooner. If the endpoint or most of the servers are in trouble, a second
+    /// request would only add to it.
+    pub fn would_hedge_help(&self, tried: &Try) -> bool {
+        let peers = self.peers_of(tried.server);
+        let are_peers_sick = 2 * peers.iter().filter(|peer| peer.is_mostly_bad()).count() > peers.len();
+        self.ejection(tried.server).is_some() || !(are_peers_sick || self.usual.has_stalled(&tried.endpoint))
     }
 
     fn learn(&mut self, tried: &Try, latency: Micros) {
         let head = Some(latency).filter(|_| tried.phase == Phase::Head);
-        self.usual.record(&tried.endpoint, [head, Some(latency)]);
+        self.usual.record(&tried.endpoint, [head, Some(latency)], tried.is_late);
         let latency = (latency as f64).max(NEGLIGIBLE).ln();
         let normal = self.normal_latency.get_or_insert_with(|| {
             self.recent_latency = latency;

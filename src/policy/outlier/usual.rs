@@ -29,6 +29,8 @@ struct Estimate {
 #[derive(Debug, Default)]
 struct Level {
     requests: u8,
+    /// Its late requests since the last one that was answered in time.
+    late_streak: u8,
     phases: [Estimate; 2],
 }
 
@@ -59,10 +61,24 @@ impl Usual {
         None
     }
 
-    /// Takes the latency of each phase that has ended.
-    pub fn record(&mut self, endpoint: &Endpoint, latencies: [Option<Micros>; 2]) {
+    pub fn note_late(&mut self, endpoint: &Endpoint) {
         for level in endpoint.levels() {
-            for (estimate, latency) in self.levels.entry(*level).phases.iter_mut().zip(latencies) {
+            let level = self.levels.entry(*level);
+            level.late_streak = level.late_streak.saturating_add(1);
+        }
+    }
+
+    /// Whether the endpoint itself has stalled, as opposed to one request to it.
+    pub fn has_stalled(&self, endpoint: &Endpoint) -> bool {
+        endpoint.levels().iter().filter_map(|level| self.levels.get(*level)).any(|level| level.late_streak > ENOUGH)
+    }
+
+    /// Takes the latency of each phase that has ended.
+    pub fn record(&mut self, endpoint: &Endpoint, latencies: [Option<Micros>; 2], was_late: bool) {
+        for level in endpoint.levels() {
+            let level = self.levels.entry(*level);
+            level.late_streak *= u8::from(was_late);
+            for (estimate, latency) in level.phases.iter_mut().zip(latencies) {
                 if let Some(latency) = latency {
                     estimate.record(latency as f32);
                 }

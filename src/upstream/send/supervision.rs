@@ -130,8 +130,9 @@ impl Upstream {
         now: Micros,
     ) -> bool {
         let Hedge::Possible(second) = hedge else { return false };
-        let is_service_sick = self.outliers.as_ref().is_some_and(|outliers| outliers.is_service_sick());
-        if is_service_sick
+        let would_help =
+            self.outliers.as_ref().zip(work.tried()).is_none_or(|(outliers, tried)| outliers.would_hedge_help(&tried));
+        if !would_help
             || !self.has_untried_server(&second.tried)
             || !self.grant_retry(work.is_on_sick_server(), "hedged", now)
         {
