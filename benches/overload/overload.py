@@ -1,7 +1,7 @@
 """Puts a service through trouble behind Tidegate and its peers, and prints Markdown tables.
 
-The peers are tuned, and Tidegate has `concurrency: adaptive`. The proxy has core 0, and the clients and the service share
-core 1. A round of all three suites takes about nine minutes.
+The peers are tuned, and Tidegate has `concurrency: adaptive`. The proxy has core 0, and the clients and the service
+share core 1. A round of all three suites takes about nine minutes.
 """
 
 import argparse

@@ -21,6 +21,7 @@ const OVERLOAD_MEMORY: u64 = 10;
 const BUSY_CALLER: usize = 4;
 /// A fixed limit is there to keep a slow dependency from holding requests up.
 const LONGEST_AT_A_BULKHEAD: Micros = 250 * MILLISECOND;
+const SHORTEST_AT_A_THROTTLE: Micros = 2_000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrival {
@@ -272,6 +273,10 @@ impl<W> Gate<W> {
             Limit::Fixed(_) => self.classes[0].patience.max_wait(0).min(LONGEST_AT_A_BULKHEAD),
             // Waiting for an answer that will come too late only delays the fallback.
             Limit::Adaptive { .. } if self.classes[index].is_futile() => self.classes[0].patience.max_wait(0),
+            // A throttle is often lifted within a moment, and that must cost no request.
+            Limit::Adaptive { .. } if self.classes[index].throttle.cap().is_some() => {
+                self.classes[index].patience.max_wait(least_latency).max(SHORTEST_AT_A_THROTTLE)
+            }
             Limit::Adaptive { .. } => self.classes[index].patience.max_wait(least_latency),
         };
         self.settings.max_wait.unwrap_or(usual)

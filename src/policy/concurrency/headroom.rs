@@ -2,7 +2,6 @@
 //! to spare meet no queue, yet near enough to bound the backlog when capacity collapses.
 
 use super::baseline::{Baseline, NEGLIGIBLE};
-use super::controller::Demand;
 use super::round::Round;
 use crate::policy::Micros;
 
@@ -30,13 +29,14 @@ impl Headroom {
     }
 
     /// Refilling a collapsed upstream until the round ends would only lengthen its backlog.
-    pub fn note_answer(&mut self, latency: Micros, demand: Demand, is_open: bool) {
+    pub fn note_answer(&mut self, latency: Micros, queued: bool) {
         let too_slow = self.usual_latency.is_some_and(|usual| latency as f64 > TIMES_LOAD * usual);
-        self.withheld = if is_open && demand.queued && (too_slow || demand.is_urgent) {
-            self.withheld + 1.0
-        } else {
-            (self.withheld / 2.0).floor()
-        };
+        self.withheld = if too_slow && queued { self.withheld + 1.0 } else { (self.withheld / 2.0).floor() };
+    }
+
+    /// The service has become this slow, and has room.
+    pub fn expect(&mut self, latency: f64) {
+        (self.usual_latency, self.withheld) = (Some(latency), 0.0);
     }
 
     /// The part of `limit` that may be used now.
