@@ -40,7 +40,9 @@ impl Output {
 
 pub fn print(result: &str, notes: &[String]) -> Result<()> {
     let written = std::io::stdout().write_all(result.as_bytes());
-    notes.iter().for_each(|note| eprintln!("warning: {note}"));
+    for note in notes {
+        eprintln!("warning: {note}");
+    }
     // A reader such as `head` may leave early.
     Ok(written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?)
 }

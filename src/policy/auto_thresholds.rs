@@ -95,9 +95,10 @@ impl AutoThresholds {
             batch.started = now;
         }
         batch.answers += 1;
-        match failed {
-            true => batch.failures += 1,
-            false => batch.by_latency[Batch::class_of(latency)] += 1,
+        if failed {
+            batch.failures += 1
+        } else {
+            batch.by_latency[Batch::class_of(latency)] += 1
         }
         let length = BATCH_TIME * self.learned.len().max(1) as u64;
         let is_full = batch.answers >= BATCH_ANSWERS && now.saturating_sub(batch.started) >= length;

@@ -77,14 +77,17 @@ pub fn adapt_to_role(role: Role, method: &Method, out: &mut HeaderMap) {
         _ => method.is_safe() && matches!(name, "range" | "if-range" | "if-none-match" | "if-modified-since"),
     };
     let unwanted: Vec<HeaderName> = out.keys().filter(|name| is_unwanted(name.as_str())).cloned().collect();
-    unwanted.iter().for_each(|name| _ = out.remove(name));
+    for name in &unwanted {
+        out.remove(name);
+    }
 }
 
 fn add_own(request: &Request, out: &mut HeaderMap) {
     let peer = &request.peer;
-    let chain = match request.peer_is_trusted {
-        true => joined(request.headers.get_all(&X_FORWARDED_FOR).iter().chain([&peer.address_text]), b", "),
-        false => peer.address_text.clone(),
+    let chain = if request.peer_is_trusted {
+        joined(request.headers.get_all(&X_FORWARDED_FOR).iter().chain([&peer.address_text]), b", ")
+    } else {
+        peer.address_text.clone()
     };
     out.insert(&X_FORWARDED_FOR, chain);
     let scheme = if peer.https {

@@ -35,7 +35,9 @@ impl Frontend {
         let out = response.headers_mut();
         out.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         out.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        rules.iter().for_each(|rules| cors::mark(rules, request, out));
+        if let Some(rules) = rules {
+            cors::mark(rules, request, out);
+        }
         Ok(response)
     }
 }

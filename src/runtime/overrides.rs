@@ -169,7 +169,9 @@ impl Gateway {
             if new.until.is_none_or(|until| now < until) {
                 events::notice(Kind::Override, name, new.describe(&path));
                 let reset = old.components.breakers.get(name).filter(|_| new.change == Some(Change::ResetBreaker));
-                reset.iter().for_each(|breaker| breaker.reset(now));
+                if let Some(breaker) = reset {
+                    breaker.reset(now);
+                }
             }
             overrides.0.insert(path, new);
         }

@@ -35,15 +35,17 @@ fn a_webhook_hears_each_kind_of_trouble_begin_and_end() {
     gateway.admin("PUT /api/circuit_breakers/orders", r#"{"state": "open"}"#);
     redis.process.kill();
     gateway.rewrite("routes: nonsense");
-    ["BreakerOpen", "StoreDown", "ReloadFailed"].iter().for_each(|name| hears(&format!("firing Tidegate{name}")));
+    for name in ["BreakerOpen", "StoreDown", "ReloadFailed"] {
+        hears(&format!("firing Tidegate{name}"));
+    }
 
     gateway.admin("POST /api/circuit_breakers/orders/reset", "");
     gateway.admin("DELETE /api/queue/dead_letters/1", "");
     redis.restart();
     gateway.reload(&config);
-    ["Shedding", "DeadLetters", "BreakerOpen", "StoreDown", "ReloadFailed"]
-        .iter()
-        .for_each(|name| hears(&format!("resolved Tidegate{name}")));
+    for name in ["Shedding", "DeadLetters", "BreakerOpen", "StoreDown", "ReloadFailed"] {
+        hears(&format!("resolved Tidegate{name}"));
+    }
     assert!(
         received(&webhook).len() == 10 && webhook.last().first_line.starts_with("POST /s3cret"),
         "{:?}",

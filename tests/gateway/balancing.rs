@@ -88,7 +88,9 @@ fn when_every_server_is_out_they_are_tried_all_the_same() {
     let gateway =
         with_upstream(&settings, "circuit_breakers: {service: {scope: server, failure_threshold: 1, timeout: 1h}}");
     assert_eq!(gateway.statuses(4, "/", &["X-Status: 500"]), [500; 4]);
-    [&a, &b].iter().for_each(|server| server.set_status(500));
+    for server in [&a, &b] {
+        server.set_status(500);
+    }
     eventually("both are down", || gateway.metric("upstream_servers", &["state=down"]) == 2.0);
     assert_eq!(gateway.statuses(4, "/", &["X-Status: 200"]), [200; 4]);
 }

@@ -111,7 +111,9 @@ fn ten_thousand_idle_and_dripping_connections_leave_room_for_others() {
 fn connections_past_the_limit_are_turned_away_at_once() {
     let gateway = start("clients: {max_connections: 2}\nroutes: {all: {respond: {}}}");
     let mut held = vec![gateway.connect(), gateway.connect()];
-    held.iter_mut().for_each(|wire| _ = wire.get("/"));
+    for wire in &mut held {
+        wire.get("/");
+    }
     assert_eq!(gateway.connect().message().unwrap().status, 503);
     held.pop();
     eventually("there is room again", || {

@@ -148,7 +148,9 @@ fn trouble_with_the_queue_a_store_the_config_and_the_fleet_is_shown_and_settled(
     page.await_text("#fleet", other.status()["config"]["version"].as_str().unwrap());
 
     upstream.set_status(400);
-    ["first", "second"].iter().for_each(|body| _ = order(&gateway, &[], body));
+    for body in ["first", "second"] {
+        order(&gateway, &[], body);
+    }
     page.await_text("#queue", "2 dead letters");
     upstream.set_status(200);
     for label in ["Retry: Request 1", "Drop: Request 2", "Erase for good: Request 2"] {

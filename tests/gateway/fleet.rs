@@ -77,7 +77,9 @@ fn one_gateway_probes_for_all_under_a_lock_that_outlasts_a_minority_of_its_store
     eventually("all recover", || gateways.each_ref().map(|gateway| gateway.get("/").status) == [200; 3]);
 
     upstream.set_status(500);
-    gateways.iter().for_each(|gateway| _ = gateway.get("/"));
+    for gateway in &gateways {
+        gateway.get("/");
+    }
     servers[1].process.kill();
     upstream.set_status(200);
     eventually("with no majority each probes by itself", || {
@@ -91,7 +93,9 @@ fn one_gateway_tunes_a_rate_and_the_others_follow_it() {
     let limit = "rate_limits: {app: {rate: 20/s, auto_tune: {min: 10/s, max: 60/s, latency_target: 5s}}}\ndefaults: {rate_limits: app}\n";
     let gateways = [0, 1].map(|_| in_front_of(&upstream, &(on(&redis.store()) + limit)));
     eventually("both reach the bound", || {
-        gateways.iter().for_each(|gateway| _ = gateway.statuses(3, "/", &[]));
+        for gateway in &gateways {
+            gateway.statuses(3, "/", &[]);
+        }
         gateways.iter().all(|gateway| gateway.status()["rate_limits"]["app"]["tuned_per_second"] == json!(60.0))
     });
     assert_eq!(gateways.iter().filter(|gateway| gateway.log().contains(" good, 0 late, 0 failed)")).count(), 1);

@@ -89,7 +89,9 @@ fn limit_conn_refuses_the_same_requests() {
     app.await_hits(6);
     assert_eq!(pair.run(1, 2, "/download/more", &[]), [503]);
     app.hold(false);
-    held.iter_mut().for_each(|wire| assert_eq!(wire.message().unwrap().status, 200));
+    for wire in &mut held {
+        assert_eq!(wire.message().unwrap().status, 200);
+    }
     assert_eq!(pair.run(3, 2, "/download/more", &[]), [200; 3]);
 }
 

@@ -236,7 +236,9 @@ fn nothing_is_taken_from_the_file_or_another_namespace(scene: &Scene) {
     objects.push(ingress("shop/beside", "shared.test/shop", json!({})));
     scene.cluster.apply(&objects);
     scene.await_answer("shared.test/shop", "shop");
-    grabs.iter().for_each(|(name, _, problem)| scene.await_problem(name, problem));
+    for (name, _, problem) in &grabs {
+        scene.await_problem(name, problem);
+    }
     let answers =
         ["young.test/login", "own.test/x", "any.test/ping/x", "shared.test/blog/x"].map(|at| scene.get(at).text());
     assert_eq!(answers, ["shop", "file", "file", "blog"]);

@@ -54,7 +54,9 @@ fn prometheus_scrapes_the_demo_and_every_grafana_query_has_data() {
         queries.push(format!("{}{{{}!=''}}", arguments[1], arguments[2]));
     }
     assert!(queries.len() > 20);
-    queries.iter().for_each(|query| eventually(query, || has_data(query)));
+    for query in &queries {
+        eventually(query, || has_data(query));
+    }
     assert!(Wire::to(address).get("/api/v1/rules").text().contains("TidegateBreakerOpen"));
 
     let scrape = folder.write("scrape", Wire::to(demo.admin).get("/metrics").body).path("scrape");

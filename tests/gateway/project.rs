@@ -108,7 +108,9 @@ fn there_are_at_most_fourteen_top_level_modules() {
 fn every_config_in_the_docs_is_valid() {
     let folder = Folder::new();
     let authority = Authority::new(&folder, "ca");
-    ["shop", "api", "gateway"].iter().for_each(|name| _ = authority.issue(name, &["example.com"]));
+    for name in ["shop", "api", "gateway"] {
+        authority.issue(name, &["example.com"]);
+    }
     folder.write("api-keys.csv", "key,tier\n").write("closed.html", "");
 
     let shipped = ["config", "examples/sale"].into_iter().flat_map(|folder| files_under(folder, "yaml"));

@@ -264,9 +264,12 @@ fn one_bad_request_does_not_keep_a_healthy_upstreams_breaker_open() {
 
 #[test]
 fn an_outage_empties_no_backlog_onto_the_dead_letter_list() {
-    let upstream = Upstream::answering(|request| match request.body.is_empty() {
-        true => response(200, &[], ""),
-        false => response(500, &[if request.text() == "keyed" { "Retry-After: 0" } else { "Retry-After: 30" }], ""),
+    let upstream = Upstream::answering(|request| {
+        if request.body.is_empty() {
+            response(200, &[], "")
+        } else {
+            response(500, &[if request.text() == "keyed" { "Retry-After: 0" } else { "Retry-After: 30" }], "")
+        }
     });
     let [keyed, plain] = [true, false].map(|has_keys| start(&queueing(&upstream, has_keys, "", "")));
     (0..5).for_each(|_| _ = [order(&keyed, &[], "keyed"), order(&plain, &[], "plain")]);

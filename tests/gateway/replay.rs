@@ -205,9 +205,9 @@ fn the_timeline_of_a_long_log_is_bounded_and_adds_up() {
     let report = with_files(&limited("rate: 1/min"), log).report("replay log");
     let mut sums = BTreeMap::new();
     for step in report["timeline"].as_array().unwrap() {
-        ["admitted", "refused"]
-            .iter()
-            .for_each(|field| *sums.entry(*field).or_insert(0) += step[field].as_u64().unwrap());
+        for field in ["admitted", "refused"] {
+            *sums.entry(field).or_insert(0) += step[field].as_u64().unwrap();
+        }
     }
     assert_eq!((sums["admitted"], sums["refused"], &report["step_seconds"]), (1000, 1000, &json!(6 * 3600)));
 }

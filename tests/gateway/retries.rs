@@ -60,7 +60,9 @@ fn all_tries_share_one_timeout() {
 #[test]
 fn when_every_server_fails_they_see_at_most_a_quarter_more() {
     let servers = ["a", "b", "c"].map(Upstream::named);
-    servers.iter().for_each(|server| server.set_status(503));
+    for server in &servers {
+        server.set_status(503);
+    }
     let gateway =
         with_upstream(&format!("servers: ['{}', '{}', '{}'], retries: 3", servers[0], servers[1], servers[2]), "");
     assert_eq!(together(10, |_| gateway.statuses(40, "/", &[])).concat(), [503; 400]);

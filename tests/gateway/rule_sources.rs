@@ -97,13 +97,14 @@ fn rules_follow_nacos_and_the_last_good_ones_outlast_it() {
 #[test]
 fn a_nacos_server_that_has_only_the_v3_api_is_read_too() {
     let nacos = Upstream::answering(|request| {
-        match request.first_line.contains("/nacos/v3/client/cs/config?dataId=rules&groupName=DEFAULT_GROUP") {
-            true => response(
+        if request.first_line.contains("/nacos/v3/client/cs/config?dataId=rules&groupName=DEFAULT_GROUP") {
+            response(
                 200,
                 &[],
                 json!({"code": 0, "data": {"content": "rate_limits: {api: {rate: 3/h, key: header:K}}"}}).to_string(),
-            ),
-            false => response(410, &[], ""),
+            )
+        } else {
+            response(410, &[], "")
         }
     });
     let gateway = start(&format!("{FILE}rules_from: [nacos: {{url: '{nacos}', data_id: rules}}]"));

@@ -81,7 +81,9 @@ fn an_answers_own_terms_are_honoured() {
         ("Cache-Control:max-age=0,_stale-if-error=600", true),
         ("Cache-Control:max-age=1", true),
     ];
-    cases.iter().for_each(|(header, _)| _ = gateway.get(&format!("/a?{header}")));
+    for (header, _) in &cases {
+        gateway.get(&format!("/a?{header}"));
+    }
     let varied = ["Accept-Language: de", "Accept-Language: fr"]
         .map(|language| gateway.get_with("/b?Vary:Accept-Language", &[language]).text());
     let zipped = gateway.get_with("/c?Content-Encoding:gzip", &["Accept-Encoding: gzip"]).text();

@@ -102,7 +102,9 @@ fn a_counter_moves_with_its_cluster_slot() {
         from.cli(&format!("cluster setslot {slot} migrating {to_id}"));
         assert_eq!(from.cli(&format!("migrate 127.0.0.1 {} {key} 0 5000", to.port)), "OK");
         assert_eq!(gateway.statuses(20, "/", &[]), [200; 20]);
-        [to, from].iter().for_each(|node| assert_eq!(node.cli(&format!("cluster setslot {slot} node {to_id}")), "OK"));
+        for node in [to, from] {
+            assert_eq!(node.cli(&format!("cluster setslot {slot} node {to_id}")), "OK");
+        }
         await_counting_on(to);
     });
 }

@@ -157,7 +157,9 @@ fn a_changed_rate_refills_nobody_and_counters_outlast_the_gateway() {
 fn redis_is_reached_with_tls_and_an_acl_user_whose_password_never_shows() {
     let folder = Folder::new();
     let authority = Authority::new(&folder, "ca");
-    ["server", "client"].iter().for_each(|name| _ = authority.issue(name, &["127.0.0.1"]));
+    for name in ["server", "client"] {
+        authority.issue(name, &["127.0.0.1"]);
+    }
     let arguments = "--port 0 --tls-port PORT --tls-cert-file server.pem --tls-key-file server.key \
         --tls-ca-cert-file ca.pem --user default off --user gate on >s3cret ~tidegate:* +@scripting +time +mget +set +@hash +pexpire";
     let redis = Redis::launch(folder.clone(), free_port(), arguments);

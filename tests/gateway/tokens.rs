@@ -61,7 +61,9 @@ fn only_a_valid_token_earns_a_key_or_a_tier() {
     ] {
         bad.push(with_secret(SECRET, &claims(change)));
     }
-    bad.iter().for_each(|token| assert!(!is_pro(&gateway, token), "{token}"));
+    for token in &bad {
+        assert!(!is_pro(&gateway, token), "{token}");
+    }
     let remaining = |headers: &[&str]| {
         gateway.get_with("/", headers).header("ratelimit").unwrap().split(';').nth(1).unwrap().to_owned()
     };

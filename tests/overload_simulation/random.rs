@@ -37,7 +37,9 @@ fn draw_service(random: &mut Rng) -> Scenario {
         })
         .collect();
     let shares: f64 = groups.iter().map(|group| group.share).sum();
-    groups.iter_mut().for_each(|group| group.share /= shares);
+    for group in &mut groups {
+        group.share /= shares;
+    }
 
     let workers = between(random, 4.0, 40.0) as u32;
     let mean_cost: f64 = groups.iter().map(|group| group.share * group.costs[0]).sum();

@@ -57,9 +57,10 @@ impl LeaseCache {
     /// Works on the key's note, if it has one or if `may_start` and there is room.
     pub fn with<T>(&self, key: KeyHash, may_start: bool, work: impl FnOnce(&mut CachedLease) -> T) -> Option<T> {
         let mut shelf = self.0[key.0 as usize % SHELVES].lock();
-        match may_start && shelf.len() < NOTES_PER_SHELF {
-            true => Some(work(shelf.entry(key.0).or_default())),
-            false => shelf.get_mut(&key.0).map(work),
+        if may_start && shelf.len() < NOTES_PER_SHELF {
+            Some(work(shelf.entry(key.0).or_default()))
+        } else {
+            shelf.get_mut(&key.0).map(work)
         }
     }
 

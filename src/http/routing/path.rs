@@ -39,9 +39,10 @@ pub fn value_of(segment: &str) -> Cow<'_, [u8]> {
 
 /// The form in which segments are compared.
 pub fn canonical(segment: &str) -> Cow<'_, [u8]> {
-    match segment.bytes().any(|byte| matches!(byte, b'%' | b';' | b'A'..=b'Z')) {
-        true => value_of(segment).to_ascii_lowercase().into(),
-        false => segment.as_bytes().into(),
+    if segment.bytes().any(|byte| matches!(byte, b'%' | b';' | b'A'..=b'Z')) {
+        value_of(segment).to_ascii_lowercase().into()
+    } else {
+        segment.as_bytes().into()
     }
 }
 

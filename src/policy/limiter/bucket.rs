@@ -63,9 +63,10 @@ impl Meter for Bucket {
     fn judge(&self, state: &mut u64, now: Micros, cost: u64) -> Verdict {
         let (debt, price, depth) = (self.debt(*state, now), self.price(cost), self.price(self.burst));
         let room = depth - price;
-        let (highest_debt, wait) = match self.leaky {
-            true => (room.min(self.patience), debt),
-            false => (room + self.patience, debt.saturating_sub(room)),
+        let (highest_debt, wait) = if self.leaky {
+            (room.min(self.patience), debt)
+        } else {
+            (room + self.patience, debt.saturating_sub(room))
         };
         if debt > highest_debt {
             return Verdict::refused(self.micros(debt - highest_debt));

@@ -73,11 +73,12 @@ impl Rule {
         let scale = |count: u64| ((count as f64 * factor + 1e-6) as u64).clamp(1, MAX_COUNT);
         let count = scale(self.rate.count);
         // A bucket's period makes up for what rounding the count lost. A window's length is part of its promise.
-        let period = match self.algorithm.is_bucket() {
-            true => Period::Span(
-                (self.rate.period.length() as f64 * count as f64 / (self.rate.count as f64 * factor)).ceil() as Micros,
-            ),
-            false => self.rate.period,
+        let period = if self.algorithm.is_bucket() {
+            Period::Span(
+                (self.rate.period.length() as f64 * count as f64 / (self.rate.count as f64 * factor)).ceil() as Micros
+            )
+        } else {
+            self.rate.period
         };
         Self { rate: Rate { count, period }, burst: self.burst.map(scale), ..self }
     }

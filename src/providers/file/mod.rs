@@ -27,7 +27,9 @@ pub(crate) async fn reload_on_change(gateway: Arc<Gateway>) {
         writers.iter_mut().for_each(Writers::catch_up);
         let is_being_written = || writers.as_ref().is_some_and(|writers| writers.are_busy_with(&files));
         if seen != last_seen {
-            writers.iter_mut().for_each(|writers| writers.follow(&files));
+            if let Some(writers) = &mut writers {
+                writers.follow(&files);
+            }
             (last_seen, same_since) = (seen, clock::now());
         } else if let Some((path, _)) =
             files.iter().zip(&seen).find(|((_, loaded), seen)| loaded != *seen).map(|(file, _)| file)

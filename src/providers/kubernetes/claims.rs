@@ -119,9 +119,12 @@ impl Seniority {
         let mut granted = HashMap::<&str, Vec<&Claim>>::new();
         let mut verdicts = Vec::new();
         for claim in &claims {
-            let of_file = config.routes.values().any(|route| match claim.host.is_empty() {
-                true => route.hosts.is_empty() && takes_from(&claim.pattern, &route.pattern),
-                false => covering(&claim.host).any(|name| route.hosts.iter().any(|host| host == name)),
+            let of_file = config.routes.values().any(|route| {
+                if claim.host.is_empty() {
+                    route.hosts.is_empty() && takes_from(&claim.pattern, &route.pattern)
+                } else {
+                    covering(&claim.host).any(|name| route.hosts.iter().any(|host| host == name))
+                }
             });
             let mut earlier = covering(&claim.host).filter_map(|host| granted.get(host)).flatten();
             let is_in_the_way = |other: &&&Claim| match (other.namespace == claim.namespace, is_shared(claim)) {
@@ -135,9 +138,12 @@ impl Seniority {
             } else if pin(&claim.host).is_some_and(|namespaces| !namespaces.contains(&claim.namespace)) {
                 Some("`kubernetes.hosts` gives this host to other namespaces")
             } else {
-                earlier.find(is_in_the_way).map(|other| match other.namespace == claim.namespace {
-                    true => "an earlier rule in this namespace has the same host and path",
-                    false => "an Ingress in another namespace had this first",
+                earlier.find(is_in_the_way).map(|other| {
+                    if other.namespace == claim.namespace {
+                        "an earlier rule in this namespace has the same host and path"
+                    } else {
+                        "an Ingress in another namespace had this first"
+                    }
                 })
             };
             if refusal.is_none() {

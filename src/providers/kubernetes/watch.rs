@@ -71,9 +71,10 @@ impl Cluster {
             ingresses: watches.add(None, |_| Change::Ingresses),
             services: watches.add(None, |service| Change::Used(id_of(service))),
             slices: watches.add(None, |slice| Change::Used(service_of(slice))),
-            secrets: match watched.secrets {
-                true => watches.add(Some("type=kubernetes.io/tls"), |secret| Change::Used(id_of(secret))),
-                false => Objects(Vec::new()),
+            secrets: if watched.secrets {
+                watches.add(Some("type=kubernetes.io/tls"), |secret| Change::Used(id_of(secret)))
+            } else {
+                Objects(Vec::new())
             },
         };
         (cluster, watches.changes)

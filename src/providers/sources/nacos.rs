@@ -70,9 +70,10 @@ impl Watch {
     async fn read_once(&mut self) -> Fetched {
         self.log_in().await?;
         let Nacos { data_id, group, namespace, .. } = &self.config;
-        let (path, names) = match self.uses_v3 {
-            true => ("v3/client/cs/config", ["dataId", "groupName", "namespaceId"]),
-            false => ("v1/cs/configs", ["dataId", "group", "tenant"]),
+        let (path, names) = if self.uses_v3 {
+            ("v3/client/cs/config", ["dataId", "groupName", "namespaceId"])
+        } else {
+            ("v1/cs/configs", ["dataId", "group", "tenant"])
         };
         let query = form(names.into_iter().zip([&**data_id, group, namespace]));
         let response = self.call(Method::GET, &format!("{path}?{query}"), String::new()).await?;

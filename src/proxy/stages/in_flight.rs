@@ -37,9 +37,10 @@ impl<S: Stage> InFlight<S> {
 
 impl<S: Stage> Stage for InFlight<S> {
     fn call<'a>(&'a self, exchange: &mut Exchange<'a>) -> impl Future<Output = Answer> {
-        match self.limits.is_empty() {
-            true => Either::Left(self.next.call(exchange)),
-            false => Either::Right(Box::pin(self.call_counted(exchange))),
+        if self.limits.is_empty() {
+            Either::Left(self.next.call(exchange))
+        } else {
+            Either::Right(Box::pin(self.call_counted(exchange)))
         }
     }
 }

@@ -54,10 +54,13 @@ impl<S: Stage> Stage for RateLimits<S> {
             Box::pin(clock::sleep_until(now + wait)).await;
             exchange.read_clock();
         }
-        let trials: Vec<_> =
+        let mut trials: Vec<_> =
             exchange.charges[first..].iter().filter_map(|charge| charge.limit.begin_trial(exchange.now())).collect();
         let mut answer = self.next.call(exchange).await;
-        trials.into_iter().for_each(|mut trial| trial.has_failed = status_of(&answer).is_server_error());
+        for trial in &mut trials {
+            trial.has_failed = status_of(&answer).is_server_error();
+        }
+        drop(trials);
         if let Ok(response) = &mut answer
             && self.limits.iter().filter(|limit| limit.note_load_report(response.headers())).count() > 0
         {

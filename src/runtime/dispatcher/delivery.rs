@@ -152,9 +152,10 @@ impl Delivery<'_> {
         }
 
         let is_marked = Cell::new(false);
-        let before_send = || match is_repeatable {
-            true => std::future::ready(true).boxed_local(),
-            false => {
+        let before_send = || {
+            if is_repeatable {
+                std::future::ready(true).boxed_local()
+            } else {
                 is_marked.set(true);
                 self.queue
                     .update(self.number, OPEN, |record| record.state = State::Sending)

@@ -72,9 +72,10 @@ pub fn spawn(worker: &Rc<Worker>, Arrival { stream, peer, listener, place }: Arr
     let opening = connection.clone();
     let open = boxed(|| async move {
         let deadline = opening.progress_at.get() + opening.limits().header_timeout;
-        let trusted_proxies = match listener.proxy_protocol {
-            true => opening.worker.snapshot().config.trusted_proxies.clone(),
-            false => Networks::default(),
+        let trusted_proxies = if listener.proxy_protocol {
+            opening.worker.snapshot().config.trusted_proxies.clone()
+        } else {
+            Networks::default()
         };
         let first_bytes = async {
             let (transport, peer) =

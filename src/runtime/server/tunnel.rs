@@ -41,6 +41,8 @@ impl Tunnel {
             if is_silent { Poll::Ready(()) } else { copying.as_mut().poll(cx).map(drop) }
         })
         .await;
-        log_line.iter_mut().for_each(|line| line.bytes_sent = bytes_sent.get());
+        if let Some(line) = &mut log_line {
+            line.bytes_sent = bytes_sent.get();
+        }
     }
 }

@@ -81,9 +81,10 @@ pub fn of(rules: &Rules, reading: &Reading, is_logged: impl Fn(usize) -> bool) -
 }
 
 fn missing_key(file: &str, limit: &str, part: &KeyPart, reading: &Reading) -> String {
-    match *part != KeyPart::Ip && reading.files.iter().any(|(name, fields)| name == file && fields.client) {
-        true => format!("{file} has no `{part}`, so `{limit}` counts by the client's address in its place."),
-        false => format!("{file} has no `{part}`, so `{limit}` counts all its callers as one."),
+    if *part != KeyPart::Ip && reading.files.iter().any(|(name, fields)| name == file && fields.client) {
+        format!("{file} has no `{part}`, so `{limit}` counts by the client's address in its place.")
+    } else {
+        format!("{file} has no `{part}`, so `{limit}` counts all its callers as one.")
     }
 }
 

@@ -182,7 +182,9 @@ pub fn is_in_own_log(part: &KeyPart) -> bool {
 /// Puts a recorded value where the gateway's keys look for it.
 fn give(request: &mut Request, part: &KeyPart, value: &[u8]) {
     let mut add_header = |name, value: Cow<[u8]>| {
-        HeaderValue::from_bytes(&value).into_iter().for_each(|value| _ = request.headers.append(&name, value));
+        if let Ok(value) = HeaderValue::from_bytes(&value) {
+            request.headers.append(&name, value);
+        }
     };
     match part {
         KeyPart::Header(name) => add_header(name.clone(), value.into()),

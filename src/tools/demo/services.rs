@@ -75,9 +75,10 @@ impl Service {
         let _worker = self.workers.acquire().await;
         let work = self.work * if self.slow_in.is_on() { SLOWDOWN } else { 1 };
         clock::sleep(fastrand::u64(work * 3 / 4..work * 5 / 4)).await;
-        let (status, body) = match self.down_in.is_on() {
-            true => (StatusCode::INTERNAL_SERVER_ERROR, json!({"error": "the database is unreachable"})),
-            false => (StatusCode::OK, (self.answer)(request.uri().path())),
+        let (status, body) = if self.down_in.is_on() {
+            (StatusCode::INTERNAL_SERVER_ERROR, json!({"error": "the database is unreachable"}))
+        } else {
+            (StatusCode::OK, (self.answer)(request.uri().path()))
         };
         let response = Response::builder().status(status).header(CONTENT_TYPE, "application/json");
         Ok(response.header(CACHE_CONTROL, self.caching).body(format!("{body}\n")).unwrap_or_default())

@@ -159,7 +159,9 @@ fn hop_by_hop_and_forged_headers_stop_at_the_gateway() {
     let answer =
         gateway.get_with("/", &[&stopped[..], &["X-Forwarded-For: 192.0.2.1", "X-Forwarded-Proto: https"]].concat());
     let seen = upstream.last();
-    stopped.iter().for_each(|header| assert_eq!(seen.header(header.split(':').next().unwrap()), None, "{header}"));
+    for header in &stopped {
+        assert_eq!(seen.header(header.split(':').next().unwrap()), None, "{header}");
+    }
     assert_eq!(
         [seen.all("x-forwarded-for"), seen.all("x-forwarded-proto"), seen.all("host")],
         [["127.0.0.1"], ["http"], ["localhost"]]

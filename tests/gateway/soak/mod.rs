@@ -121,9 +121,9 @@ fn nothing_is_lost_mixed_up_or_leaked_while_faults_follow_each_other() {
             for (route, every) in [("pages", 30), ("limited", 30), ("orders", 100)] {
                 scope.spawn(move || seen.http1(gateway, route, every));
             }
-            [Seen::http2, Seen::websocket, Seen::vanishing]
-                .into_iter()
-                .for_each(|client| _ = scope.spawn(move || client(seen, gateway)));
+            for client in [Seen::http2, Seen::websocket, Seen::vanishing] {
+                scope.spawn(move || client(seen, gateway));
+            }
         }
         // Each fault comes alone in the first round, and later with another on top.
         while started.elapsed() < length {

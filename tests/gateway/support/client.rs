@@ -64,7 +64,9 @@ impl Wire {
     pub fn begin(&mut self, line: &str, headers: &[&str], body: &[u8]) -> &mut Self {
         let lacks = |name: &str| !headers.iter().any(|header| header.to_lowercase().starts_with(name));
         let mut head = format!("{line} HTTP/1.1\r\n{}", if lacks("host:") { "Host: localhost\r\n" } else { "" });
-        headers.iter().for_each(|header| head += &format!("{header}\r\n"));
+        for header in headers {
+            head += &format!("{header}\r\n");
+        }
         if !body.is_empty() && lacks("content-length") && lacks("transfer-encoding") {
             head += &format!("Content-Length: {}\r\n", body.len());
         }

@@ -28,7 +28,9 @@ impl Page {
         let endpoint = format!("ws://{address}/devtools/page/{}", tab.unwrap()["id"].as_str().unwrap());
         let socket = tungstenite::client(endpoint, stream).unwrap().0;
         let mut page = Self { socket, last_id: 0, complaints: Vec::new(), _browser: browser };
-        ["Runtime.enable", "Log.enable"].iter().for_each(|method| _ = page.send(method, json!({})));
+        for method in ["Runtime.enable", "Log.enable"] {
+            page.send(method, json!({}));
+        }
         page.send("Page.navigate", json!({"url": url}));
         page.await_true("location.href != 'about:blank' && document.readyState == 'complete'");
         page

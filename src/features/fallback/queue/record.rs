@@ -150,7 +150,9 @@ impl QueuedRequest {
                 .into_iter()
                 .filter_map(|(name, value)| Some((name, value.clone()?))),
         );
-        [EXPECT, TRANSFER_ENCODING].iter().for_each(|name| _ = headers.remove(name));
+        for name in [EXPECT, TRANSFER_ENCODING] {
+            headers.remove(name);
+        }
         if headers.get("prefer").is_some_and(|preference| preference == "respond-async") {
             headers.remove("prefer");
         }

@@ -37,7 +37,9 @@ fn put_rule(out: &mut Vec<u8>, rule: &Rule) {
 
 fn put(out: &mut Vec<u8>, bytes: &[u8], numbers: &[u64]) {
     out.extend_from_slice(bytes);
-    numbers.iter().for_each(|number| out.extend_from_slice(&(*number as f64).to_le_bytes()));
+    for number in numbers {
+        out.extend_from_slice(&(*number as f64).to_le_bytes());
+    }
 }
 
 pub fn replies(packed: &[u8]) -> impl Iterator<Item = Reply> {

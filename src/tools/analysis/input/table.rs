@@ -202,9 +202,12 @@ impl Rows {
 
     /// The row with only its time and the `shown` columns, since any other may hold a credential.
     pub fn excerpt(&self, shown: &[usize]) -> String {
-        let text = |column| match self.layout.is_time(column) || shown.contains(&column) {
-            true => String::from_utf8_lossy(cell(&self.row, column)),
-            false => "…".into(),
+        let text = |column| {
+            if self.layout.is_time(column) || shown.contains(&column) {
+                String::from_utf8_lossy(cell(&self.row, column))
+            } else {
+                "…".into()
+            }
         };
         (0..self.row.len()).map(text).collect::<Vec<_>>().join(",")
     }

@@ -39,9 +39,10 @@ impl DateOrder {
 }
 
 pub fn parse(text: &[u8], order: DateOrder) -> Option<Micros> {
-    let time = match text.iter().skip(1).any(|byte| matches!(byte, b'-' | b'/' | b':' | b' ')) {
-        true => iso(text).or_else(|| spelled(text, order)),
-        false => since_epoch(text).or_else(|| spelled(text, order)),
+    let time = if text.iter().skip(1).any(|byte| matches!(byte, b'-' | b'/' | b':' | b' ')) {
+        iso(text).or_else(|| spelled(text, order))
+    } else {
+        since_epoch(text).or_else(|| spelled(text, order))
     };
     time.filter(|time| *time < LATEST)
 }

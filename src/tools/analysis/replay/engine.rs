@@ -70,9 +70,10 @@ impl<'a> Replay<'a> {
         }
         let latency = record.upstream_latency(wait);
         let (fate, reply, answered) =
-            match self.circuits.admit(route, request, now, now + wait + latency, record.reply, latency) {
-                true => (Fate::Admitted, record.reply, now + wait + latency),
-                false => (Fate::BreakerOpen, Reply::Status(Cause::BreakerOpen.facts().status), now + wait),
+            if self.circuits.admit(route, request, now, now + wait + latency, record.reply, latency) {
+                (Fate::Admitted, record.reply, now + wait + latency)
+            } else {
+                (Fate::BreakerOpen, Reply::Status(Cause::BreakerOpen.facts().status), now + wait)
             };
         let is_free = |charge: &Charge| reply.is_free_under(&charge.limit.config);
         if charges.iter().any(is_free) {

@@ -23,9 +23,8 @@ fn write_rows(out: &mut Formatter<'_>, rows: &[Vec<String>], is_text: impl Fn(us
     let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     for row in rows {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| match is_text(column) {
-            true => format!("  {cell:<width$}"),
-            false => format!("  {cell:>width$}"),
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
+            if is_text(column) { format!("  {cell:<width$}") } else { format!("  {cell:>width$}") }
         });
         writeln!(out, "{}", cells.collect::<String>().trim_end())?;
     }

@@ -49,7 +49,9 @@ pub fn run(source: &Source, mut config: Config, logs: &Logs, budget: f64) -> Res
     let choices = search::tightest(&demand, &mut config.rate_limits, budget);
     let limited = demand.requests;
     drop(demand);
-    thresholds.iter().for_each(|suggested| suggested.apply(&mut config));
+    for suggested in &thresholds {
+        suggested.apply(&mut config);
+    }
     let findings = replay::run(&config, None, logs)?;
     ensure!(
         findings.refused <= search::allowed(budget, limited),

@@ -106,10 +106,7 @@ fn comment(choice: &Choice) -> String {
 }
 
 fn described(rule: &Rule) -> String {
-    match rule.algorithm.is_bucket() {
-        true => format!("{}, burst {}", rule.rate, rule.capacity()),
-        false => rule.rate.to_string(),
-    }
+    if rule.algorithm.is_bucket() { format!("{}, burst {}", rule.rate, rule.capacity()) } else { rule.rate.to_string() }
 }
 
 fn set_thresholds(written: &mut Mapping, suggested: &Thresholds, findings: &Findings) -> String {

@@ -54,8 +54,12 @@ pub fn lost_condition<'a>(scope: &Scope<'a>) -> Option<&'a Directive> {
     };
     let (refusing, others): (Vec<&Directive>, Vec<_>) =
         scope.of_server("if").iter().chain(scope.own("if")).partition(|condition| turns_away(condition));
-    others.iter().for_each(|condition| condition.is_handled.set(false));
-    refusing.iter().for_each(|condition| condition.handle_whole());
+    for condition in &others {
+        condition.is_handled.set(false);
+    }
+    for condition in &refusing {
+        condition.handle_whole();
+    }
     refusing.first().copied().or_else(|| scope.one("include"))
 }
 

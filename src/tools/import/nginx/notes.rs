@@ -25,9 +25,10 @@ impl Notes {
 
     fn add_unhandled(&self, directives: &[Directive]) {
         for directive in directives {
-            match directive.is_handled.get() {
-                true => self.add_unhandled(&directive.block),
-                false => self.add(directive, "not carried over"),
+            if directive.is_handled.get() {
+                self.add_unhandled(&directive.block)
+            } else {
+                self.add(directive, "not carried over")
             }
         }
     }

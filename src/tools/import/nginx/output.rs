@@ -34,7 +34,9 @@ impl Output {
         for route in &routes {
             checked(&self.config_of(json!({}), Map::from_iter([("route".to_owned(), route.clone())])))?;
         }
-        routes.into_iter().for_each(|route| self.add_route(wanted, route));
+        for route in routes {
+            self.add_route(wanted, route);
+        }
         Ok(())
     }
 

@@ -20,9 +20,10 @@ impl<'a> Importer<'a> {
             _ => json!({"starts_with": if text.is_empty() { "/" } else { text }}),
         };
         let (place, name) = (merged(place, &json!({"match": conditions})), format!("{} {text}", self.server_label));
-        let routes = match entry.adds_slash {
-            true => Ok(vec![json!({"respond": {"status": 301, "headers": {"location": text}}})]),
-            false => self.routes_of(location, root),
+        let routes = if entry.adds_slash {
+            Ok(vec![json!({"respond": {"status": 301, "headers": {"location": text}}})])
+        } else {
+            self.routes_of(location, root)
         };
         let added = routes.and_then(|routes| {
             let routes: Vec<_> = routes.iter().map(|route| merged(&place, route)).collect();
@@ -69,9 +70,10 @@ impl<'a> Importer<'a> {
             (access::by_address(scope, self.real_ip.holds_in(scope)).map_err(lost)?, json!({}));
         self.add_limits(scope, &mut limited)?;
         let (refused, mut routes) = (merged(&respond(403), &limited), Vec::new());
-        let served = match verdicts.iter().any(|verdict| verdict.is_allowed) {
-            true => merged(&self.target(location, root)?, &limited),
-            false => refused.clone(),
+        let served = if verdicts.iter().any(|verdict| verdict.is_allowed) {
+            merged(&self.target(location, root)?, &limited)
+        } else {
+            refused.clone()
         };
         let only = scope.own("limit_except").first().copied();
         if let Some(only) = only {
@@ -95,9 +97,10 @@ impl<'a> Importer<'a> {
         let scope = &self.named_fallback(location, root).unwrap_or(location).scope;
         let Some(pass) = scope.own("proxy_pass").first() else {
             let serves_files = scope.names().any(|name| matches!(name, "root" | "alias" | "try_files"));
-            return match location.text.is_empty() && !serves_files {
-                true => Ok(respond(404)),
-                false => Err(Obstacle::new(location.directive, "only `proxy_pass` and `return` can answer")),
+            return if location.text.is_empty() && !serves_files {
+                Ok(respond(404))
+            } else {
+                Err(Obstacle::new(location.directive, "only `proxy_pass` and `return` can answer"))
             };
         };
         if let Some(answer) = location.scope.own("return").first() {

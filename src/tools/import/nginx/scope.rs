@@ -50,6 +50,8 @@ impl<'a> Scope<'a> {
 
 fn handled<'l, 'a>(found: Option<&'l Vec<&'a Directive>>) -> &'l [&'a Directive] {
     let found = found.map_or(&[][..], Vec::as_slice);
-    found.iter().for_each(|directive| directive.is_handled.set(true));
+    for directive in found {
+        directive.is_handled.set(true);
+    }
     found
 }

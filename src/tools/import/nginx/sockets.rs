@@ -130,7 +130,9 @@ fn listener(
     let problem = checked(&trial).err();
     for listen in &socket.listens {
         listen.is_handled.set(true);
-        problem.iter().for_each(|why| notes.add(listen, format_args!("not carried over: {why}")));
+        if let Some(why) = &problem {
+            notes.add(listen, format_args!("not carried over: {why}"));
+        }
     }
     problem.is_none().then_some(listener)
 }
