@@ -137,6 +137,49 @@ fn a_path_is_refused_if_another_reading_of_it_meets_another_route() {
 }
 
 #[test]
+fn a_slash_in_a_parameter_and_a_session_id_pass_unless_they_lead_past_a_guard() {
+    let app = Upstream::named("app");
+    let config = |guard: &str| {
+        format!(
+            "
+            rate_limits: {{shared: {{rate: 99/s}}, own: {{rate: 99/s}}}}
+            in_flight_limits: {{own: {{limit: 9}}}}
+            flags: {{own: {{}}}}
+            circuit_breakers: {{own: {{}}}}
+            routes:
+              issues: {{path: '/api/{{id}}/issues', upstream: '{app}', rate_limits: shared}}
+              api: {{prefix: /api, {guard}}}
+              styles: {{match: {{regex: '[.]css$'}}, {guard}}}
+              rest: {{upstream: '{app}'}}"
+        )
+    };
+    let forwarding = |guard: &str| config(&format!("upstream: '{app}', {guard}"));
+    let paths = ["/api/group%2Fname/issues", "/site.css;jsessionid=1"];
+    let gateway = start(&forwarding(""));
+    for path in paths {
+        assert_eq!((gateway.get(path).status, app.last().first_line), (200, format!("GET {path} HTTP/1.1")));
+    }
+    assert_eq!(gateway.get("/api/a%2F..%2F..%2Fb/issues").status, 400);
+    gateway.reload(&forwarding("rate_limits: shared"));
+    assert_eq!(paths.map(|path| gateway.get(path).status), [200, 400]);
+    let guards = [
+        "rate_limits: own",
+        "rate_limits: shared, cost: 2",
+        "in_flight_limits: own",
+        "degrade_on: own",
+        "circuit_breaker: own",
+        "concurrency: 5",
+        "max_body_size: 1kB",
+        "request_headers: {remove: X-Role}",
+        "response_headers: {remove: X-Internal}",
+    ];
+    for guarded in guards.map(forwarding).into_iter().chain([config("respond: {status: 403}")]) {
+        gateway.reload(&guarded);
+        assert_eq!(paths.map(|path| gateway.get(path).status), [400, 400], "{guarded}");
+    }
+}
+
+#[test]
 fn hidden_dots_lead_out_of_no_prefix_and_to_no_other_parameter() {
     let app = Upstream::named("app");
     let gateway = start(&format!(

@@ -1,6 +1,7 @@
 //! What a request is, whose it is and where it goes. Nothing here waits or touches a socket.
 
 pub mod client;
+mod guards;
 pub mod keys;
 pub mod masking;
 pub mod path;

@@ -16,7 +16,7 @@ use percent_encoding::percent_decode_str;
 
 use super::client::Standing;
 use super::readings::{self, Readings};
-use super::{Request, path, text};
+use super::{Request, guards, path, text};
 use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern, Segment, covering};
 use crate::config::routes::Route;
@@ -28,6 +28,7 @@ pub struct Router {
     by_host: HashMap<String, Node>,
     any_host: Node,
     routes: Vec<Needs>,
+    configs: Vec<Route>,
 }
 
 /// What a route has to be sure of.
@@ -84,6 +85,7 @@ impl Router {
                 client_address: route.matching.as_ref().is_some_and(|conditions| conditions.clients.is_some()),
                 segments: route.replace_prefix.is_some() || route.pattern.params().next().is_some(),
             });
+            router.configs.push(route.clone());
             if route.hosts.is_empty() {
                 router.any_host.insert(index, route);
             }
@@ -115,7 +117,12 @@ impl Router {
             Readings::WithDots(_) | Readings::TooMany => return true,
         };
         readings.iter().any(|reading| match self.find_as(request, method, &reading.path, Some(&reading.text)) {
-            Ok(other) => other != route,
+            Ok(other) if other == route => false,
+            Ok(_) if has_dots => true,
+            Ok(other) if reading.path == request.target.path() => {
+                !guards::allow_parameters(&self.configs[route], &self.configs[other])
+            }
+            Ok(other) => !guards::allow_slash_in_parameter(&self.configs[route], &self.configs[other]),
             // A parameter may hold a slash, as a package's name does, where that takes it to no other route.
             Err(Miss::NoRoute) => has_dots,
             Err(_) => true,
