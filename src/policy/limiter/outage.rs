@@ -78,7 +78,12 @@ impl Outage {
             Some(_) if rule.algorithm == Algorithm::FixedWindow => refills_from,
             _ => refills_from.saturating_add(time_for(rule, (needed - left) * gateways)),
         };
-        Err(ready_at.saturating_sub(now).max(1))
+        let wait = ready_at.saturating_sub(now).max(1);
+        if known.is_some_and(|known| known.used + spent + cost > rule.capacity()) {
+            return Err(wait);
+        }
+        // Only this gateway's share is used up, and that ends with the outage. A short one is likely to end soon.
+        Err(wait.min(now.saturating_sub(self.began).max(SECOND)))
     }
 }
 
@@ -109,6 +114,20 @@ mod tests {
         assert_eq!([window(0, 0), window(40, 0), window(40, HOUR - 1), window(0, HOUR)], [0, 20, 20, 9_999]);
         let bucket = |after| admitted(Algorithm::TokenBucket, "60/h", Some(10), after);
         assert_eq!([bucket(0), bucket(10 * MINUTE)], [5, 10]);
+    }
+
+    #[test]
+    fn a_key_that_may_have_more_left_is_told_to_wait_no_longer_than_the_outage_has_lasted() {
+        let rule =
+            Rule { algorithm: Algorithm::FixedWindow, rate: "100/month".parse().unwrap(), burst: None, max_wait: None };
+        let wait = |used: Option<u64>, after| {
+            let known = used.map(|used| LastKnown { used, refills_from: BEGAN + DAY });
+            Outage { began: BEGAN, gateways: 2 }.judge(&rule, known, 20, 1, BEGAN + after).unwrap_err()
+        };
+        assert_eq!(
+            [wait(None, 0), wait(None, MINUTE), wait(Some(60), 0), wait(Some(80), 0)],
+            [SECOND, MINUTE, SECOND, DAY]
+        );
     }
 
     #[test]
