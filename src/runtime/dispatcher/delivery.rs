@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::FutureExt;
 use http::{Method, StatusCode};
 
+use super::claims::Claims;
 use crate::base::clock;
 use crate::features::fallback::queue::{OPEN, Queue, Receipt, State};
 use crate::http::Cause;
@@ -28,6 +29,7 @@ const STRIKES: u32 = 5;
 pub(super) struct Delivery<'a> {
     pub gateway: &'a Gateway,
     pub queue: &'a Arc<Queue>,
+    pub claims: &'a Claims,
     pub route: &'a str,
     pub number: u64,
     /// No other request of its route is being delivered.
@@ -102,6 +104,7 @@ impl Delivery<'_> {
         let Ok(Some(number)) = self.queue.first_waiting(self.route, |number| number > self.number) else {
             return false;
         };
+        let Some(_claim) = self.claims.claim(number) else { return false };
         matches!(Self { number, ..self }.try_once(Some(self.number), 0).await, Try::Settled(true))
     }
 
@@ -236,6 +239,9 @@ impl Delivery<'_> {
             .queue_requests
             .with_label_values(&[route, if is_delivered { "delivered" } else { "dead_lettered" }])
             .inc();
+        if is_delivered {
+            self.queue.expedited.note_delivery(route, clock::now());
+        }
         if let Some(reason) = reason {
             events::trouble(
                 Kind::Queue,

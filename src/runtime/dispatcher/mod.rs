@@ -1,13 +1,16 @@
 //! Delivers what is on the queue: one courier to each route that has a backlog, oldest request first.
 
 mod backlogs;
+mod claims;
 mod delivery;
 
-use std::collections::{BTreeSet, HashMap};
+use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::Gateway;
@@ -15,31 +18,58 @@ use crate::base::clock;
 use crate::features::fallback::queue::Queue;
 use crate::policy::{HOUR, MILLISECOND, MINUTE, SECOND};
 use crate::telemetry::events::{self, Kind};
+use claims::Claims;
 use delivery::Delivery;
+
+/// The most deliveries that are made out of turn at once.
+const MAX_EXPEDITED: usize = 64;
 
 pub(super) async fn run(gateway: Arc<Gateway>) {
     let Some(queue) = gateway.snapshot.load().components.queue.clone() else { return };
     spawn_local(tidy(queue.clone()));
-    tokio::join!(dispatch(&gateway, &queue), backlogs::share(&gateway, &queue), reclaim(&queue));
+    let claims = Claims::default();
+    tokio::join!(
+        dispatch(&gateway, &queue, &claims),
+        expedite(&gateway, &queue, &claims),
+        backlogs::share(&gateway, &queue),
+        reclaim(&queue)
+    );
 }
 
-async fn dispatch(gateway: &Arc<Gateway>, queue: &Arc<Queue>) {
+async fn dispatch(gateway: &Arc<Gateway>, queue: &Arc<Queue>, claims: &Claims) {
     let mut dispatcher: HashMap<String, JoinHandle<()>> = HashMap::new();
     loop {
         dispatcher.retain(|_, courier| !courier.is_finished());
         for (route, _) in queue.depths().unwrap_or_default().into_iter().filter(|(_, depth)| depth.waiting > 0) {
-            dispatcher
-                .entry(route)
-                .or_insert_with_key(|route| spawn_local(courier(gateway.clone(), queue.clone(), route.clone())));
+            dispatcher.entry(route).or_insert_with_key(|route| {
+                spawn_local(courier(gateway.clone(), queue.clone(), claims.clone(), route.clone()))
+            });
         }
         clock::sleep(10 * MILLISECOND).await;
         clock::within(SECOND, queue.arrivals.notified()).await;
     }
 }
 
-async fn courier(gateway: Arc<Gateway>, queue: Arc<Queue>, route: String) {
-    let casualties = std::cell::Cell::new(0);
-    let (mut errands, mut taken) = (FuturesUnordered::new(), BTreeSet::new());
+/// Delivers out of turn what live writes are waiting for. They ask again for any that is left out.
+async fn expedite(gateway: &Arc<Gateway>, queue: &Arc<Queue>, claims: &Claims) {
+    let places = Arc::new(Semaphore::new(MAX_EXPEDITED));
+    loop {
+        queue.urgency.notified().await;
+        for (number, route) in queue.expedited.take() {
+            let Some(held) = places.clone().try_acquire_owned().ok().zip(claims.claim(number)) else { continue };
+            let (gateway, queue, claims) = (gateway.clone(), queue.clone(), claims.clone());
+            spawn_local(async move {
+                let (gateway, queue, claims, route, casualties) = (&gateway, &queue, &claims, &route, &Cell::new(0));
+                Delivery { gateway, queue, claims, route, number, is_alone: false, casualties }.run().await;
+                drop(held);
+            });
+        }
+    }
+}
+
+async fn courier(gateway: Arc<Gateway>, queue: Arc<Queue>, claims: Claims, route: String) {
+    let casualties = Cell::new(0);
+    let mut errands = FuturesUnordered::new();
     if !gateway.snapshot.load().config.routes.contains_key(&route) {
         events::trouble(
             Kind::Queue,
@@ -51,13 +81,14 @@ async fn courier(gateway: Arc<Gateway>, queue: Arc<Queue>, route: String) {
         let config = gateway.snapshot.load().config.clone();
         let concurrency =
             config.routes.get(&route).and_then(|route| route.queue()).map_or(1, |queue| queue.concurrency);
-        while taken.len() < concurrency
-            && let Ok(Some(number)) = queue.first_waiting(&route, |number| !taken.contains(&number))
+        while errands.len() < concurrency
+            && let Ok(Some(number)) = queue.first_waiting(&route, |number| claims.is_free(number))
         {
-            taken.insert(number);
+            let claim = claims.claim(number);
             let delivery = Delivery {
                 gateway: &gateway,
                 queue: &queue,
+                claims: &claims,
                 route: &route,
                 number,
                 is_alone: concurrency == 1,
@@ -65,13 +96,11 @@ async fn courier(gateway: Arc<Gateway>, queue: Arc<Queue>, route: String) {
             };
             errands.push(async move {
                 delivery.run().await;
-                number
+                drop(claim);
             });
         }
-        match clock::within(100 * MILLISECOND, errands.next()).await {
-            Some(Some(number)) => _ = taken.remove(&number),
-            Some(None) => return,
-            None => {}
+        if clock::within(100 * MILLISECOND, errands.next()).await == Some(None) {
+            return;
         }
     }
 }

@@ -129,3 +129,23 @@ fn a_write_through_another_gateway_of_the_fleet_goes_behind_too() {
     gateways.iter().for_each(await_empty);
     assert!(bodies(&upstream).ends_with(&["old", "probe", "PUT /a", "newest"].map(String::from)));
 }
+
+#[test]
+fn a_queued_write_that_a_live_one_waits_for_goes_out_of_turn_so_busy_resources_leave_the_backlog() {
+    let upstream = putting_off();
+    let gateway = start(&queueing(&upstream, true, "", ""));
+    close(&gateway, true);
+    // The backlog moves until it comes to `/stuck`.
+    for (line, body) in
+        [("PUT /first", "first"), ("PUT /stuck", "old"), ("PUT /b", "b"), ("PUT /a", "1"), ("PUT /a", "2")]
+    {
+        queue(&gateway, line, body);
+    }
+    close(&gateway, false);
+    upstream.await_hits(2);
+    eventually("the resource is written to live again", || write(&gateway, "PUT /a", "3") == 200);
+    let sent = upstream.requests().into_iter().filter(|sent| sent.first_line.starts_with("PUT /a "));
+    let mut sent: Vec<_> = sent.map(|sent| sent.text()).collect();
+    assert_eq!(sent.drain(..2).collect::<Vec<_>>(), ["1", "2"]);
+    assert!(sent.iter().all(|body| body == "3") && !bodies(&upstream).contains(&"b".into()));
+}

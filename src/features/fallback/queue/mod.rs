@@ -3,6 +3,7 @@
 mod checkpoint;
 mod damage;
 mod database;
+pub mod expedite;
 mod frame;
 mod keys;
 pub mod marks;
@@ -34,6 +35,7 @@ use crate::config::degradation as config;
 use crate::http::routing::Request;
 use crate::policy::Micros;
 use database::Database;
+use expedite::Expedited;
 use peers::Peers;
 use relay::Shown;
 use tables::{COUNTS, DEAD, LETTERS, RECORDS, Tables, WAITING};
@@ -53,6 +55,7 @@ pub struct Queue {
     pub departures: Notify,
     /// Rung while a live write waits for a queued one, which should then not pause between its tries.
     pub urgency: Notify,
+    pub expedited: Expedited,
     pub peers: Peers,
     database: Database,
     /// Hides a request's number in its ticket, or callers could count each other's orders.
@@ -89,7 +92,8 @@ impl Queue {
         })?;
         let (id, mask) = (format!("{:08x}", id as u32), SipHasher13::new_with_keys(mask, 1));
         let [arrivals, departures, urgency] = [(); 3].map(|()| Notify::new());
-        Ok(Arc::new(Self { id, arrivals, departures, urgency, peers: Peers::default(), database, mask }))
+        let (expedited, peers) = (Expedited::default(), Peers::default());
+        Ok(Arc::new(Self { id, arrivals, departures, urgency, expedited, peers, database, mask }))
     }
 
     pub fn folder(&self) -> &Path {

@@ -5,7 +5,7 @@ use redb::ReadableTable;
 
 use super::marks::Marks;
 use super::peers::{MAX_SHARED_MARKS, Summary};
-use super::tables::{DEAD_MARKS, WAITING_MARKS};
+use super::tables::{DEAD_MARKS, RECORDS, WAITING_MARKS, listed_record};
 use super::{Queue, Record};
 use crate::base::clock;
 
@@ -18,6 +18,21 @@ impl Queue {
     /// Whether a waiting request must be delivered before a live write.
     pub fn holds_up(&self, marks: &Marks) -> bool {
         self.has_waiting(marks, u64::MAX, None)
+    }
+
+    /// Asks for the first request that holds up a live write to be delivered out of turn, and says whether the write
+    /// may soon go on.
+    pub fn expedite(&self, marks: &Marks) -> bool {
+        let first = self.database.read(|tables| {
+            let (table, mut numbers) = (tables.open_table(WAITING_MARKS)?, Vec::new());
+            for mark in self.stored(marks) {
+                let first = table.range((mark, 0)..=(mark, u64::MAX))?.next().transpose()?;
+                numbers.extend(first.map(|(key, _)| key.value().1));
+            }
+            let Some(number) = numbers.into_iter().min() else { return Ok(None) };
+            Ok(Some((number, listed_record(&tables.open_table(RECORDS)?, number)?.route)))
+        });
+        first.is_ok_and(|first| first.is_none_or(|(number, route)| self.expedited.add(number, route, clock::now())))
     }
 
     /// Whether an earlier request other than `passed`, here or on another gateway, must be delivered first.

@@ -34,10 +34,12 @@ impl Backlog {
         loop {
             // Queueing at once behind another gateway's writes would have the two take turns without end.
             let is_held_elsewhere = self.queue.peers.hold_up(&marks, Micros::MAX);
-            if !is_held_elsewhere && !self.queue.holds_up(&marks) {
+            let is_held_here = self.queue.holds_up(&marks);
+            if !is_held_elsewhere && !is_held_here {
                 return true;
             }
-            if (can_be_queued && !is_held_elsewhere) || exchange.now() >= until {
+            let is_worth_waiting = (is_held_here && self.queue.expedite(&marks)) || is_held_elsewhere || !can_be_queued;
+            if !is_worth_waiting || exchange.now() >= until {
                 return false;
             }
             self.queue.urgency.notify_waiters();

@@ -128,7 +128,10 @@ impl<S: Stage, G: Stage> Fallback<S, G> {
             .steps
             .iter()
             .find(|step| matches!(&step.means, FallbackAction::Queue(queue) if queue.next.takes(exchange)));
-        if backlog.clears(exchange, queue.is_some()).await {
+        let asks_to_be_queued = queue.is_some_and(
+            |step| matches!(&step.means, FallbackAction::Queue(queue) if queue.next.is_asked_for(exchange)),
+        );
+        if !asks_to_be_queued && backlog.clears(exchange, queue.is_some()).await {
             return None;
         }
         if let Some(queue) = queue

@@ -1,0 +1,38 @@
+//! The queued writes that live ones are waiting for. If they kept their place in line, each live write would join the
+//! backlog too, and a backlog of busy resources would never drain.
+
+use std::collections::{BTreeMap, HashMap};
+
+use parking_lot::Mutex;
+
+use crate::policy::{Micros, SECOND};
+
+/// For this long after a delivery, its route's upstream counts as working.
+const RECENTLY: Micros = 2 * SECOND;
+
+#[derive(Default)]
+pub struct Expedited {
+    /// By route.
+    last_deliveries: Mutex<HashMap<String, Micros>>,
+    /// Each request's number, and its route.
+    wanted: Mutex<BTreeMap<u64, String>>,
+}
+
+impl Expedited {
+    pub fn note_delivery(&self, route: &str, now: Micros) {
+        self.last_deliveries.lock().insert(route.to_owned(), now);
+    }
+
+    /// Gives false, and adds nothing, unless the route's deliveries are going through.
+    pub fn add(&self, number: u64, route: String, now: Micros) -> bool {
+        let is_delivering = self.last_deliveries.lock().get(&route).is_some_and(|last| now < last + RECENTLY);
+        if is_delivering {
+            self.wanted.lock().insert(number, route);
+        }
+        is_delivering
+    }
+
+    pub fn take(&self) -> BTreeMap<u64, String> {
+        std::mem::take(&mut self.wanted.lock())
+    }
+}
