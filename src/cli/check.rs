@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::config::files::Files;
+use crate::config::plan::RoutePlan;
 use crate::config::{Config, Source};
 
 #[derive(clap::Args)]
@@ -19,14 +20,16 @@ pub fn load(path: &Path) -> anyhow::Result<(Source, Config)> {
     let mut files = Files::default();
     let source = Source::read(path, &mut files)?;
     let (config, warnings) = source.load(&mut files)?;
-    warnings.lines().for_each(|warning| eprintln!("warning: {warning}"));
+    for warning in warnings.lines() {
+        eprintln!("warning: {warning}");
+    }
     Ok((source, config))
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (_, config) = load(&args.config)?;
     let counts = [
-        (config.routes.len(), "route"),
+        (RoutePlan::compile_all(&config).len(), "route"),
         (config.upstreams.len(), "upstream"),
         (config.rate_limits.len(), "rate limit"),
         (config.circuit_breakers.len(), "circuit breaker"),

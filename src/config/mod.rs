@@ -20,6 +20,7 @@ pub mod listeners;
 pub mod matching;
 pub mod messages;
 pub mod pattern;
+pub mod plan;
 mod problem;
 mod reader;
 pub mod routes;

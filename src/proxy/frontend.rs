@@ -108,7 +108,8 @@ impl Frontend {
     ) -> Self {
         let live_flags = components.flags.values().filter(|flag| flag.may_be_on()).cloned().collect();
         let route = |(name, route): (&String, _)| {
-            Route::new(name, route, components, &live_flags, previous.and_then(|previous| previous.route(name)))
+            let plan = crate::config::plan::RoutePlan::compile(config, name, route);
+            Route::new(&plan, components, &live_flags, previous.and_then(|previous| previous.route(name)))
         };
         Self {
             routes: config.routes.iter().map(route).collect(),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{Builder, Stages};
 use crate::config::keys::KeyPart;
+use crate::config::plan::RoutePlan;
 use crate::config::routes as config;
-use crate::config::upstreams::Balance;
 use crate::features::auth::jwt::Verifier;
 use crate::features::fallback::flag::Flag;
 use crate::features::fallback::queue::Queue;
@@ -65,34 +65,25 @@ pub struct Route {
 
 impl Route {
     pub(super) fn new(
-        name: &str,
-        config: &config::Route,
+        plan: &RoutePlan,
         components: &Components,
         live_flags: &Arc<[Arc<Flag>]>,
         previous: Option<&Self>,
     ) -> Self {
-        let upstreams = || config.upstreams().map(|name| &components.upstreams[name].config);
-        let limits = config.rate_limits.iter().chain(upstreams().flat_map(|upstream| &upstream.rate_limits));
-        let hashed = upstreams()
-            .flat_map(|upstream| if let Balance::ConsistentHash(key) = &upstream.balance { &key[..] } else { &[] });
-        let bulkheads = config.concurrency.iter().chain(upstreams().flat_map(|upstream| &upstream.concurrency));
-        let fair_by = bulkheads.flat_map(|concurrency| &concurrency.fair_by).chain(&config.fair_by);
+        // An operator can change a flag's share, so the plan cannot know which flags need their key.
         let rollouts = live_flags.iter().filter(|flag| flag.config.percent < 100.0).flat_map(|flag| &flag.config.key);
-        let limited_by = limits.flat_map(|name| components.limits[name].config.parts());
-        let counted_by = config.in_flight_limits.iter().flat_map(|name| &components.in_flight_limits[name].config.key);
-        let parts: Vec<&KeyPart> = limited_by.chain(counted_by).chain(hashed).chain(fair_by).chain(rollouts).collect();
+        let parts: Vec<&KeyPart> = plan.key_parts.iter().copied().chain(rollouts).collect();
         Self {
-            metrics: previous.map_or_else(|| Arc::new(RouteMetrics::new(name)), |previous| previous.metrics.clone()),
-            config: config.clone(),
-            hash: KeyHash::of(name.as_bytes()).0,
-            stages: Builder { name, route: config, components }.stages(),
+            metrics: previous
+                .map_or_else(|| Arc::new(RouteMetrics::new(plan.name)), |previous| previous.metrics.clone()),
+            config: plan.config.clone(),
+            hash: KeyHash::of(plan.name.as_bytes()).0,
+            stages: Builder { plan, components }.stages(),
             live_flags: live_flags.clone(),
             reads_token: parts.iter().any(|part| part.is_in_token()),
             body_parts: parts.into_iter().filter(|part| part.is_in_body()).cloned().collect(),
-            resends: upstreams().count() > 1
-                || upstreams().any(|upstream| upstream.retries.count > 0)
-                || config.queue().is_some(),
-            stream_timeout: upstreams().next().map(|upstream| upstream.idle_timeout),
+            resends: plan.may_resend,
+            stream_timeout: plan.stream_timeout,
         }
     }
 

@@ -17,7 +17,7 @@ pub use concurrency::Concurrency;
 pub use degrade::Degrade;
 pub use destination::Destination;
 pub use enqueue::Enqueue;
-pub use fallback::{Fallback, FallbackAction, Keeper, Step};
+pub use fallback::{Backlog, Fallback, FallbackAction, Keeper, Step};
 pub use forward::Forward;
 pub use in_flight::InFlight;
 pub use parts::{Part, Parts};

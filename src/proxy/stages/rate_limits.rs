@@ -16,9 +16,8 @@ pub struct RateLimits<S> {
 }
 
 impl<S> RateLimits<S> {
-    pub fn new(mut limits: Vec<Arc<Limit>>, next: S) -> Self {
-        limits.sort_by(|a, b| a.name.cmp(&b.name));
-        limits.dedup_by(|a, b| a.name == b.name);
+    pub fn new(limits: Vec<Arc<Limit>>, next: S) -> Self {
+        debug_assert!(limits.is_sorted_by(|a, b| a.name < b.name));
         Self { limits, next }
     }
 

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
@@ -13,7 +14,7 @@ use serde_json::{Map, Value};
 
 use super::input::{LoggedCharge, Record, Wanted};
 use crate::config::keys::KeyPart;
-use crate::config::routes::Route;
+use crate::config::plan::RoutePlan;
 use crate::config::{Config, limits};
 use crate::features::rate_limit::{Charge, Limit};
 use crate::http::headers::X_FORWARDED_FOR;
@@ -33,6 +34,10 @@ impl Limits {
         let bytes_left = Arc::new(AtomicIsize::new(isize::MAX));
         Self(configs.iter().map(|(name, config)| Limit::new(name, config, None, None, &bytes_left, 0)).collect())
     }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.0.binary_search_by(|limit| (*limit.name).cmp(name)).ok()
+    }
 }
 
 /// Frees idle keys as the log's clock moves on, so that memory follows the keys in use.
@@ -48,7 +53,9 @@ impl Sweeper {
         let last = self.last.get_or_insert(now);
         while self.requests > REQUESTS_PER_SWEEP || now - *last > LONGEST_UNSWEPT {
             (self.requests, *last) = (0, now.min(*last + LONGEST_UNSWEPT));
-            limits.0.iter().for_each(|limit| limit.sweep(*last));
+            for limit in &limits.0 {
+                limit.sweep(*last);
+            }
         }
     }
 }
@@ -65,14 +72,18 @@ pub struct Rules<'a> {
     peer: Rc<Peer>,
 }
 
-/// What guards a route's main target.
+/// A route's plan, with the positions in [`Limits`] of the limits that it charges.
 pub struct Plan<'a> {
-    pub name: &'a str,
-    pub config: &'a Route,
-    pub upstream: Option<&'a str>,
+    plan: RoutePlan<'a>,
     pub limits: Vec<usize>,
-    /// The breaker's name, if there is one or were to be one.
-    pub breaker: Option<&'a str>,
+}
+
+impl<'a> Deref for Plan<'a> {
+    type Target = RoutePlan<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.plan
+    }
 }
 
 pub enum Destination {
@@ -84,18 +95,15 @@ pub enum Destination {
 
 impl<'a> Rules<'a> {
     pub fn new(config: &'a Config, wanted: &'a Wanted) -> Self {
-        let plan = |(name, route): (&'a String, &'a Route)| {
-            let upstream = route.target.upstream().map(String::as_str);
-            let of_upstream = upstream.iter().flat_map(|name| &config.upstreams[*name].rate_limits);
-            let names: Vec<&String> = route.rate_limits.iter().chain(of_upstream).filter(|_| route.cost > 0).collect();
-            let limits = config.rate_limits.keys().enumerate().filter(|(_, name)| names.contains(name));
-            let breaker = upstream.map(|upstream| route.circuit_breaker.as_deref().unwrap_or(upstream));
-            Plan { name, config: route, upstream, limits: limits.map(|(index, _)| index).collect(), breaker }
+        let limits = Limits::new(&config.rate_limits);
+        let locate = |plan: RoutePlan<'a>| Plan {
+            limits: plan.charged_limits().iter().filter_map(|name| limits.position(name)).collect(),
+            plan,
         };
         Self {
             config,
-            limits: Limits::new(&config.rate_limits),
-            routes: config.routes.iter().map(plan).collect(),
+            routes: RoutePlan::compile_all(config).into_iter().map(locate).collect(),
+            limits,
             wanted,
             logged_as: config.rate_limits.keys().map(|name| wanted.limits.iter().position(|it| it == name)).collect(),
             router: Router::new(config.routes.values()),

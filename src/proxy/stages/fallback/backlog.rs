@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::clock;
+use crate::config::plan::TargetPlan;
 use crate::features::fallback::queue::Queue;
 use crate::features::fallback::queue::marks::{Marks, Scope};
 use crate::http::routing::text;
@@ -19,8 +20,8 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(upstream: Option<&String>, components: &Components) -> Option<Self> {
-        Some(Self { queue: components.queue.clone()?, upstream: upstream?.clone() })
+    pub fn new(target: &TargetPlan, components: &Components) -> Option<Self> {
+        Some(Self { queue: components.queue.clone()?, upstream: target.upstream()?.name.to_owned() })
     }
 
     pub fn holds_up(&self, exchange: &Exchange) -> bool {

@@ -10,86 +10,87 @@ use http::{HeaderName, HeaderValue};
 use prometheus::IntCounter;
 
 use super::{Enqueue, RateLimits};
-use crate::config::degradation;
-use crate::config::routes::{self as config, FallbackTrigger};
+use crate::config::routes::FallbackTrigger;
 use crate::http::{Answer, Cause, Refusal, Response};
-use crate::proxy::{Components, Exchange, Stage};
+use crate::proxy::{Exchange, Stage};
 use crate::telemetry::metrics::METRICS;
 use crate::upstream::breaker::{self, Breaker};
-use backlog::Backlog;
+pub use backlog::Backlog;
 pub use keeping::Keeper;
 
 static TIDEGATE_FALLBACK: HeaderName = HeaderName::from_static("tidegate-fallback");
 
 pub struct Fallback<S, G> {
+    pub when: Vec<FallbackTrigger>,
+    pub steps: Vec<Step<G>>,
+    /// Says which of the main target's statuses are failures.
+    pub breaker: Option<Arc<Breaker>>,
+    pub backlog: Option<Backlog>,
     pub next: S,
-    when: Vec<FallbackTrigger>,
-    steps: Vec<Step<G>>,
-    /// It says which of the main target's statuses are failures.
-    breaker: Option<Arc<Breaker>>,
-    backlog: Option<Backlog>,
 }
 
 pub struct Step<G> {
+    /// Its name in the metrics and in the `Tidegate-Fallback` header.
     kind: &'static str,
+    action: FallbackAction<G>,
     served: IntCounter,
-    means: FallbackAction<G>,
-    /// Of its upstream, if it has one.
-    backlog: Option<Backlog>,
 }
 
 pub enum FallbackAction<G> {
     Respond(G),
-    /// Behind the route's own limits, which a degraded request has not met yet, and with the breaker that says which of
-    /// its statuses are failures.
-    Upstream(RateLimits<G>, Option<Arc<Breaker>>),
+    Upstream {
+        /// The outer limits are the route's own.
+        target: RateLimits<G>,
+        /// Says which of this upstream's statuses are failures.
+        breaker: Option<Arc<Breaker>>,
+        backlog: Option<Backlog>,
+    },
     Stale(Keeper),
-    /// Behind the route's limits by key, so that one caller cannot fill the queue.
     Queue(RateLimits<Enqueue>),
 }
 
 impl<G: Stage> Step<G> {
-    pub fn new(route: &str, kind: &'static str, means: FallbackAction<G>) -> Self {
-        Self { kind, served: METRICS.fallbacks.with_label_values(&[route, kind]), means, backlog: None }
+    pub fn new(route: &str, kind: &'static str, action: FallbackAction<G>) -> Self {
+        Self { kind, action, served: METRICS.fallbacks.with_label_values(&[route, kind]) }
     }
 
-    /// An error is one that the client should hear, if no later step serves.
+    /// `None` if this step cannot serve the request. The client gets an error from here if no later step serves.
+    /// A request that the route's limits have refused is not charged to them again.
     async fn serve<'a>(
         &'a self,
         is_rate_limited: bool,
         exchange: &mut Exchange<'a>,
     ) -> Result<Option<Response>, Refusal> {
-        let response = match &self.means {
+        let response = match &self.action {
             FallbackAction::Respond(target) => target.call(exchange).await.ok(),
-            FallbackAction::Upstream(..) if self.backlog.as_ref().is_some_and(|backlog| backlog.holds_up(exchange)) => {
-                None
-            }
-            FallbackAction::Upstream(target, breaker) => {
+            FallbackAction::Upstream { backlog: Some(backlog), .. } if backlog.holds_up(exchange) => None,
+            FallbackAction::Upstream { target, breaker, backlog } => {
                 // An idempotency key protects only on the upstream that has seen it.
                 let is_safe = !exchange.attempt.may_have_arrived || exchange.request.method.is_idempotent();
-                let answer = match is_safe && exchange.upload.can_send() {
-                    true if is_rate_limited => target.next.call(exchange).await.ok(),
-                    true => target.call(exchange).await.ok(),
-                    false => None,
-                };
-                note_answer(self.backlog.as_ref(), answer.as_ref(), exchange);
-                answer.filter(|response| !breaker::is_failure(breaker.as_deref(), response))
+                if !is_safe || !exchange.upload.can_send() {
+                    return Ok(None);
+                }
+                let answer =
+                    if is_rate_limited { target.next.call(exchange).await } else { target.call(exchange).await };
+                note_answer(backlog.as_ref(), answer.as_ref().ok(), exchange);
+                answer.ok().filter(|response| !breaker::is_failure(breaker.as_deref(), response))
             }
             FallbackAction::Stale(keeper) => keeper.find(exchange),
             FallbackAction::Queue(limited) if limited.next.takes(exchange) => {
-                match if is_rate_limited { limited.next.call(exchange).await } else { limited.call(exchange).await } {
+                let answer =
+                    if is_rate_limited { limited.next.call(exchange).await } else { limited.call(exchange).await };
+                match answer {
                     Err(refusal) if refusal.cause == Cause::BodyTooLarge => None,
                     answer => Some(answer?),
                 }
             }
             FallbackAction::Queue(_) => None,
         };
-        Ok(response.map(|mut response| {
-            self.served.inc();
-            exchange.is_fallback = true;
-            response.headers_mut().insert(&TIDEGATE_FALLBACK, HeaderValue::from_static(self.kind));
-            response
-        }))
+        let Some(mut response) = response else { return Ok(None) };
+        self.served.inc();
+        exchange.is_fallback = true;
+        response.headers_mut().insert(&TIDEGATE_FALLBACK, HeaderValue::from_static(self.kind));
+        Ok(Some(response))
     }
 }
 
@@ -102,34 +103,14 @@ fn note_answer(backlog: Option<&Backlog>, response: Option<&Response>, exchange:
 }
 
 impl<S: Stage, G: Stage> Fallback<S, G> {
-    pub fn new(
-        route: &config::Route,
-        components: &Components,
-        mut steps: Vec<Step<G>>,
-        breaker: Option<Arc<Breaker>>,
-        next: S,
-    ) -> Self {
-        let upstreams = route.fallback.iter().filter_map(|step| match step {
-            degradation::Step::Target(target) => target.upstream(),
-            _ => None,
-        });
-        for (step, upstream) in
-            steps.iter_mut().filter(|step| matches!(step.means, FallbackAction::Upstream(..))).zip(upstreams)
-        {
-            step.backlog = Backlog::new(Some(upstream), components);
-        }
-        let backlog = Backlog::new(route.target.upstream(), components);
-        Self { when: route.fallback_when.clone(), steps, breaker, backlog, next }
-    }
-
     /// The answer to a write that may not go ahead of queued ones; `None` if those were delivered meanwhile.
     async fn fall_in_behind<'a>(&'a self, backlog: &Backlog, exchange: &mut Exchange<'a>) -> Option<Answer> {
         let queue = self
             .steps
             .iter()
-            .find(|step| matches!(&step.means, FallbackAction::Queue(queue) if queue.next.takes(exchange)));
+            .find(|step| matches!(&step.action, FallbackAction::Queue(queue) if queue.next.takes(exchange)));
         let asks_to_be_queued = queue.is_some_and(
-            |step| matches!(&step.means, FallbackAction::Queue(queue) if queue.next.is_asked_for(exchange)),
+            |step| matches!(&step.action, FallbackAction::Queue(queue) if queue.next.is_asked_for(exchange)),
         );
         if !asks_to_be_queued && backlog.clears(exchange, queue.is_some()).await {
             return None;
@@ -178,7 +159,7 @@ impl<S: Stage, G: Stage> Stage for Fallback<S, G> {
         }
         let mut keeping = None;
         for step in &self.steps {
-            match &step.means {
+            match &step.action {
                 FallbackAction::Stale(keeper) => keeping = Some(keeper).zip(keeper.begin(exchange)),
                 FallbackAction::Queue(limited) if limited.next.is_asked_for(exchange) => {
                     if let Some(answer) = Box::pin(step.serve(false, exchange)).await.transpose() {

@@ -13,15 +13,14 @@ use super::report::{counted, length};
 use super::rules::{Destination, Plan, Rules};
 use super::secrets;
 use crate::config::Config;
-use crate::config::degradation::Step;
 use crate::config::keys::KeyPart;
 use crate::config::messages::HeaderEdits;
-use crate::config::routes::{TROUBLES, Target};
+use crate::config::plan::{BreakerPlan, BulkheadPlan, DestinationPlan, Guard, StepPlan, TargetPlan, UpstreamPlan};
+use crate::config::routes::TROUBLES;
 use crate::http::Cause;
 use crate::http::routing::client::Standing;
 use crate::http::routing::keys::Routed;
 use crate::http::routing::{Miss, Request, text};
-use crate::policy::Micros;
 
 #[derive(Default)]
 pub struct Explanation {
@@ -76,38 +75,18 @@ impl Explanation {
             format!(", {}", secrets::caller(routed, &[KeyPart::Param(name.to_owned())], None))
         };
         self.line("route", format!("{}{}", plan.name, route.pattern.params().map(param).collect::<String>()));
-        for name in &route.degrade_on {
-            self.line("degraded by", guards::flag(name, &config.flags[name], routed));
+        for guard in plan.guards() {
+            self.guard(guard, rules, plan, routed);
         }
-        for limit in plan.limits.iter().map(|index| &rules.limits.0[*index]) {
-            self.line("rate limit", format!("{}: {}", limit.name, guards::limit(limit, routed, route.cost)));
-        }
-        for name in &route.in_flight_limits {
-            self.line("in flight", format!("{name}: at most {} for each key", config.in_flight_limits[name].limit));
-        }
-        if let Some((name, breaker)) = plan.breaker.and_then(|name| config.circuit_breakers.get_key_value(name)) {
-            self.line("breaker", format!("{name}: {}", guards::breaker(breaker)));
-        }
-        if let Some(upstream) = plan.upstream {
-            for (whose, concurrency) in
-                [(plan.name, &route.concurrency), (upstream, &config.upstreams[upstream].concurrency)]
-            {
-                let Some(concurrency) = concurrency else { continue };
-                self.line("concurrency", format!("{whose}: {}", guards::concurrency(concurrency, route.priority)));
-            }
-        }
-        self.line("target", target(rules, plan, routed, &route.target, route.timeout, true));
+        self.line("target", target(plan, &plan.main, routed));
         if !route.upgrades.is_empty() {
             self.line("upgrades", format!("websocket, {}", route.upgrades.join(", ")));
         }
         if config.clients.preserve_header_case {
             self.line("headers", "names keep their letter case over HTTP/1");
         }
-        for part in &route.parts {
-            self.line(
-                "part",
-                format!("{}: {}", part.name, target(rules, plan, routed, &part.target, Some(part.timeout), false)),
-            );
+        for (part, way) in &plan.parts {
+            self.line("part", format!("{}: {}", part.name, target(plan, way, routed)));
             for name in &part.degrade_on {
                 self.line("", format!("left out by {}", guards::flag(name, &config.flags[name], routed)));
             }
@@ -116,43 +95,63 @@ impl Explanation {
             let troubles = TROUBLES.iter().filter(|(_, trouble)| route.fallback_when.contains(trouble));
             self.line("fallback", format!("on {}", troubles.map(|(name, _)| *name).collect::<Vec<_>>().join(", ")));
         }
-        for (number, step) in (1..).zip(&route.fallback) {
+        for (number, step) in (1..).zip(&plan.fallback) {
             let step = match step {
-                Step::Target(step) => target(rules, plan, routed, step, None, false),
-                Step::Stale(stale) => format!("for a GET, the last good answer, up to {} old", length(stale.max_age)),
-                Step::Queue(queue) => format!("for a write, 202 and delivery within {}", length(queue.max_age)),
+                StepPlan::Respond(way) | StepPlan::Upstream { target: way, .. } => target(plan, way, routed),
+                StepPlan::Stale(stale) => {
+                    format!("for a GET, the last good answer, up to {} old", length(stale.max_age))
+                }
+                StepPlan::Queue { config, .. } => {
+                    format!("for a write, 202 and delivery within {}", length(config.max_age))
+                }
             };
             self.line("", format!("{number}. {step}"));
         }
     }
+
+    fn guard(&mut self, guard: Guard, rules: &Rules, plan: &Plan, routed: Routed) {
+        let (config, route) = (rules.config, plan.config);
+        match guard {
+            Guard::Flag(name) => self.line("degraded by", guards::flag(name, &config.flags[name], routed)),
+            Guard::RateLimit(name) => {
+                let Some(index) = rules.limits.position(name) else { return };
+                self.line(
+                    "rate limit",
+                    format!("{name}: {}", guards::limit(&rules.limits.0[index], routed, route.cost)),
+                );
+            }
+            Guard::InFlightLimit(name) => {
+                self.line("in flight", format!("{name}: at most {} for each key", config.in_flight_limits[name].limit));
+            }
+            Guard::Breaker(BreakerPlan { name, config, .. }) => {
+                self.line("breaker", format!("{name}: {}", guards::breaker(config)));
+            }
+            Guard::Bulkhead(BulkheadPlan { name, config, .. }) => {
+                self.line("concurrency", format!("{name}: {}", guards::concurrency(config, route.priority)));
+            }
+        }
+    }
 }
 
-fn target(
-    rules: &Rules,
-    plan: &Plan,
-    routed: Routed,
-    target: &Target,
-    timeout: Option<Micros>,
-    is_main: bool,
-) -> String {
-    let (name, template) = match target {
-        Target::Respond(answer) => return format!("respond with {}", answer.status.as_u16()),
-        Target::Upstream { name, path } => (name, path),
+fn target(plan: &Plan, target: &TargetPlan, routed: Routed) -> String {
+    let UpstreamPlan { name, config: upstream, is_main, timeout, path, .. } = match &target.destination {
+        DestinationPlan::Respond(answer) => return format!("respond with {}", answer.status.as_u16()),
+        DestinationPlan::Upstream(upstream) => upstream,
     };
-    let (route, upstream) = (plan.config, &rules.config.upstreams[name]);
+    let route = plan.config;
     let mut facts = vec![format!("upstream {name}"), counted(upstream.servers.len() as u64, "server")];
-    if let Some(rest) = text::rewritten(route, routed.request.target.path()).filter(|_| template.is_none()) {
+    if let Some(rest) = text::rewritten(route, routed.request.target.path()).filter(|_| path.is_none()) {
         facts.push(format!("sent {}", routed.request.with_path(&rest).path()));
     }
-    facts.push(format!("timeout {}", length(timeout.unwrap_or(upstream.timeout))));
+    facts.push(format!("timeout {}", length(*timeout)));
     facts.extend((upstream.retries.count > 0).then(|| format!("up to {} tries", upstream.retries.count + 1)));
     facts.extend(upstream.retries.per_try_timeout.map(|timeout| format!("{} for each try", length(timeout))));
     facts.extend((!upstream.outlier_detection).then(|| "no outlier detection".to_owned()));
-    facts.extend(header_edits(&route.request_headers, is_main));
+    facts.extend(header_edits(&route.request_headers, *is_main));
     facts.extend(header_edits(&upstream.request_headers, true));
     if !is_main {
-        facts.extend(upstream.rate_limits.iter().map(|limit| format!("rate limit {limit}")));
-        facts.extend(rules.config.circuit_breakers.contains_key(name).then(|| format!("breaker {name}")));
+        facts.extend(target.rate_limits.iter().map(|limit| format!("rate limit {limit}")));
+        facts.extend(target.breaker().map(|breaker| format!("breaker {}", breaker.name)));
     }
     facts.join(", ")
 }

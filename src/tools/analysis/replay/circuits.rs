@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::{Method, Uri};
 
 use super::findings::{BreakerFindings, Opening, Time};
-use crate::config::breakers::{self as config, BreakerScope};
+use crate::config::breakers as config;
 use crate::http::routing::Request;
 use crate::policy::Micros;
 use crate::policy::breaker::{Settings, State};
@@ -52,9 +52,9 @@ impl<'a> Circuits<'a> {
         let breakers: BTreeMap<&str, _> = configs.iter().map(alone).collect();
         let mut watched: Vec<Watched> = Vec::new();
         let watch = |plan: &Plan| {
-            let breaker = breakers.get(plan.breaker?)?.clone();
-            let circuit =
-                breaker.circuit(if breaker.config.scope == BreakerScope::Route { plan.name } else { plan.upstream? });
+            let planned = plan.main.breaker()?;
+            let breaker = breakers[planned.name].clone();
+            let circuit = breaker.circuit(&planned.circuit);
             watched.iter().position(|known| Arc::ptr_eq(&known.circuit, &circuit)).or_else(|| {
                 watched.push(Watched { breaker, circuit, opening: None });
                 Some(watched.len() - 1)
@@ -78,7 +78,9 @@ impl<'a> Circuits<'a> {
         let Some(circuit) = self.of_route[route] else { return true };
         let watched = &mut self.watched[circuit];
         let Ok(pass) = watched.circuit.admit(now, request.method.as_str(), request.target.path()) else {
-            watched.opening.iter_mut().for_each(|opening| opening.refused += 1);
+            if let Some(opening) = &mut watched.opening {
+                opening.refused += 1;
+            }
             return false;
         };
         let in_flight =
@@ -117,7 +119,9 @@ impl<'a> Circuits<'a> {
         for Watched { breaker, opening, .. } in self.watched {
             record(self.findings.get_mut(&*breaker.name), opening);
         }
-        self.findings.values_mut().for_each(|findings| findings.openings.sort_by_key(|opening| opening.from.0));
+        for findings in self.findings.values_mut() {
+            findings.openings.sort_by_key(|opening| opening.from.0);
+        }
         self.findings.into_iter().map(|(name, findings)| (name.to_owned(), findings)).collect()
     }
 }

@@ -77,7 +77,9 @@ impl<'a> Replay<'a> {
             };
         let is_free = |charge: &Charge| reply.is_free_under(&charge.limit.config);
         if charges.iter().any(is_free) {
-            charges.drain(..).filter(is_free).for_each(|charge| self.refunds.add(answered, charge));
+            for charge in charges.drain(..).filter(is_free) {
+                self.refunds.add(answered, charge);
+            }
         }
         fate
     }

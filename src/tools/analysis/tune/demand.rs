@@ -57,11 +57,9 @@ impl Demand {
     pub fn new(rules: &Rules) -> Self {
         let (mut knobs, mut first_knob) = (Vec::new(), Vec::new());
         for (index, limit) in rules.limits.0.iter().enumerate() {
-            let names_it = |upstream: &String| rules.config.upstreams[upstream].rate_limits.contains(&limit.name);
-            let routes = rules.config.routes.values();
-            let payers =
-                routes.filter(|route| route.rate_limits.contains(&limit.name) || route.upstreams().any(names_it));
-            let least_capacity = payers.map(|route| route.cost).fold(1, u64::max) * u64::from(limit.config.shards());
+            let payers = rules.routes.iter().filter(|plan| plan.all_rate_limits.contains(&&*limit.name));
+            let least_capacity =
+                payers.map(|plan| plan.config.cost).fold(1, u64::max) * u64::from(limit.config.shards());
             first_knob.push(knobs.len());
             let knob = |(tier, Tier { label, .. }): (usize, &Tier)| Knob {
                 limit: index,

@@ -44,7 +44,10 @@ impl Answers {
             normal: AutoThresholds::default(),
             has_latencies: false,
         };
-        let of_route = rules.routes.iter().map(|plan| configs.keys().position(|name| plan.breaker == Some(name)));
+        let of_route = rules.routes.iter().map(|plan| {
+            let wanted = plan.main.upstream()?.breaker_name;
+            configs.keys().position(|name| name == wanted)
+        });
         Self { learners: configs.iter().map(learner).collect(), of_route: of_route.collect() }
     }
 
