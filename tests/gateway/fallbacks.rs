@@ -103,6 +103,8 @@ fn a_rate_limit_falls_back_only_when_asked_to() {
 
 #[test]
 fn the_degradation_example_runs() {
+    // The script calls it.
+    program("curl");
     let mut example = std::process::Command::new(format!("{ROOT}/examples/degradation/run"));
     example
         .env("TIDEGATE", BINARY)

@@ -56,16 +56,7 @@ fn both_sides_have_nagles_delay_off() {
     let gateway = folder.launch(folder.command(BINARY, &["run"]));
     let mut wire = gateway.connect();
     wire.get("/");
-    // The test borrows the gateway's own sockets to ask them.
-    let process = rustix::process::pidfd_open(
-        rustix::process::Pid::from_child(&gateway.process.0),
-        rustix::process::PidfdFlags::empty(),
-    )
-    .unwrap();
-    let sockets = (0..200)
-        .filter_map(|fd| rustix::process::pidfd_getfd(&process, fd, rustix::process::PidfdGetfdFlags::empty()).ok());
-    let connected: Vec<_> =
-        sockets.map(std::net::TcpStream::from).filter(|socket| socket.peer_addr().is_ok()).collect();
+    let connected = gateway.process.connections();
     assert_eq!(connected.iter().map(|socket| socket.nodelay().unwrap()).collect::<Vec<_>>(), [true, true]);
 }
 

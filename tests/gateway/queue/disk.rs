@@ -159,9 +159,18 @@ fn a_backlog_that_filled_the_disk_drains_and_gives_its_room_back() {
     let upstream = Upstream::answering(|_| response(200, &[], "y".repeat(60_000)));
     let folder = Folder::new();
     folder.write("tidegate.yaml", completed(&queueing(&upstream, true, "", "")));
-    let on_small_disk = r#"mkdir state && mount -t tmpfs -o size=10m small state && exec "$0" run"#;
-    let gateway =
-        folder.launch(folder.command("unshare", &["--map-root-user", "--mount", "sh", "-c", on_small_disk, BINARY]));
+    let on_small_disk = |script: &str| {
+        let script = format!("mkdir -p state && mount -t tmpfs -o size=10m small state && {script}");
+        folder.command(program("unshare"), &["--map-root-user", "--mount", "sh", "-c", &script, BINARY])
+    };
+    let trial = on_small_disk("true").output().unwrap();
+    assert!(
+        trial.status.success(),
+        "this test mounts a small disk in a user namespace, which this machine does not allow: {}\
+         On Ubuntu, run `sysctl kernel.apparmor_restrict_unprivileged_userns=0`. In Docker, add `--privileged`.",
+        String::from_utf8_lossy(&trial.stderr)
+    );
+    let gateway = folder.launch(on_small_disk(r#"exec "$0" run"#));
     close(&gateway, true);
     let offer = |number: usize| gateway.send(&format!("POST /{number}"), &[LATER], &[b'x'; 20_000]);
     let accepted: Vec<Message> = (0..1_000).map(offer).take_while(|answer| answer.status == 202).collect();

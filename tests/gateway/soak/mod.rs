@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
+use rustix::process::Signal;
 
 use crate::support::*;
 use clients::{Seen, UNANSWERED};
@@ -111,8 +111,7 @@ fn nothing_is_lost_mixed_up_or_leaked_while_faults_follow_each_other() {
             _ = each.folder.write("clock", ["+0", "-3h", "+2d"][if is_on { fastrand::usize(1..3) } else { 0 }])
         }),
         Fault::DiskFull => gateways.iter().for_each(|each| {
-            let size = Rlimit { current: is_on.then_some(0), maximum: None };
-            prlimit(Some(Pid::from_child(&each.process.0)), Resource::Fsize, size).unwrap();
+            each.process.limit_file_size(is_on.then_some(0));
         }),
     };
     let (started, mut footprints, mut faults) = (Instant::now(), Vec::new(), 0);

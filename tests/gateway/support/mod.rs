@@ -7,6 +7,7 @@ mod clock;
 mod demo;
 mod gateway;
 mod kubernetes;
+mod linux;
 mod page;
 mod programs;
 mod proxies;

@@ -1,6 +1,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, kill_process};
 use socket2::{Domain, Socket, Type};
@@ -34,12 +35,6 @@ impl Process {
         _ = self.0.kill();
         _ = self.0.wait();
     }
-
-    /// A line of `/proc/PID/status` that counts kilobytes, such as `VmHWM`.
-    pub fn kilobytes(&self, name: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        status.lines().find(|line| line.starts_with(name)).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()
-    }
 }
 
 impl Drop for Process {
@@ -50,10 +45,24 @@ impl Drop for Process {
 
 /// An installed program. A missing one fails the test.
 pub fn program(name: &str) -> PathBuf {
+    assert_test_is_marked(name);
     let own = ["target/tools/bin", "target/tools/python/bin"].map(|folder| Path::new(ROOT).join(folder));
     let folders = own.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>());
     let found = folders.chain(["/usr/sbin".into()]).map(|folder| folder.join(name)).find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not installed; scripts/test installs it"))
+}
+
+/// Plain `cargo test` must pass with nothing installed, so a test that runs another program must be marked `#[ignore]`.
+fn assert_test_is_marked(program: &str) {
+    static MARKED: LazyLock<String> =
+        LazyLock::new(|| output_of(Command::new(std::env::current_exe().unwrap()).args(["--list", "--ignored"])));
+    // The test harness names a test's thread after the test. Other threads have no such name.
+    let thread = std::thread::current();
+    let Some(test) = thread.name().filter(|name| name.contains("::")) else { return };
+    assert!(
+        MARKED.lines().any(|line| line.strip_suffix(": test") == Some(test)),
+        "this test runs {program}, so mark it with #[ignore = \"needs {program}: run scripts/test\"]"
+    );
 }
 
 /// Everything that it printed.
