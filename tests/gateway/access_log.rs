@@ -73,6 +73,7 @@ fn a_reader_that_stops_reading_costs_lines_and_no_request() {
 }
 
 #[test]
+#[ignore = "needs faketime: run scripts/test"]
 fn times_follow_the_wall_clock_and_a_request_in_flight_is_unharmed() {
     let (folder, upstream) = (Folder::new(), Upstream::named("a"));
     let config = format!(

@@ -80,6 +80,7 @@ fn a_bad_change_is_named_and_changes_nothing() {
 }
 
 #[test]
+#[ignore = "needs Prometheus: run scripts/test"]
 fn nothing_from_a_request_becomes_a_label_and_promtool_accepts_the_metrics() {
     let upstream = Upstream::named("a");
     let gateway = start(&format!(

@@ -16,6 +16,7 @@ fn received(webhook: &Upstream) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_webhook_hears_each_kind_of_trouble_begin_and_end() {
     let (webhook, upstream, mut redis) = (Upstream::named(""), Upstream::named("app"), Redis::start());
     let more = format!(
@@ -76,6 +77,7 @@ fn a_flapping_breaker_is_no_flood_and_a_failing_webhook_loses_nothing() {
 }
 
 #[test]
+#[ignore = "needs Alertmanager: run scripts/test"]
 fn a_real_alertmanager_receives_an_alert_and_its_end() {
     let (folder, port) = (Folder::new(), free_port());
     folder.write("alertmanager.yml", "route: {receiver: nobody}\nreceivers: [name: nobody]");

@@ -35,6 +35,7 @@ fn samples(metrics: &str, pod: &str, time: u64) -> String {
 }
 
 #[test]
+#[ignore = "needs Prometheus: run scripts/test"]
 fn the_adapters_queries_give_each_pods_rates() {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
     let (busy, idle, folder) = (with_history(now), start(CONFIG), Folder::new());

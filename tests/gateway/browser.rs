@@ -17,6 +17,7 @@ fetch("/report", { method: "POST", body: seen.join(" ") });
 </script>"#;
 
 #[test]
+#[ignore = "needs Chromium: run scripts/test"]
 fn a_page_uses_a_websocket_an_event_source_and_reads_a_429_from_another_origin() {
     let sockets = Upstream::scripted(|wire, _| echo_frames(wire));
     let events =

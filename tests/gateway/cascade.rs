@@ -3,6 +3,7 @@
 use crate::support::*;
 
 #[test]
+#[ignore = "needs Python: run scripts/test"]
 fn slow_logging_takes_orders_down_with_it_unless_it_is_guarded() {
     let script = format!("{ROOT}/examples/cascade/run.py");
     let arguments = ["-B", &script, "--binary", BINARY, "--seconds", "2"];

@@ -179,6 +179,7 @@ fn a_named_pipe_or_a_device_is_refused_wherever_a_file_is_named() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn a_tier_file_past_its_limit_is_refused_unread() {
     let folder = Folder::new();
     let gateway = folder.write("keys.csv", "a,pro").start(

@@ -147,30 +147,35 @@ fn leases_and_resets(subject: &Subject) {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_redis_server_conforms() {
     let redis = Redis::start();
     conforms(&redis.store(), 300);
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_redis_cluster_conforms() {
     let cluster = Cluster::start();
     conforms(&cluster.store(), 40);
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_sentinel_master_conforms() {
     let sentinel = Sentinel::start();
     conforms(&sentinel.store(), 40);
 }
 
 #[test]
+#[ignore = "needs Consul: run scripts/test"]
 fn consul_conforms() {
     let consul = Consul::start();
     conforms(&consul.store(), 40);
 }
 
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
 fn a_clock_that_is_set_back_neither_refills_a_counter_nor_locks_it() {
     let (redis, consul) = (Redis::start(), Consul::start());
     for subject in [Subject::on(&redis.store()), Subject::on(&consul.store())] {
@@ -184,6 +189,7 @@ fn a_clock_that_is_set_back_neither_refills_a_counter_nor_locks_it() {
 
 /// These bytes are format v1. A release that cannot read them needs a migration.
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
 fn counters_stored_in_format_v1_still_open() {
     let (redis, consul) = (Redis::start(), Consul::start());
     let (rule, counter) = (rule(Algorithm::TokenBucket, "10/h"), Fingerprint::of(&[b"test", b"", b""]));

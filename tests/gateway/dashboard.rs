@@ -29,6 +29,7 @@ fn await_refreshes(page: &mut Page) {
 }
 
 #[test]
+#[ignore = "needs Chromium: run scripts/test"]
 fn a_flag_is_flipped_by_keyboard_and_the_traffic_changes() {
     let gateway = start(SHOP);
     let mut page = dashboard(&gateway);
@@ -52,6 +53,7 @@ fn a_flag_is_flipped_by_keyboard_and_the_traffic_changes() {
 }
 
 #[test]
+#[ignore = "needs Chromium: run scripts/test"]
 fn a_rate_is_dragged_or_typed_across_refreshes_and_html_in_a_key_stays_text() {
     let gateway = start(SHOP);
     let (mut page, rate) = (dashboard(&gateway), || gateway.status()["rate_limits"]["per-user"]["rate"].clone());
@@ -86,6 +88,7 @@ fn a_rate_is_dragged_or_typed_across_refreshes_and_html_in_a_key_stays_text() {
 }
 
 #[test]
+#[ignore = "needs Chromium: run scripts/test"]
 fn the_token_is_asked_for_and_a_lost_gateway_is_reported() {
     let mut gateway = start(&format!("admin: {{listen: 127.0.0.1:0, token: sesame}}{SHOP}"));
     let mut page = dashboard(&gateway);
@@ -107,6 +110,7 @@ fn the_token_is_asked_for_and_a_lost_gateway_is_reported() {
 }
 
 #[test]
+#[ignore = "needs Chromium: run scripts/test"]
 fn a_page_on_another_origin_can_neither_read_nor_change_nor_frame_anything() {
     let (gateway, site) = (start(SHOP), Upstream::answering(|_| response(200, &["Content-Type: text/html"], "<body>")));
     let (mut page, admin) = (Page::open(&site.to_string()), format!("http://{}", gateway.admin));
@@ -135,6 +139,7 @@ fn a_page_on_another_origin_can_neither_read_nor_change_nor_frame_anything() {
 }
 
 #[test]
+#[ignore = "needs Chromium and Redis: run scripts/test"]
 fn trouble_with_the_queue_a_store_the_config_and_the_fleet_is_shown_and_settled() {
     let (mut redis, upstream) = (Redis::start(), Upstream::named("orders"));
     let more = format!(
@@ -171,6 +176,7 @@ fn trouble_with_the_queue_a_store_the_config_and_the_fleet_is_shown_and_settled(
 }
 
 #[test]
+#[ignore = "needs Chromium: run scripts/test"]
 fn of_ten_thousand_routes_the_busy_and_the_sought_are_shown_and_fit_a_phone() {
     let routes: String =
         (0..10_000).map(|number| format!("\n  route-{number}: {{path: /{number}, respond: {{}}}}")).collect();
@@ -194,6 +200,7 @@ fn of_ten_thousand_routes_the_busy_and_the_sought_are_shown_and_fit_a_phone() {
 }
 
 #[test]
+#[ignore = "needs Chromium: run scripts/test"]
 fn the_demos_buttons_make_trouble_and_only_the_demo_has_them() {
     let demo = Demo::start();
     let mut page = Page::open(&format!("http://{}/", demo.admin));

@@ -35,6 +35,7 @@ fn enforces_limits_that_no_client_can_steer(front: &FrontProxy, app: &Upstream) 
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn nginx_enforces_limits_through_auth_request() {
     let (app, port) = (Upstream::named("app"), free_port());
     let (_gateway, http) = behind("nginx.conf", &app, port);
@@ -42,6 +43,7 @@ fn nginx_enforces_limits_through_auth_request() {
 }
 
 #[test]
+#[ignore = "needs Traefik: run scripts/test"]
 fn traefik_enforces_limits_through_forward_auth() {
     let (app, port) = (Upstream::named("app"), free_port());
     let (_gateway, routes) = behind("traefik.yml", &app, port);

@@ -21,6 +21,7 @@ fn check(config: &str) {
 }
 
 #[test]
+#[ignore = "needs Kubernetes: run scripts/test"]
 fn an_api_server_accepts_the_manifests_and_their_configs_are_valid() {
     let cluster = KubeCluster::start();
     for example in ["base", "autoscaling", "statefulset", "sidecar", "ingress"] {
@@ -45,6 +46,7 @@ fn an_api_server_accepts_the_manifests_and_their_configs_are_valid() {
 }
 
 #[test]
+#[ignore = "needs Docker Compose and Prometheus: run scripts/test"]
 fn the_compose_example_is_valid_and_all_that_it_mounts_exists() {
     let folder = format!("{ROOT}/examples/compose");
     let mut compose = Command::new(program("docker-compose"));
@@ -65,6 +67,7 @@ fn the_compose_example_is_valid_and_all_that_it_mounts_exists() {
 }
 
 #[test]
+#[ignore = "needs systemd: run scripts/test"]
 fn systemd_accepts_the_unit() {
     let folder = Folder::new();
     folder.write(

@@ -156,6 +156,7 @@ fn names_with_underscores_work_for_upstreams_tls_stores_key_sets_and_webhooks() 
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn many_unanswered_names_take_few_open_files_and_another_name_is_still_followed() {
     let (folder, upstream, queries) = (Folder::new(), Upstream::named("a"), Arc::new(AtomicUsize::new(0)));
     let unanswered = queries.clone();

@@ -64,6 +64,7 @@ const CONFIG: &str = "
 ";
 
 #[test]
+#[ignore = "needs Python: run scripts/test"]
 fn a_descriptor_finds_its_limit_and_shares_its_counter_with_proxied_requests() {
     let gateway = start(CONFIG);
     let mut envoy = Envoy::of(&gateway);
@@ -89,6 +90,7 @@ fn a_descriptor_finds_its_limit_and_shares_its_counter_with_proxied_requests() {
 }
 
 #[test]
+#[ignore = "needs Python: run scripts/test"]
 fn descriptors_are_answered_in_order_and_charged_all_or_none() {
     let gateway = start(CONFIG);
     let mut envoy = Envoy::of(&gateway);
@@ -100,6 +102,7 @@ fn descriptors_are_answered_in_order_and_charged_all_or_none() {
 }
 
 #[test]
+#[ignore = "needs Python: run scripts/test"]
 fn hits_are_charged_and_the_answer_says_where_the_caller_stands() {
     let gateway = start(CONFIG);
     let mut envoy = Envoy::of(&gateway);
@@ -131,6 +134,7 @@ fn hits_are_charged_and_the_answer_says_where_the_caller_stands() {
 }
 
 #[test]
+#[ignore = "needs Python and Redis: run scripts/test"]
 fn gateways_on_one_store_decide_as_one() {
     let redis = Redis::start();
     let config = format!(
@@ -149,6 +153,7 @@ routes: {{all: {{rate_limits: user, respond: {{}}}}}}",
 }
 
 #[test]
+#[ignore = "needs Python: run scripts/test"]
 fn the_istio_example_is_valid_for_envoy_and_names_its_configs_limits() {
     let example = |name| -> Value {
         serde_yaml::from_str(&std::fs::read_to_string(format!("{ROOT}/examples/istio/{name}")).unwrap()).unwrap()
@@ -162,6 +167,7 @@ fn the_istio_example_is_valid_for_envoy_and_names_its_configs_limits() {
 }
 
 #[test]
+#[ignore = "needs Consul, Python and Redis: run scripts/test"]
 fn usage_beyond_what_is_left_empties_the_quota_and_a_refund_refills_it() {
     let (redis, consul) = (Redis::start(), Consul::start());
     let gateway = start(&format!(
@@ -206,6 +212,7 @@ fn usage_beyond_what_is_left_empties_the_quota_and_a_refund_refills_it() {
 }
 
 #[test]
+#[ignore = "needs grpcurl: run scripts/test"]
 fn the_port_answers_grpc_health_checks() {
     let gateway = start(&format!("{CONFIG}    drain_delay: 1min\n"));
     let messages = "syntax = 'proto3'; package grpc.health.v1;

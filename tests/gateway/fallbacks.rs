@@ -102,6 +102,7 @@ fn a_rate_limit_falls_back_only_when_asked_to() {
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn the_degradation_example_runs() {
     // The script calls it.
     program("curl");

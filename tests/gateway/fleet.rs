@@ -10,6 +10,7 @@ fn on(store: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
 fn an_override_reaches_every_gateway_and_one_that_joins_later() {
     let (redis, consul) = (Redis::start(), Consul::start());
     for store in [redis.store(), consul.store()] {
@@ -40,6 +41,7 @@ fn an_override_reaches_every_gateway_and_one_that_joins_later() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_queued_requests_location_answers_on_any_gateway() {
     let (redis, upstream) = (Redis::start(), Upstream::named("paid"));
     let config = queueing(&upstream, true, "", &on(&redis.store()));
@@ -52,6 +54,7 @@ fn a_queued_requests_location_answers_on_any_gateway() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn one_gateway_probes_for_all_under_a_lock_that_outlasts_a_minority_of_its_stores() {
     let (mut servers, upstream) = ([Redis::start(), Redis::start(), Redis::start()], Upstream::named("app"));
     let [a, b, c] = servers.each_ref().map(Redis::store);
@@ -88,6 +91,7 @@ fn one_gateway_probes_for_all_under_a_lock_that_outlasts_a_minority_of_its_store
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn one_gateway_tunes_a_rate_and_the_others_follow_it() {
     let (redis, upstream) = (Redis::start(), Upstream::named("app"));
     let limit = "rate_limits: {app: {rate: 20/s, auto_tune: {min: 10/s, max: 60/s, latency_target: 5s}}}\ndefaults: {rate_limits: app}\n";

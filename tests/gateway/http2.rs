@@ -15,6 +15,7 @@ fn curl(url: &str, options: &[&str]) -> String {
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn split_cookies_are_joined_and_set_cookies_stay_apart() {
     let upstream = Upstream::answering(|request| {
         response(200, &["Set-Cookie: a=1", "Set-Cookie: b=2", "Connection: keep-alive"], &request.body)
@@ -36,6 +37,7 @@ fn split_cookies_are_joined_and_set_cookies_stay_apart() {
 }
 
 #[test]
+#[ignore = "needs h2load: run scripts/test"]
 fn h2load_gets_exactly_the_quota_through_http2_on_both_sides() {
     let inner = start("clients: {max_streams: 8}\nroutes: {all: {respond: {body: hello}}}");
     let gateway = with_upstream(
@@ -49,6 +51,7 @@ fn h2load_gets_exactly_the_quota_through_http2_on_both_sides() {
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn a_broken_body_resets_its_stream() {
     let upstream = Upstream::scripted(|wire, _| {
         _ = wire
@@ -59,6 +62,7 @@ fn a_broken_body_resets_its_stream() {
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn a_drain_lets_streams_finish() {
     let upstream = Upstream::named("late");
     let mut gateway = in_front_of(&upstream, "");
@@ -132,6 +136,7 @@ fn call(gateway: &Gateway, method: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs grpcurl and Python: run scripts/test"]
 fn grpc_passes_with_trailers_and_streams_both_ways_at_once() {
     let (_server, url) = grpc_server();
     let gateway = with_upstream(&format!("servers: '{url}', timeout: 2s"), "clients: {body_timeout: 300ms}");
@@ -151,6 +156,7 @@ fn grpc_passes_with_trailers_and_streams_both_ways_at_once() {
 }
 
 #[test]
+#[ignore = "needs grpcurl and Python: run scripts/test"]
 fn refusals_are_grpc_statuses_and_the_breaker_reads_them() {
     let (_server, url) = grpc_server();
     let gateway = with_upstream(

@@ -62,6 +62,7 @@ impl Pair {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn limits_refuse_the_same_requests() {
     let pair = Pair::on(&sample("api.conf"));
     assert_eq!(pair.run(5, 1, "/things?page=2", &[]), [200, 200, 200, 503, 503]);
@@ -76,6 +77,7 @@ fn limits_refuse_the_same_requests() {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn limit_conn_refuses_the_same_requests() {
     let pair = Pair::on(&sample("api.conf"));
     let app = &pair.upstreams[0];
@@ -96,6 +98,7 @@ fn limit_conn_refuses_the_same_requests() {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn a_burst_without_nodelay_waits_and_the_rest_is_refused() {
     for (options, at_once) in [("burst=3", 1), ("burst=3 delay=1", 2)] {
         let pair = Pair::on(&format!(
@@ -117,6 +120,7 @@ fn a_burst_without_nodelay_waits_and_the_rest_is_refused() {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn locations_take_the_same_requests_and_send_the_same_paths() {
     let pair = Pair::on(&sample("site.conf"));
     let starts = "/ /api /apix /API /api/orders /api/orders/ /assets /assets/ /assets/private/ /users/12 /old/ /moved \
@@ -135,6 +139,7 @@ fn locations_take_the_same_requests_and_send_the_same_paths() {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn hosts_reach_the_same_servers_and_an_inner_port_stays_inside() {
     let pair = Pair::on(&sample("hosts.conf"));
     let hosts = "shop.example.com www.shop.example.com example.com a.b.example.com main.example.com gone.example.org \
@@ -150,6 +155,7 @@ fn hosts_reach_the_same_servers_and_an_inner_port_stays_inside() {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn a_location_that_loses_an_access_rule_is_closed() {
     let pair = Pair::on(
         r#"server { listen @LISTEN@;
@@ -177,6 +183,7 @@ fn a_location_that_loses_an_access_rule_is_closed() {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn a_client_cannot_pick_its_address_where_nginx_would_not_let_it() {
     for (recursive, status) in [("", 403), ("real_ip_recursive on;", 200)] {
         let pair = Pair::on(&format!(
@@ -194,6 +201,7 @@ fn a_client_cannot_pick_its_address_where_nginx_would_not_let_it() {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn a_location_that_loses_a_protection_is_closed() {
     let lost = [
         ("proxy_pass_request_headers off;", 501),
@@ -225,6 +233,7 @@ fn a_location_that_loses_a_protection_is_closed() {
 }
 
 #[test]
+#[ignore = "needs nginx: run scripts/test"]
 fn what_nginx_withholds_is_withheld() {
     let app = Upstream::answering(|_| response(200, &["Server: app/1.2", "Cache-Control: max-age=600"], ""));
     let pair = Pair::on(&format!(

@@ -61,6 +61,7 @@ impl Scene {
 }
 
 #[test]
+#[ignore = "needs curl and Kubernetes: run scripts/test"]
 fn ingresses_become_routes() {
     let (cluster, shop, blog) = (KubeCluster::start(), Upstream::named("shop"), Upstream::named("blog"));
     cluster.install_controller();

@@ -191,6 +191,7 @@ fn applies_to_selects_requests_however_their_path_is_spelled() {
 }
 
 #[test]
+#[ignore = "needs faketime: run scripts/test"]
 fn a_quotas_day_follows_the_wall_clock_and_a_bucket_does_not() {
     let folder = Folder::new();
     let config = "

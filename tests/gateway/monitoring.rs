@@ -12,6 +12,7 @@ fn example(name: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs Prometheus: run scripts/test"]
 fn every_alert_has_a_test_that_passes_and_every_metric_that_is_named_exists() {
     let mut promtool = Command::new(program("promtool"));
     let output = output_of(promtool.args(["test", "rules", &format!("{ROOT}/examples/monitoring/alerts-test.yml")]));
@@ -28,6 +29,7 @@ fn every_alert_has_a_test_that_passes_and_every_metric_that_is_named_exists() {
 }
 
 #[test]
+#[ignore = "needs Prometheus: run scripts/test"]
 fn prometheus_scrapes_the_demo_and_every_grafana_query_has_data() {
     let (demo, folder, address) = (Demo::start(), Folder::new(), SocketAddr::from(([127, 0, 0, 1], free_port())));
     let config = example("prometheus.yml").replace("127.0.0.1:9901", &demo.admin.to_string()).replace("15s", "1s");

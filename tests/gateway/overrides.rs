@@ -84,6 +84,7 @@ fn a_bad_value_is_named_and_changes_nothing() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn the_most_refused_callers_are_listed_with_secrets_masked_and_one_can_be_reset() {
     let (redis, upstream) = (Redis::start(), Upstream::named("app"));
     let shared = guarded(&upstream).replace("burst: 10,", "burst: 10, store: main, shards: 2,")

@@ -144,6 +144,7 @@ fn a_half_written_file_is_not_loaded_even_if_it_is_valid() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn listeners_come_and_go_without_cutting_a_request() {
     let upstream = Upstream::named("a");
     let config = |listen: &str| format!("listen: [{listen}]\nroutes: {{all: {{upstream: '{upstream}'}}}}");

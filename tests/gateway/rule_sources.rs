@@ -51,6 +51,7 @@ fn follows(source: &str, publish: impl Fn(&str), delete: impl Fn(), server: &mut
 }
 
 #[test]
+#[ignore = "needs Consul: run scripts/test"]
 fn rules_follow_consul_and_the_last_good_ones_outlast_it() {
     let mut consul = Consul::start();
     let (address, key) = (consul.address, "/v1/kv/shop%20a/rules");
@@ -62,6 +63,7 @@ fn rules_follow_consul_and_the_last_good_ones_outlast_it() {
 }
 
 #[test]
+#[ignore = "needs Nacos: run scripts/test"]
 fn rules_follow_nacos_and_the_last_good_ones_outlast_it() {
     let (folder, port) = (Folder::new(), free_port());
     let mut command = folder.command(program("rnacos"), &[]);
@@ -112,6 +114,7 @@ fn a_nacos_server_that_has_only_the_v3_api_is_read_too() {
 }
 
 #[test]
+#[ignore = "needs Consul: run scripts/test"]
 fn sentinels_rules_add_to_the_routes_that_they_name() {
     let (consul, upstream) = (Consul::start(), Upstream::named("app"));
     let kinds = [

@@ -50,6 +50,7 @@ fn the_schema_has_exactly_the_keys_that_the_reader_knows() {
 }
 
 #[test]
+#[ignore = "needs Python: run scripts/test"]
 fn the_schema_accepts_every_shipped_config_and_refuses_slips() {
     let files = ["config", "examples"].into_iter().flat_map(|folder| files_under(folder, "yaml")).map(read);
     let texts = files.filter(|text| ["\nroutes:", "\nkubernetes:"].iter().any(|key| text.contains(key)));

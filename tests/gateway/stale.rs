@@ -156,6 +156,7 @@ fn a_304_renews_the_copy_that_it_confirms() {
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn a_public_copy_that_varies_by_certificate_goes_only_to_its_holder() {
     let (folder, upstream) = (Folder::new(), numbering());
     let authority = Authority::new(&folder, "ca");
@@ -177,6 +178,7 @@ fn a_public_copy_that_varies_by_certificate_goes_only_to_its_holder() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn vary_is_compared_with_what_the_upstream_was_sent() {
     let upstream = numbering();
     let config = |tenant: &str, region: &str| {

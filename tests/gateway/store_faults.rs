@@ -45,6 +45,7 @@ fn await_counting_on(redis: &Redis) {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn no_request_fails_while_redis_is_flushed_stopped_and_killed() {
     let mut redis = Redis::start();
     let gateway = start(&sharing(&format!("{}, timeout: 1s", redis.store()), AMPLE));
@@ -74,6 +75,7 @@ fn no_request_fails_while_redis_is_flushed_stopped_and_killed() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_sentinel_failover_is_followed() {
     let mut servers = Sentinel::start();
     let gateway = start(&sharing(&servers.store(), AMPLE));
@@ -88,6 +90,7 @@ fn a_sentinel_failover_is_followed() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_counter_moves_with_its_cluster_slot() {
     let cluster = Cluster::start();
     let gateway = start(&sharing(&cluster.store(), &format!("{AMPLE}, on_store_failure: deny")));
@@ -110,6 +113,7 @@ fn a_counter_moves_with_its_cluster_slot() {
 }
 
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
 fn without_their_store_gateways_divide_the_rate_among_themselves() {
     let (mut redis, mut consul) = (Redis::start(), Consul::start());
     for (store, server) in [(redis.store(), &mut redis.process), (consul.store(), &mut consul.process)] {
@@ -122,6 +126,7 @@ fn without_their_store_gateways_divide_the_rate_among_themselves() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_store_that_is_absent_at_start_is_used_once_it_comes() {
     let mut redis = Redis::start();
     redis.process.kill();
@@ -142,6 +147,7 @@ fn remaining(gateway: &Gateway, key: &str) -> Option<u64> {
 }
 
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
 fn a_stall_starts_from_what_was_known_and_its_use_is_written_back() {
     let (redis, consul) = (Redis::start(), Consul::start());
     for (store, server) in [(redis.store(), &redis.process), (consul.store(), &consul.process)] {
@@ -175,6 +181,7 @@ fn restarts_in_an_outage_hand_out_no_new_quota() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn an_evicted_quota_is_put_back_and_a_reset_one_is_not() {
     let redis = Redis::with("--maxmemory 100mb --maxmemory-policy volatile-lru");
     let [gateway, other, _] = fleet(&sharing(&redis.store(), QUOTA));
@@ -193,6 +200,7 @@ fn an_evicted_quota_is_put_back_and_a_reset_one_is_not() {
 }
 
 #[test]
+#[ignore = "needs Consul: run scripts/test"]
 fn a_quota_that_consul_has_lost_is_put_back() {
     let consul = Consul::start();
     let gateway = start(&sharing(&consul.store(), QUOTA));
@@ -226,6 +234,7 @@ fn far_away(server: SocketAddr, milliseconds: u64) -> SocketAddr {
 }
 
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
 fn a_store_whose_round_trip_takes_most_of_the_timeout_is_up_from_the_first_request() {
     let (redis, consul) = (Redis::start(), Consul::start());
     let stores = [
@@ -241,6 +250,7 @@ fn a_store_whose_round_trip_takes_most_of_the_timeout_is_up_from_the_first_reque
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_sentinel_that_is_outvoted_or_names_a_replica_is_not_followed() {
     let (servers, stray) = (Sentinel::start(), Redis::start());
     let watching = |server: &Redis| {
@@ -260,6 +270,7 @@ fn a_sentinel_that_is_outvoted_or_names_a_replica_is_not_followed() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_frozen_replica_does_not_keep_a_cluster_from_loading_its_scripts() {
     let cluster = Cluster::start();
     let replica = Redis::with(&format!("--cluster-enabled yes --cluster-port {}", free_port()));
@@ -284,6 +295,7 @@ fn a_frozen_replica_does_not_keep_a_cluster_from_loading_its_scripts() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_cluster_node_that_is_named_as_a_single_server_is_pointed_out() {
     let cluster = Cluster::start();
     let gateway = start(&sharing(&cluster.0[0].store(), &format!("{AMPLE}, key: query:k")));
@@ -294,6 +306,7 @@ fn a_cluster_node_that_is_named_as_a_single_server_is_pointed_out() {
 }
 
 #[test]
+#[ignore = "needs Consul and faketime: run scripts/test"]
 fn gateways_on_consul_keep_one_time_whatever_their_own_clocks_say() {
     let consul = Consul::start();
     // Each gateway has an agent of its own, whose `Date` is as wrong as its host's clock.

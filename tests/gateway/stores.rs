@@ -32,6 +32,7 @@ fn exactly_the_limit_passes(store: &str, more: &str) {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn exactly_the_limit_passes_on_redis_and_a_flood_stays_away_from_it() {
     let redis = Redis::start();
     exactly_the_limit_passes(&redis.store(), "");
@@ -43,6 +44,7 @@ fn exactly_the_limit_passes_on_redis_and_a_flood_stays_away_from_it() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn exactly_the_limit_passes_on_a_cluster_and_shards_spread_over_it() {
     let cluster = Cluster::start();
     exactly_the_limit_passes(&cluster.store(), ", shards: 7");
@@ -50,18 +52,21 @@ fn exactly_the_limit_passes_on_a_cluster_and_shards_spread_over_it() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn exactly_the_limit_passes_behind_sentinels() {
     let sentinel = Sentinel::start();
     exactly_the_limit_passes(&sentinel.store(), "");
 }
 
 #[test]
+#[ignore = "needs Consul: run scripts/test"]
 fn exactly_the_limit_passes_on_consul() {
     let consul = Consul::start();
     exactly_the_limit_passes(&consul.store(), "");
 }
 
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
 fn all_or_none_holds_across_memory_and_stores_and_refunds_reach_them() {
     let (redis, cluster, consul) = (Redis::start(), Cluster::start(), Consul::start());
     for store in [redis.store(), cluster.store(), consul.store()] {
@@ -94,6 +99,7 @@ fn all_or_none_holds_across_memory_and_stores_and_refunds_reach_them() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_leaky_bucket_spaces_the_requests_of_all_gateways() {
     let redis = Redis::start();
     let gateways = fleet(&sharing(&redis.store(), "algorithm: leaky_bucket, rate: 1/s, burst: 3"));
@@ -103,6 +109,7 @@ fn a_leaky_bucket_spaces_the_requests_of_all_gateways() {
 }
 
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
 fn prefetch_stays_under_the_limit_and_close_to_it_when_traffic_is_uneven() {
     let (redis, consul) = (Redis::start(), Consul::start());
     for store in [redis.store(), consul.store()] {
@@ -124,6 +131,7 @@ fn prefetch_stays_under_the_limit_and_close_to_it_when_traffic_is_uneven() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn prefetch_saves_calls_and_strands_no_token() {
     let redis = Redis::start();
     let [first, second, _] = fleet(&sharing(&redis.store(), "rate: 6000/366d, prefetch: true, key: header:X-Api-Key"));
@@ -144,6 +152,7 @@ fn prefetch_saves_calls_and_strands_no_token() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_changed_rate_refills_nobody_and_counters_outlast_the_gateway() {
     let redis = Redis::start();
     let gateway = start(&sharing(&redis.store(), "rate: 5/h"));
@@ -154,6 +163,7 @@ fn a_changed_rate_refills_nobody_and_counters_outlast_the_gateway() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn redis_is_reached_with_tls_and_an_acl_user_whose_password_never_shows() {
     let folder = Folder::new();
     let authority = Authority::new(&folder, "ca");
@@ -179,6 +189,7 @@ fn redis_is_reached_with_tls_and_an_acl_user_whose_password_never_shows() {
 }
 
 #[test]
+#[ignore = "needs Consul: run scripts/test"]
 fn consul_takes_a_token_and_its_expired_keys_are_swept() {
     let acl =
         format!(r#"acl {{ enabled = true, default_policy = "deny", tokens {{ master = "{}" }} }}"#, Consul::ROOT_TOKEN);

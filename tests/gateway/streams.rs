@@ -66,6 +66,7 @@ fn events_pass_at_once_and_outlive_the_timeout_but_not_a_silence() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn large_bodies_pass_both_ways_without_being_held() {
     const MEGABYTES: u64 = 200;
     let send = |wire: &mut Wire| (0..MEGABYTES).for_each(|_| _ = wire.write(vec![1; 1 << 20]));

@@ -23,6 +23,7 @@ fn curl(gateway: &Gateway, host: &str, options: &[&str]) -> String {
 const LISTENER: &str = "listen: {address: 127.0.0.1:0, tls: {cert: a.pem, key: a.key}";
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn each_name_gets_its_certificate_and_alpn_picks_the_protocol() {
     let (folder, upstream) = (Folder::new(), Upstream::named("ok"));
     let authority = Authority::new(&folder, "ca");
@@ -43,6 +44,7 @@ fn each_name_gets_its_certificate_and_alpn_picks_the_protocol() {
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn a_renewed_certificate_is_picked_up_even_while_the_config_is_bad() {
     let folder = Folder::new();
     Authority::new(&folder, "old").issue("a", &["a.test"]);
@@ -70,6 +72,7 @@ fn a_key_that_does_not_match_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn client_certificates_are_verified_and_passed_on() {
     let (folder, upstream) = (Folder::new(), Upstream::named("ok"));
     let authority = Authority::new(&folder, "ca");
@@ -165,6 +168,7 @@ fn an_upstreams_self_signed_certificate_is_trusted_for_its_own_name_and_dates() 
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn a_clients_self_signed_certificate_is_trusted_when_it_is_listed_and_in_date() {
     let folder = Folder::new();
     for (file, until) in [("a", 2999), ("ann", 2999), ("old", 2001), ("stranger", 2999)] {

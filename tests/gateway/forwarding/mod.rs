@@ -50,6 +50,7 @@ fn a_connection_that_closes_as_it_is_reused_costs_a_get_nothing_and_never_repeat
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn both_sides_have_nagles_delay_off() {
     let (upstream, folder) = (Upstream::named("a"), Folder::new());
     folder.write("tidegate.yaml", completed(&format!("routes: {{all: {{upstream: '{upstream}'}}}}")));

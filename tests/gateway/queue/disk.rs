@@ -155,6 +155,7 @@ fn a_rebuild_sends_nothing_twice() {
 }
 
 #[test]
+#[ignore = "needs user namespaces: run scripts/test"]
 fn a_backlog_that_filled_the_disk_drains_and_gives_its_room_back() {
     let upstream = Upstream::answering(|_| response(200, &[], "y".repeat(60_000)));
     let folder = Folder::new();

@@ -115,6 +115,7 @@ fn a_dead_letter_is_not_retried_over_a_later_write_unless_that_is_asked_for() {
 }
 
 #[test]
+#[ignore = "needs Redis: run scripts/test"]
 fn a_write_through_another_gateway_of_the_fleet_goes_behind_too() {
     let (redis, upstream) = (Redis::start(), putting_off());
     let fleet = format!("stores: {{main: {{{}, timeout: 5s}}}}\nfleet: {{store: main}}", redis.store());

@@ -11,6 +11,7 @@ const ROUNDS_COMPARED: usize = 4;
 const MOST_BYTES_PER_REQUEST: usize = 32;
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn the_same_requests_over_and_over_take_no_more_memory_or_files() {
     let (upstream, nobody) = (Upstream::named("a"), Nobody::new());
     let gateway = start(&format!(

@@ -91,6 +91,7 @@ fn footprint(gateway: &Gateway) -> (u64, usize) {
 }
 
 #[test]
+#[ignore = "needs faketime and Redis: run scripts/test"]
 fn nothing_is_lost_mixed_up_or_leaked_while_faults_follow_each_other() {
     let length = Duration::from_secs(std::env::var("SOAK_SECONDS").map_or(30, |seconds| seconds.parse().unwrap()));
     let (redis, service, address) =
