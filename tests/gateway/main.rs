@@ -15,6 +15,7 @@ mod commands;
 mod config_file;
 mod conformance;
 mod connections;
+mod crossings;
 mod dashboard;
 mod decision;
 mod deployment;
