@@ -1,6 +1,6 @@
 # Guards two services on this machine. Point the servers at yours, then:
 #   tidegate run -c config/gateway.yaml
-# Save a change and it takes effect. docs/configuration.md lists every key.
+# Save a change and it takes effect. docs/reference.md lists every key.
 listen: 127.0.0.1:8080
 admin: {listen: 127.0.0.1:9901}
 
