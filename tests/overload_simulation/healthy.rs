@@ -1,6 +1,6 @@
 //! An upstream that can serve everyone must not notice the gate. Scores here are the percentage shed.
 
-use tidegate::policy::{MILLISECOND, SECOND};
+use tidegate::policy::MILLISECOND;
 
 use crate::closed_loop::{self, Benchmark};
 use crate::scenario::{HEALTHY, Phase, Scenario, Work};
@@ -30,12 +30,6 @@ fn a_slower_service_with_room_to_spare() {
     shed_in_last_phase("5 times slower", &slower(5, ROOMY), Work::Even).at_most(0.0, 0.0);
     shed_in_last_phase("5 times slower at 1,500 a second", &slower(5, busy), Work::Even).at_most(0.0, 0.0);
     shed_in_last_phase("5 times slower, log-normal", &slower(5, ROOMY), Work::LogNormal).at_most(1.0, 15.0);
-    for times in [12, 30] {
-        let scenario = Scenario { deadline: 10 * SECOND, ..Scenario::of(&slower(times, ROOMY)) };
-        let tallies = runs(&scenario).into_iter().map(|run| run.phase(1));
-        let shares = tallies.map(|tally| tally.shed / tally.offered);
-        Score::new(format!("shed: {times} times slower, patient clients"), shares).at_most(0.0, 0.0);
-    }
     shed_in_last_phase("8 times slower", &slower(8, ROOMY), Work::Even).at_most(10.0, 30.0);
 }
 

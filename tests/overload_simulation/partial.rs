@@ -75,6 +75,16 @@ fn a_stalled_endpoint_does_not_starve_the_others() {
 }
 
 #[test]
+fn a_quick_endpoint_that_stalls_without_taking_workers_holds_up_nobody() {
+    let groups = [
+        Group { share: 0.8, costs: [20.0; 2], ..ALL },
+        Group { share: 0.2, path: "/ping", costs: [1.0, 1_000.0], ..ALL },
+    ];
+    let scenario = Scenario { deadline: SECOND, ..incident(Phase::new("", 0, 500.0, 2_000, 5), &groups) };
+    served("the quickest endpoint stalls, with room to spare", &scenario).at_least(100.0, 100.0);
+}
+
+#[test]
 fn a_slow_endpoint_keeps_its_priority() {
     let checkout = Group { path: "/checkout", costs: [10.0; 2], deadline: Some(SECOND), ..Group::new(0.02, Critical) };
     let mut scenario = incident(Phase::new("", 0, 200.0, 20, 20), &[checkout, Group::new(0.98, Low)]);

@@ -57,6 +57,11 @@ impl Baseline {
         self.latency = (self.latency * (round.latency / self.latency).powf(0.1)).min(highest);
     }
 
+    /// Whether a round was far quicker than the last probe found the upstream to be.
+    pub fn is_undercut_by(&self, round: &Round) -> bool {
+        Self::ceiling(round).max(NEGLIGIBLE) < 0.75 * self.proven
+    }
+
     /// How many times slower than the baseline a round was.
     pub fn slowness(&self, round: &Round) -> f64 {
         round.latency / self.latency.max(NEGLIGIBLE)

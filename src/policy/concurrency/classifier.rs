@@ -10,8 +10,10 @@ pub(super) const LAST_CLASS: usize = CLASSES - 1;
 
 /// A level speaks for itself after this many requests. Until then it follows the level above.
 const ENOUGH: u8 = 3;
-/// A level moves up after this many stragglers in a row, unless its own requests have overtaken them.
+/// A level moves up after this many stragglers in a row, if it has also missed its usual turn among the answers
+/// several times over.
 const STREAK_TO_MOVE_UP: u8 = 3;
+const MISSED_TURNS: f32 = 3.5;
 /// Otherwise it moves up when this share of its requests are stragglers.
 const SHARE_TO_MOVE_UP: f32 = 0.7;
 const SHARE_SMOOTHING: f32 = 1.0 / 24.0;
@@ -50,14 +52,16 @@ struct Level {
     slower_share: f32,
     cost: Option<f32>,
     observed_at: Micros,
-    /// When the newest of its answered requests was admitted.
-    newest_answered: Micros,
+    /// Its last answer, and the usual distance between two of them, counted in answers of all levels.
+    last_answer: u64,
+    answer_gap: f32,
     moved_up_at: Micros,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Classifier {
     levels: Table<Level>,
+    answers: u64,
 }
 
 impl Classifier {
@@ -90,14 +94,11 @@ impl Classifier {
     }
 
     /// Learns from a request of `class` that one of `overtaker` has left far behind. Gives whether a level moved up.
-    pub fn note_straggler(
-        &mut self,
-        now: Micros,
-        flow: &Flow,
-        class: usize,
-        admitted_at: Micros,
-        overtaker: &Flow,
-    ) -> bool {
+    ///
+    /// While everything slows down, only the shortest jobs are answered and all others straggle. So the share of stragglers
+    /// counts only if the class `is_calm`.
+    pub fn note_straggler(&mut self, now: Micros, flow: &Flow, class: usize, overtaker: &Flow, is_calm: bool) -> bool {
+        let answers = self.answers;
         let (mut has_moved_up, mut own_levels, mut other_levels) = (false, flow.levels(), overtaker.levels());
         self.observe(now, flow, class, |level| {
             // Nothing is slower than itself.
@@ -108,8 +109,9 @@ impl Classifier {
             level.quicker_streak = 0;
             level.slower_streak = level.slower_streak.saturating_add(1);
             level.slower_share += (1.0 - level.slower_share) * SHARE_SMOOTHING;
-            let has_stalled = level.slower_streak >= STREAK_TO_MOVE_UP && level.newest_answered < admitted_at;
-            if !is_shared && (has_stalled || level.slower_share > SHARE_TO_MOVE_UP) {
+            let is_silent = (answers - level.last_answer) as f32 > MISSED_TURNS * level.answer_gap.max(1.0);
+            let has_stalled = level.slower_streak >= STREAK_TO_MOVE_UP && is_silent;
+            if !is_shared && (has_stalled || (is_calm && level.slower_share > SHARE_TO_MOVE_UP)) {
                 level.move_to(level.class + 1);
                 (level.moved_up_at, has_moved_up) = (now, true);
             }
@@ -126,7 +128,8 @@ impl Classifier {
         latency: Micros,
         was_straggler: bool,
     ) -> Micros {
-        let mut typical = latency;
+        self.answers += u64::from(!was_straggler);
+        let (mut typical, answers) = (latency, self.answers);
         self.observe(now, flow, class, |level| {
             let is_first = level.cost.is_none();
             let cost = level.cost.get_or_insert(latency as f32);
@@ -137,7 +140,10 @@ impl Classifier {
             if was_straggler {
                 return;
             }
-            (level.newest_answered, level.slower_streak) = (level.newest_answered.max(now - latency), 0);
+            if level.last_answer > 0 {
+                level.answer_gap += ((answers - level.last_answer) as f32 - level.answer_gap) * COST_SMOOTHING;
+            }
+            (level.last_answer, level.slower_streak) = (answers, 0);
             level.slower_share -= level.slower_share * SHARE_SMOOTHING;
             level.quicker_streak = if class < level.class { level.quicker_streak + 1 } else { 0 };
             if is_first || level.quicker_streak >= STREAK_TO_MOVE_DOWN {

@@ -3,11 +3,10 @@
 //! It is in one of three modes. *Open*: nobody is hurt, so it stays out of the way and never experiments. *Guarding*:
 //! it holds latency a little above the baseline. *Probing*: it measures the baseline again.
 
-use super::baseline::{Baseline, NEGLIGIBLE, tolerance};
+use super::baseline::{Baseline, tolerance};
 use super::headroom::{Headroom, TIMES_LOAD};
 use super::probe::{Probe, Reason, Step};
 use super::round::{Length, Meter, Round, Sample};
-use super::trend::Trend;
 use crate::policy::{Micros, SECOND};
 
 const INITIAL_LIMIT: f64 = 32.0;
@@ -16,7 +15,6 @@ const LONGEST_WORK: Micros = 10 * SECOND;
 const LONGEST_WORK_BESIDE_QUICKER: Micros = SECOND;
 /// Slowness that the headroom was never meant to absorb.
 const RUNAWAY: f64 = 6.0;
-const JUMP: f64 = 2.0;
 /// Slowness under this shows no queue.
 const AT_BASELINE: f64 = 1.1;
 const WARM_UP_ROUNDS: u32 = 4;
@@ -63,8 +61,6 @@ pub(super) struct Controller {
     limit: f64,
     mode: Mode,
     meter: Meter,
-    /// Of the answers since latency jumped, while the gate is open.
-    trend: Trend,
     headroom: Headroom,
     baseline: Option<Baseline>,
     shed_in_round: bool,
@@ -84,7 +80,6 @@ impl Controller {
             limit: INITIAL_LIMIT,
             mode: Mode::Open,
             meter: Meter::default(),
-            trend: Trend::default(),
             headroom: Headroom::default(),
             baseline: None,
             shed_in_round: false,
@@ -141,14 +136,11 @@ impl Controller {
     pub fn record(&mut self, now: Micros, sample: Sample, demand: Demand) {
         self.headroom.note_answer(sample.latency, demand.queued && self.is_open());
         let expected = self.baseline.map_or(f64::INFINITY, |baseline| baseline.latency());
-        if self.is_open() && sample.latency as f64 > JUMP * expected.max(NEGLIGIBLE) {
-            self.trend.record(sample);
-        }
         let length = match &self.mode {
             // A straggler from before the cut would pass its queue off as the service.
             Mode::Probing(probe) if probe.is_measuring() && f64::from(sample.load) > self.limit => return,
             Mode::Probing(probe) => probe.round_length(expected),
-            Mode::Open if demand.is_urgent || self.is_only_slower(demand) => Length::Answers(URGENT_ANSWERS),
+            Mode::Open if demand.is_urgent => Length::Answers(URGENT_ANSWERS),
             _ => Length::Precise { turnovers: 3.0, expected },
         };
         if let Some(round) = self.meter.record(now, sample, length) {
@@ -195,16 +187,7 @@ impl Controller {
         self.lower_baseline(&round, baseline);
         self.has_looked_for_queue = false;
         let exceeded = baseline.is_exceeded_by(&round);
-        if !exceeded {
-            self.trend = Trend::default();
-        } else if self.is_only_slower(demand) {
-            (*baseline, self.trend) = (Baseline::proven(round.latency), Trend::default());
-            self.headroom.expect(round.mean_latency);
-            return 3.0 * self.limit;
-        } else if self.is_hurting(&round, baseline, demand)
-            && (demand.is_urgent || !self.trend.may_prove_flat(demand.unanswered))
-        {
-            self.trend = Trend::default();
+        if exceeded && self.is_hurting(&round, baseline, demand) {
             return self.probe(Reason::Change, round, baseline, demand);
         }
         if !exceeded {
@@ -238,6 +221,10 @@ impl Controller {
         if hurting && round.abandoned && !round.late && !std::mem::replace(&mut self.has_looked_for_queue, true) {
             return self.probe(Reason::Change, round, baseline, demand);
         }
+        // Quicker requests have joined, or the service has sped up. A higher limit might only lengthen a queue.
+        if hurting && baseline.is_undercut_by(&round) {
+            return self.probe(Reason::Change, round, baseline, demand);
+        }
         if hurting && starved {
             return self.probe(Reason::Starved, round, baseline, demand);
         }
@@ -251,10 +238,6 @@ impl Controller {
         // Down by halves, so that one unlucky round does not idle the workers.
         let target = baseline.limit_for(&round);
         target.max(f64::midpoint(self.limit, target))
-    }
-
-    fn is_only_slower(&self, demand: Demand) -> bool {
-        demand.queued && !demand.is_urgent && self.trend.is_flat(demand.unanswered)
     }
 
     fn is_hurting(&self, round: &Round, baseline: &Baseline, demand: Demand) -> bool {

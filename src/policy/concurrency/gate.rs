@@ -178,7 +178,7 @@ impl<W> Gate<W> {
             class.gauge.record(now, latency, self.places.in_class(index), is_throttling, may_be_crowded_out);
         }
         // A throttled class shares its workers with a quicker one, whose latency is the better guide.
-        if index == counted_in && self.is_adaptive() && self.classes[index].throttle.cap().is_none() {
+        if index == counted_in && self.is_adaptive() && !self.classes[index].throttle.is_active() {
             let sample = Sample { latency, load, client_left, timed_out: outcome == Outcome::TimedOut };
             let is_urgent = self.classes[index].is_distressed(now) && self.delay(now, index).is_some();
             let class = &mut self.classes[index];

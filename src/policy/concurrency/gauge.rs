@@ -49,7 +49,7 @@ impl Gauge {
             self.delayed_since = now;
         }
         let is_slower = now.saturating_sub(self.delayed_since) > HARMLESS_AFTER.max(10 * self.usual as Micros);
-        if is_slower || 3.0 * self.recent < self.usual {
+        if is_slower || 2.5 * self.recent < self.usual {
             self.usual = self.recent;
         } else if self.answers <= ENOUGH || !(is_delayed || is_frozen) {
             self.usual += (latency - self.usual) * USUAL.max(at_first);
@@ -69,6 +69,13 @@ impl Gauge {
         }
     }
 
+    /// Slower requests have left the class, and those that stay take about `latency`.
+    pub fn lower_usual(&mut self, latency: f64) {
+        if CLEARLY_UNUSUAL * latency < self.usual {
+            self.usual = latency;
+        }
+    }
+
     pub fn has_answers(&self) -> bool {
         self.answers > 0
     }
@@ -85,6 +92,10 @@ impl Gauge {
     /// The latency that a request can expect now.
     pub fn current(&self) -> f64 {
         self.recent.max(self.quickest as f64).max(NEGLIGIBLE)
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.answers > ENOUGH && !self.is_delayed(self.recent)
     }
 
     pub fn is_unusually_slow(&self) -> bool {

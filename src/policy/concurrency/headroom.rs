@@ -34,11 +34,6 @@ impl Headroom {
         self.withheld = if too_slow && queued { self.withheld + 1.0 } else { (self.withheld / 2.0).floor() };
     }
 
-    /// The service has become this slow, and has room.
-    pub fn expect(&mut self, latency: f64) {
-        (self.usual_latency, self.withheld) = (Some(latency), 0.0);
-    }
-
     /// The part of `limit` that may be used now.
     pub fn usable(&self, limit: f64) -> f64 {
         limit.min(self.ceiling()) - self.withheld

@@ -18,7 +18,6 @@ mod queue;
 mod round;
 mod settings;
 mod throttle;
-mod trend;
 
 pub use gate::{Admission, Arrival, Gate, Outcome, Pass, Restraint, Turn};
 pub use queue::{Priority, Ticket};

@@ -60,7 +60,9 @@ impl Probe {
             return Step::Continue { probe: Self { before, draining: None, ..self }, limit };
         }
         let fall = (self.before.latency / round.latency).ln();
-        let followed = fall >= CLEAR_FALL.max(0.4 * (self.before.load / round.load).ln());
+        // The backlog was still growing in the round before the first cut, so any sure fall after that cut shows a queue.
+        let is_sure_fall = self.first_step && fall >= (2.0 * NO_FALL).max(2.5 * round.error.hypot(self.before.error));
+        let followed = is_sure_fall || fall >= CLEAR_FALL.max(0.4 * (self.before.load / round.load).ln());
         let too_high = baseline.is_exceeded_by(&round);
         let too_low = round.latency > NEGLIGIBLE && round.latency * tolerance(&round).powf(0.7) < baseline.latency();
         let in_doubt = too_low || round.late || (too_high && self.reason != Reason::Routine);

@@ -55,6 +55,11 @@ impl Throttle {
         self.cap.map(|cap| cap as u32)
     }
 
+    /// Whether it has lately held the class back for the sake of a quicker one.
+    pub fn is_active(&self) -> bool {
+        self.cap.is_some() && self.calm_steps < SLOW_STEPS
+    }
+
     /// Stops the class from growing, without taking anything from it.
     pub fn hold(&mut self, places: u32) {
         (self.cap, self.calm_steps) = (Some(self.cap.unwrap_or(f64::INFINITY).min(places.into())), 0.0);

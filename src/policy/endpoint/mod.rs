@@ -89,7 +89,7 @@ pub type ByHash<T> = HashMap<u64, T, FixedState>;
 
 /// Facts about the levels that are used most. When it is full, it forgets the least used half.
 #[derive(Debug, Default)]
-pub struct Table<T>(ByHash<(T, u8)>);
+pub struct Table<T>(ByHash<(T, u32)>);
 
 impl<T: Default> Table<T> {
     pub fn get(&self, level: u64) -> Option<&T> {
@@ -107,7 +107,7 @@ impl<T: Default> Table<T> {
 
     #[cold]
     fn forget_half(&mut self) {
-        let mut uses: Vec<u8> = self.0.values().map(|(_, uses)| *uses).collect();
+        let mut uses: Vec<u32> = self.0.values().map(|(_, uses)| *uses).collect();
         let (_, &mut median, _) = uses.select_nth_unstable(MOST_ENTRIES / 2);
         self.0.retain(|_, (_, uses)| {
             let is_kept = *uses > median;

@@ -92,11 +92,13 @@ impl<W> Gate<W> {
             return None;
         }
         let cost = self.classifier.note_answer(now, &flow, index, latency, is_straggler);
-        let class = &mut self.classes[counted_in];
-        if class.newest_answered.is_none_or(|newest| newest.admitted_at <= now - latency) {
-            // One answer may have been lucky, so the pace is that of requests like it.
-            let pace = (latency.max(cost) as f64).max(NEGLIGIBLE);
-            class.newest_answered = Some(Answered { flow, admitted_at: now - latency, pace });
+        // One answer may have been lucky, so the pace is that of requests like it.
+        let answered = Answered { flow, admitted_at: now - latency, pace: (latency.max(cost) as f64).max(NEGLIGIBLE) };
+        // When the quickest endpoint stalls, it is slower ones that overtake it.
+        for class in &mut self.classes[..=counted_in] {
+            if class.newest_answered.is_none_or(|newest| newest.admitted_at <= answered.admitted_at) {
+                class.newest_answered = Some(answered);
+            }
         }
         if index != counted_in && !self.classes[index].gauge.has_answers() {
             // The class's first limit has to hold the requests that will now come to it.
@@ -114,14 +116,16 @@ impl<W> Gate<W> {
         };
         // When slow requests take every worker the answers stop, so being overtaken a little has to be enough.
         let admitted_before = now.saturating_sub((SLOWER * pace) as Micros).min(newest_answered);
+        let is_calm = !self.classes[index].gauge.is_unusually_slow();
         let mut has_a_flow_moved = false;
         while let Some(slot) = self.oldest_before(index, admitted_before) {
             self.places.mark_straggler(slot, index);
             let place = self.places.get(slot);
-            has_a_flow_moved |= self.classifier.note_straggler(now, &place.flow, index, place.admitted_at, &overtaker);
+            has_a_flow_moved |= self.classifier.note_straggler(now, &place.flow, index, &overtaker, is_calm);
             self.follow_flow(slot, index);
         }
         if has_a_flow_moved {
+            self.classes[index].gauge.lower_usual(pace);
             let places = self.places.stragglers_oldest_first(index).chain(self.places.oldest_first(index));
             for slot in places.map(|(slot, _)| slot).collect::<Vec<_>>() {
                 self.follow_flow(slot, index);
@@ -207,7 +211,7 @@ impl<W> Gate<W> {
             let class = &mut self.classes[index];
             let latency = class.gauge.has_answers().then(|| class.gauge.usual());
             class.throttle.review(now, Load { places, latency, is_futile: class.is_futile() }, harm, quick_latency);
-            if class.throttle.cap().is_some() {
+            if harm.is_some() {
                 class.controller.reopen(places);
             }
         }
@@ -223,7 +227,12 @@ impl<W> Gate<W> {
     fn harm(&self, now: Micros, quicker: usize, slower: usize) -> Option<Harm> {
         let (class, places, delay) = (&self.classes[quicker], self.places.in_class(quicker), self.delay(now, quicker));
         let is_severe = class.is_distressed(now) || delay > Some(bearable_wait(class.gauge.usual()) as f64);
-        if places == 0 || (class.is_futile() && quicker > 0) || !(is_severe || delay.is_some()) {
+        // Requests that wait for the slower class's workers would not be overtaken by it.
+        let oldest = self.places.oldest_first(quicker).next().map_or(0, |(_, oldest)| oldest.admitted_at);
+        let slow = &self.classes[slower];
+        let is_overtaken =
+            slow.gauge.is_steady() && slow.newest_answered.is_some_and(|newest| newest.admitted_at > oldest);
+        if places == 0 || is_overtaken || (class.is_futile() && quicker > 0) || !(is_severe || delay.is_some()) {
             return None;
         }
         // By Little's law, this many of the quicker class's places are being worked on.
