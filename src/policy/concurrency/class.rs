@@ -56,6 +56,11 @@ impl<W> Class<W> {
         }
     }
 
+    /// The controller has found no queue, and clients wait for their answers.
+    pub fn is_calm(&self) -> bool {
+        self.controller.is_open() && self.given_up == 0
+    }
+
     pub fn is_futile(&self) -> bool {
         self.given_up >= FUTILE_STREAK
     }

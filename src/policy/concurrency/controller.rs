@@ -20,7 +20,6 @@ const AT_BASELINE: f64 = 1.1;
 const WARM_UP_ROUNDS: u32 = 4;
 /// Noise above this comes from uneven work, not from a queue.
 const UNEVEN: f64 = 0.6;
-const URGENT_ANSWERS: u32 = 8;
 const CALM_ROUNDS_TO_OPEN: u32 = 8;
 /// Rounds between routine probes: after the baseline has moved, and once it has held.
 const PROBE_SOON: u32 = 24;
@@ -35,8 +34,6 @@ const LATE_RETREAT: f64 = 0.8;
 pub(super) struct Demand {
     pub unanswered: u32,
     pub queued: bool,
-    /// Requests are being held up inside the upstream, and clients are giving up on them.
-    pub is_urgent: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -140,7 +137,6 @@ impl Controller {
             // A straggler from before the cut would pass its queue off as the service.
             Mode::Probing(probe) if probe.is_measuring() && f64::from(sample.load) > self.limit => return,
             Mode::Probing(probe) => probe.round_length(expected),
-            Mode::Open if demand.is_urgent => Length::Answers(URGENT_ANSWERS),
             _ => Length::Precise { turnovers: 3.0, expected },
         };
         if let Some(round) = self.meter.record(now, sample, length) {
@@ -221,8 +217,8 @@ impl Controller {
         if hurting && round.abandoned && !round.late && !std::mem::replace(&mut self.has_looked_for_queue, true) {
             return self.probe(Reason::Change, round, baseline, demand);
         }
-        // Quicker requests have joined, or the service has sped up. A higher limit might only lengthen a queue.
-        if hurting && baseline.is_undercut_by(&round) {
+        // Quicker requests have joined. They lower the mean latency, but a higher limit would only lengthen the queue.
+        if hurting && round.noise > UNEVEN && baseline.is_undercut_by(&round) {
             return self.probe(Reason::Change, round, baseline, demand);
         }
         if hurting && starved {

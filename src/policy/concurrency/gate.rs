@@ -128,7 +128,7 @@ impl<W> Gate<W> {
             return Admission::Admitted(self.admit(now, flow, prediction));
         }
         // Until the controller has found a queue in the upstream, the upstream may only have become slower.
-        let oldest = self.places.oldest_first(index).next().filter(|_| self.classes[index].controller.is_open());
+        let oldest = self.places.oldest_first(index).next().filter(|_| self.classes[index].is_calm());
         let max_wait = self.max_wait_in(index, oldest.map_or(0, |(_, oldest)| now.saturating_sub(oldest.admitted_at)));
         if max_wait == 0 || self.settings.max_waiters == 0 {
             self.note_shed(now, index);
@@ -180,9 +180,8 @@ impl<W> Gate<W> {
         // A throttled class shares its workers with a quicker one, whose latency is the better guide.
         if index == counted_in && self.is_adaptive() && !self.classes[index].throttle.is_active() {
             let sample = Sample { latency, load, client_left, timed_out: outcome == Outcome::TimedOut };
-            let is_urgent = self.classes[index].is_distressed(now) && self.delay(now, index).is_some();
             let class = &mut self.classes[index];
-            let demand = Demand { unanswered: self.places.in_class(index), queued: class.queue.len() > 0, is_urgent };
+            let demand = Demand { unanswered: self.places.in_class(index), queued: class.queue.len() > 0 };
             class.controller.record(now, sample, demand);
         }
         if client_left {
@@ -284,9 +283,9 @@ impl<W> Gate<W> {
 
     /// Stragglers may be long polls, so they come on top of the limit while all is well.
     fn limit_of(&self, index: usize) -> u32 {
-        let Class { controller, gauge, .. } = &self.classes[index];
-        let is_calm = controller.is_open() && !gauge.is_unusually_slow();
-        controller.limit().saturating_add(if is_calm { self.places.stragglers(index) } else { 0 })
+        let class = &self.classes[index];
+        let is_well = class.is_calm() && !class.gauge.is_unusually_slow();
+        class.controller.limit().saturating_add(if is_well { self.places.stragglers(index) } else { 0 })
     }
 
     fn is_adaptive(&self) -> bool {

@@ -218,7 +218,7 @@ impl<W> Gate<W> {
     }
 
     /// The least latency in a class, if its requests are being held up inside the upstream.
-    pub(super) fn delay(&self, now: Micros, index: usize) -> Option<f64> {
+    fn delay(&self, now: Micros, index: usize) -> Option<f64> {
         let (gauge, (_, oldest)) = (&self.classes[index].gauge, self.places.oldest_first(index).next()?);
         let places = self.places.in_class(index) - self.places.stragglers(index);
         Some(gauge.least_latency(now, places, oldest.admitted_at)).filter(|latency| gauge.is_delayed(*latency))
