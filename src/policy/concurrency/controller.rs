@@ -20,6 +20,8 @@ const AT_BASELINE: f64 = 1.1;
 const WARM_UP_ROUNDS: u32 = 4;
 /// Noise above this comes from uneven work, not from a queue.
 const UNEVEN: f64 = 0.6;
+/// Noise above this may be the first sign of a mix of quick and slow requests.
+const MIXED: f64 = 0.4;
 const CALM_ROUNDS_TO_OPEN: u32 = 8;
 /// Rounds between routine probes: after the baseline has moved, and once it has held.
 const PROBE_SOON: u32 = 24;
@@ -105,7 +107,8 @@ impl Controller {
     /// So they are limited only once their clients are hurt.
     fn may_be_waiting_for_events(&self) -> bool {
         let longest_work = if self.is_first { LONGEST_WORK } else { LONGEST_WORK_BESIDE_QUICKER };
-        self.baseline.map_or(!self.is_first, |baseline| baseline.latency() > longest_work as f64)
+        let usual = self.headroom.usual_latency().or(self.baseline.map(|baseline| baseline.latency()));
+        usual.map_or(!self.is_first, |usual| usual > longest_work as f64)
     }
 
     pub fn is_open(&self) -> bool {
@@ -218,7 +221,7 @@ impl Controller {
             return self.probe(Reason::Change, round, baseline, demand);
         }
         // Quicker requests have joined. They lower the mean latency, but a higher limit would only lengthen the queue.
-        if hurting && round.noise > UNEVEN && baseline.is_undercut_by(&round) {
+        if hurting && round.noise > MIXED && baseline.is_undercut_by(&round) {
             return self.probe(Reason::Change, round, baseline, demand);
         }
         if hurting && starved {

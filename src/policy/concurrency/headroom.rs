@@ -34,6 +34,10 @@ impl Headroom {
         self.withheld = if too_slow && queued { self.withheld + 1.0 } else { (self.withheld / 2.0).floor() };
     }
 
+    pub fn usual_latency(&self) -> Option<f64> {
+        self.usual_latency
+    }
+
     /// The part of `limit` that may be used now.
     pub fn usable(&self, limit: f64) -> f64 {
         limit.min(self.ceiling()) - self.withheld

@@ -11,8 +11,9 @@ use crate::policy::{Micros, SECOND};
 const MEMORY: f64 = (5 * SECOND) as f64;
 /// The cap rises by one step in this many of the quickest class's latencies. It speeds up after `SLOW_STEPS` calm steps.
 const LATENCIES_PER_STEP: f64 = 8.0;
+const LONGEST_USUAL_STEP: f64 = (SECOND / 4) as f64;
 const SLOW_STEPS: f64 = 3.0;
-/// A step is one place, or this share of the cap if that is more.
+/// A step is one place, or this share of all the places in use if that is more.
 const STEP_SHARE: f64 = 1.0 / 16.0;
 /// Above this share of the places that did harm, a step takes as long as it would take to undo: one slow request.
 const SAFE_SHARE: f64 = 0.6;
@@ -33,6 +34,8 @@ pub(super) struct Harm {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Load {
     pub places: u32,
+    /// The places that the quicker classes keep busy.
+    pub quicker_work: f64,
     /// `None` if it is not known yet.
     pub latency: Option<f64>,
     /// Its clients give up before their answers come.
@@ -80,9 +83,13 @@ impl Throttle {
         let cap = self.cap.unwrap_or(places);
         let is_careful = load.is_futile || self.harmful.is_some_and(|harmful| cap > SAFE_SHARE * harmful);
         let careful_step = load.latency.unwrap_or(f64::INFINITY).min(LONGEST_CAREFUL_STEP);
-        let steps = elapsed / (LATENCIES_PER_STEP * quick_latency).max(if is_careful { careful_step } else { 0.0 });
+        let usual_step = (LATENCIES_PER_STEP * quick_latency).min(LONGEST_USUAL_STEP).max(2.0 * quick_latency);
+        let steps = elapsed / usual_step.max(if is_careful { careful_step } else { 0.0 });
         self.calm_steps = if harm.is_some() { 0.0 } else { self.calm_steps + steps };
-        let risen = cap + steps * (1.0 + (self.calm_steps / SLOW_STEPS).powi(3)) * (cap * STEP_SHARE).max(1.0);
+        let risen = cap
+            + steps
+                * (1.0 + (self.calm_steps / SLOW_STEPS).powi(3))
+                * ((cap + load.quicker_work) * STEP_SHARE).max(1.0);
         let usual = self.usual_places + self.usual_places.sqrt();
         self.cap = match harm {
             None if risen > 4.0 * places + 32.0 => None,

@@ -83,7 +83,7 @@ impl<W> Gate<W> {
         }
         let fits = |index: &usize| {
             let gauge = &self.classes[*index].gauge;
-            let longest = gauge.usual() * if is_unknown { SLOWER } else { ALIKE };
+            let longest = gauge.usual() * if is_unknown && *index == 0 { SLOWER } else { ALIKE };
             latency as f64 <= longest || (is_unknown && !gauge.has_answers())
         };
         let index = (0..counted_in).find(fits).unwrap_or(counted_in);
@@ -125,7 +125,9 @@ impl<W> Gate<W> {
             self.follow_flow(slot, index);
         }
         if has_a_flow_moved {
-            self.classes[index].gauge.lower_usual(pace);
+            if !self.classes[index].controller.is_open() {
+                self.classes[index].gauge.lower_usual(pace);
+            }
             let places = self.places.stragglers_oldest_first(index).chain(self.places.oldest_first(index));
             for slot in places.map(|(slot, _)| slot).collect::<Vec<_>>() {
                 self.follow_flow(slot, index);
@@ -208,9 +210,16 @@ impl<W> Gate<W> {
             }
             let harms = (0..index).filter_map(|quicker| self.harm(now, quicker, index));
             let harm = harms.min_by(|a, b| b.is_severe.cmp(&a.is_severe).then(a.share.total_cmp(&b.share)));
+            let is_capped = self.classes[index].throttle.cap().is_some();
+            let quicker_work = (0..index).filter(|_| is_capped).map(|quicker| self.work_in(now, quicker)).sum();
             let class = &mut self.classes[index];
             let latency = class.gauge.has_answers().then(|| class.gauge.usual());
-            class.throttle.review(now, Load { places, latency, is_futile: class.is_futile() }, harm, quick_latency);
+            class.throttle.review(
+                now,
+                Load { places, quicker_work, latency, is_futile: class.is_futile() },
+                harm,
+                quick_latency,
+            );
             if harm.is_some() {
                 class.controller.reopen(places);
             }
@@ -224,6 +233,13 @@ impl<W> Gate<W> {
         Some(gauge.least_latency(now, places, oldest.admitted_at)).filter(|latency| gauge.is_delayed(*latency))
     }
 
+    /// By Little's law, how many of a class's places are being worked on rather than queueing.
+    fn work_in(&self, now: Micros, index: usize) -> f64 {
+        let gauge = &self.classes[index].gauge;
+        let latency = gauge.current().max(self.delay(now, index).unwrap_or(0.0));
+        f64::from(self.places.in_class(index)) * (gauge.usual() / latency).min(1.0)
+    }
+
     fn harm(&self, now: Micros, quicker: usize, slower: usize) -> Option<Harm> {
         let (class, places, delay) = (&self.classes[quicker], self.places.in_class(quicker), self.delay(now, quicker));
         let is_severe = class.is_distressed(now) || delay > Some(bearable_wait(class.gauge.usual()) as f64);
@@ -235,11 +251,12 @@ impl<W> Gate<W> {
         if places == 0 || is_overtaken || (class.is_futile() && quicker > 0) || !(is_severe || delay.is_some()) {
             return None;
         }
-        // By Little's law, this many of the quicker class's places are being worked on.
-        let latency = class.gauge.current().max(delay.unwrap_or(0.0));
-        let work = f64::from(places) * (class.gauge.usual() / latency).min(1.0);
         let callers = |index: usize| self.places.callers(index).max(self.classes[index].queue.callers()).max(1) as f64;
         let weight = (callers(slower) / callers(quicker)).min(1.0);
-        Some(Harm { is_severe, share: weight * work, share_if_usual: weight * f64::from(places) / 2.0 })
+        Some(Harm {
+            is_severe,
+            share: weight * self.work_in(now, quicker),
+            share_if_usual: weight * f64::from(places) / 2.0,
+        })
     }
 }
