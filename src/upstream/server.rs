@@ -33,6 +33,8 @@ pub struct Server {
     avoided_until: AtomicU64,
     /// When it last came back or joined; 0 if it was there from the start.
     returned_at: AtomicU64,
+    /// After it has left an `Expect` unanswered, the time before which it is sent no other.
+    pub(super) ignores_expect_until: AtomicU64,
     circuits: Mutex<Vec<Arc<Circuit>>>,
 }
 
@@ -55,6 +57,7 @@ impl Server {
             ejection_reports: Throttle::new(),
             avoided_until: 0.into(),
             returned_at: if is_joining { clock::now() } else { 0 }.into(),
+            ignores_expect_until: 0.into(),
             circuits: Mutex::default(),
         })
     }

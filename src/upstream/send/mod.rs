@@ -171,7 +171,8 @@ impl Upstream {
         let private_pool = request.private_pool(server);
         let protocol = request.protocol(server, private_pool.is_some());
         // A refusal with the body unsent closes the connection, and a sign-in has to survive one.
-        let mut may_expect = request.expects_continue && private_pool.is_none();
+        let mut may_expect =
+            request.expects_continue && private_pool.is_none() && Expectation::is_heeded_by(server, attempt.now);
         let pool = private_pool.unwrap_or_else(|| Pool::shared(server, request.header_case.is_some()));
         let mut pooled = pool.reuse(protocol, attempt.now);
         let mut may_resend = true;
@@ -194,8 +195,8 @@ impl Upstream {
                 // hyper shows no interim answers over HTTP/2.
                 let expects = may_expect && !lease.is_http2() && upload.is_unasked();
                 let mut built = self.build(server, request, body, lease.is_http2(), expects).map_err(Failure::Final)?;
-                let expectation =
-                    (expects && built.headers().contains_key(EXPECT)).then(|| Expectation::hold_body(&mut built));
+                let expectation = (expects && built.headers().contains_key(EXPECT))
+                    .then(|| Expectation::hold_body(&mut built, in_flight.0.clone()));
                 (lease.send(built), expectation)
             };
             let arrived_before = std::mem::replace(&mut attempt.may_have_arrived, true);

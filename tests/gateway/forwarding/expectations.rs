@@ -44,6 +44,18 @@ fn waiting_for_an_upstream_that_ignores_the_expectation_does_not_use_up_its_time
 }
 
 #[test]
+fn a_server_that_has_ignored_an_expectation_holds_up_no_more_uploads() {
+    let upstream = Upstream::named("a");
+    let gateway = in_front_of(&upstream, "");
+    let mut wire = gateway.connect();
+    for passed_on in [Some("100-continue"), None] {
+        assert_eq!(wire.send("POST /", &EXPECTING, b"").status, 100);
+        assert_eq!(wire.write("data").message().unwrap().status, 200);
+        assert_eq!(upstream.last().header("expect"), passed_on);
+    }
+}
+
+#[test]
 fn a_body_that_was_refused_unsent_goes_whole_to_the_fallback() {
     let main = Upstream::scripted(|wire, _| {
         wire.head().unwrap();
