@@ -1,6 +1,6 @@
 //! Incidents drawn at random: the service's size and speed, its endpoints and callers, what fails, how and when.
 //!
-//! `OVERLOAD_INCIDENTS=FIRST..END` chooses the seeds.
+//! `OVERLOAD_INCIDENTS=FIRST..END` chooses the seeds. The design was tuned on the seeds below 300, so judge it on others.
 
 use fastrand::Rng;
 use tidegate::policy::concurrency::Priority::Normal;
@@ -158,7 +158,7 @@ fn is_backlog_growing(scenario: &Scenario) -> bool {
 
 #[test]
 fn adaptive_is_never_much_worse_than_no_protection_and_spares_a_service_with_room() {
-    let seeds = std::env::var("OVERLOAD_INCIDENTS").unwrap_or("0..40".to_owned());
+    let seeds = std::env::var("OVERLOAD_INCIDENTS").unwrap_or("1000..1040".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let results: Vec<Comparison> = (first.parse().unwrap()..end.parse().unwrap()).map(compare).collect();
     let mut troubles: Vec<&str> = results.iter().map(|result| result.trouble).collect();

@@ -64,6 +64,7 @@ pub(super) struct Controller {
     baseline: Option<Baseline>,
     shed_in_round: bool,
     has_looked_for_queue: bool,
+    is_timing_out: bool,
     rounds: u32,
     rounds_to_probe: u32,
     /// It limits the quickest class.
@@ -83,6 +84,7 @@ impl Controller {
             baseline: None,
             shed_in_round: false,
             has_looked_for_queue: false,
+            is_timing_out: false,
             rounds: 0,
             rounds_to_probe: 0,
         }
@@ -108,7 +110,7 @@ impl Controller {
     fn may_be_waiting_for_events(&self) -> bool {
         let longest_work = if self.is_first { LONGEST_WORK } else { LONGEST_WORK_BESIDE_QUICKER };
         let usual = self.headroom.usual_latency().or(self.baseline.map(|baseline| baseline.latency()));
-        usual.map_or(!self.is_first, |usual| usual > longest_work as f64)
+        !self.is_timing_out && usual.map_or(!self.is_first, |usual| usual > longest_work as f64)
     }
 
     pub fn is_open(&self) -> bool {
@@ -143,7 +145,8 @@ impl Controller {
             _ => Length::Precise { turnovers: 3.0, expected },
         };
         if let Some(round) = self.meter.record(now, sample, length) {
-            if matches!(self.mode, Mode::Open) && self.may_be_waiting_for_events() {
+            self.is_timing_out = round.mostly_timeouts;
+            if self.is_open() && self.may_be_waiting_for_events() {
                 self.limit = self.limit.max(TIMES_LOAD * f64::from(demand.unanswered)).min(self.max);
             }
             let mut baseline = self.baseline.unwrap_or_else(|| Baseline::proven(Baseline::ceiling(&round)));

@@ -1,7 +1,10 @@
 //! Decides how many requests an upstream works on at once, who waits, and who is shed.
 //!
 //! [`Gate`] is the whole interface. It is handed the time and returns decisions, so the same code runs in the gateway
-//! and in the simulator. Its memory is bounded by the cap on waiters, and each call costs O(log waiters) at most.
+//! and in the simulator. Its memory is bounded by the caps on permits, waiters and remembered endpoints.
+//!
+//! Requests are sorted into *classes* by how long they take (`classifier`). Each class has a limit that follows its latency
+//! (`controller`) and a queue (`queue`). When a quick class is held up (`gauge`), the slower ones are capped (`throttle`).
 
 mod baseline;
 mod class;

@@ -263,3 +263,6 @@ impl Detector {
         others.map(|(_, peer)| peer).take(MOST_PEERS).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

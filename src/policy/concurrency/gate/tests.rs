@@ -23,7 +23,7 @@ fn enqueue(gate: &mut Named, priority: Priority, caller: u64, name: &'static str
 
 /// Fills the gate, is refused once, and gets every answer `latency` later. Returns the new time.
 fn saturate(gate: &mut Named, now: Micros, latency: Micros, outcome: Outcome) -> Micros {
-    let passes = Vec::new();
+    let mut passes = Vec::new();
     while let Admission::Admitted(pass) = gate.arrive(now, Arrival::default(), || "") {
         passes.push(pass);
     }
@@ -136,4 +136,55 @@ fn failures_teach_nothing() {
     (0..40).fold(0, |now, _| saturate(&mut gate, now, 50, Outcome::Excused));
     gate.reconfigure(Settings::default());
     assert_eq!((gate.limit(), gate.max_wait()), (initial, Named::new(Settings::default()).max_wait()));
+}
+
+proptest::proptest! {
+    #[test]
+    fn whatever_happens_every_waiter_comes_out_once_and_no_place_is_left_behind(
+        steps in proptest::collection::vec((0..8_u8, 0..1_000_usize, 0..200 * MILLISECOND), 0..400),
+    ) {
+        let mut gate = Gate::new(Settings { limit: Limit::Adaptive { min: 1, max: 40 }, max_wait: None, max_waiters: 10 });
+        let (mut now, mut passes, mut tickets) = (SECOND, Vec::new(), std::collections::BTreeMap::new());
+        for (id, (action, choice, pause)) in steps.into_iter().enumerate() {
+            now += pause * u64::from(choice % 4 == 0);
+            let chosen = passes.get(choice % passes.len().max(1)).copied();
+            match (action, chosen) {
+                (0, Some(pass)) => gate.leave(now, pass),
+                (1, Some(pass)) => gate.start_stream(pass),
+                (2 | 3, Some(pass)) => {
+                    let outcomes = [Outcome::Answered, Outcome::Answered, Outcome::TimedOut, Outcome::Cancelled, Outcome::Excused];
+                    gate.answer(now, pass, outcomes[choice % 5]);
+                    gate.release(pass);
+                    passes.retain(|other| *other != pass);
+                }
+                _ => {
+                    let endpoint = Endpoint::new(0, "GET", ["/a", "/b", "/b/c"][choice % 3]);
+                    let arrival = Arrival { priority: Priority::ALL[choice % 7 % 3], caller: choice as u64 % 5, endpoint };
+                    match gate.arrive(now, arrival, || id) {
+                        Admission::Admitted(pass) => passes.push(pass),
+                        Admission::Queued { ticket, displaced, .. } => {
+                            tickets.insert(id, ticket);
+                            assert!(displaced.is_none_or(|displaced| tickets.remove(&displaced).is_some()));
+                        }
+                        Admission::Refused => {}
+                    }
+                }
+            }
+            while let Some(turn) = gate.next_turn(now) {
+                let (Turn::Admitted(id, _) | Turn::Expired(id)) = turn;
+                assert!(tickets.remove(&id).is_some());
+                if let Turn::Admitted(_, pass) = turn {
+                    passes.push(pass);
+                }
+            }
+            assert!(gate.in_flight() as usize == passes.len() && passes.len() <= 40 && tickets.len() <= 10);
+        }
+        for (id, ticket) in tickets {
+            assert_eq!(gate.cancel(now, ticket), Some(id));
+        }
+        for pass in passes {
+            gate.release(pass);
+        }
+        assert!(!gate.has_waiters() && (0..CLASSES).all(|class| gate.places.in_class(class) + gate.places.callers(class) as u32 == 0));
+    }
 }
