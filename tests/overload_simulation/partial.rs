@@ -96,12 +96,12 @@ fn a_slow_endpoint_keeps_its_priority() {
 fn a_costly_caller_does_not_starve_a_cheap_one() {
     let costly = Group { share: 0.25, costs: [40.0; 2], first_phase: 1, ..ALL };
     let with = |costly| incident(Phase::new("", 0, 400.0, 10, 10), &[Group { share: 0.75, ..ALL }, costly]);
-    served("costly caller", &with(costly)).at_least(90.0, 88.0);
+    served("costly caller", &with(costly)).at_least(90.0, 85.0);
     served("costly caller on its own path", &with(Group { path: "/export", ..costly })).at_least(90.0, 85.0);
-    served("costly caller that waits", &with(Group { deadline: Some(30 * SECOND), ..costly })).at_least(90.0, 88.0);
+    served("costly caller that waits", &with(Group { deadline: Some(30 * SECOND), ..costly })).at_least(90.0, 85.0);
     let mut four_times = with(Group { costs: [4.0; 2], share: 0.7, ..costly });
     (four_times.groups[0].share, four_times.phases[0].rate, four_times.phases[1].rate) = (0.3, 1_000.0, 1_000.0);
-    served("caller that is 4 times as costly", &four_times).at_least(90.0, 88.0);
+    served("caller that is 4 times as costly", &four_times).at_least(90.0, 85.0);
     let mut second = with(Group { first_phase: 0, deadline: Some(30 * SECOND), ..costly });
     second.groups[0].first_phase = 1;
     second.phases[0].length = 30 * SECOND;

@@ -11,8 +11,8 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// The bounds of `concurrency: adaptive`.
-    pub const ADAPTIVE: Self = Self::Adaptive { min: 3, max: 10_000 };
+    /// The bounds of `concurrency: adaptive`. Idle streams count toward `max`, so it is higher than any real number of them.
+    pub const ADAPTIVE: Self = Self::Adaptive { min: 3, max: 1_000_000 };
 
     /// The most permits that there can ever be.
     pub fn most(self) -> u32 {
