@@ -71,7 +71,7 @@ fn long_tailed_service_times() {
         &[(3, TARGET, 60.0), (4, TARGET, 60.0)],
     );
     hold("log-normal", &Scenario::of(&STANDARD).with(Work::LogNormal), 85.0, &[(3, 83.0, 70.0), (4, TARGET, 60.0)]);
-    let scenario = Scenario::of(&SLOWDOWNS_FIRST).with(Work::LogNormal);
+    let scenario = Scenario { fewest_seeds: 10, ..Scenario::of(&SLOWDOWNS_FIRST).with(Work::LogNormal) };
     hold("log-normal, slowdowns first", &scenario, 75.0, &[(1, 80.0, 60.0), (5, 74.0, 55.0)]);
 }
 

@@ -159,6 +159,8 @@ pub struct Scenario {
     pub deadline: Micros,
     pub groups: Vec<Group>,
     pub settings: Settings,
+    /// For a scenario whose scores scatter so widely that the mean of two seeds says little.
+    pub fewest_seeds: u64,
     pub rate_limit: Option<RateLimit>,
 }
 
@@ -175,6 +177,7 @@ impl Scenario {
             deadline: 250 * MILLISECOND,
             groups: vec![Group::new(0.1, Priority::Critical), Group::new(0.9, Priority::Normal)],
             settings: Settings::default(),
+            fewest_seeds: 0,
             rate_limit: None,
         }
     }

@@ -14,7 +14,7 @@ pub fn seeds() -> std::ops::Range<u64> {
 }
 
 pub fn runs(scenario: &Scenario) -> Vec<Tallies> {
-    seeds().map(|seed| run(scenario, seed)).collect()
+    (0..seeds().end.max(scenario.fewest_seeds)).map(|seed| run(scenario, seed)).collect()
 }
 
 /// A percentage for each seed.

@@ -8,6 +8,7 @@ use super::round::{Length, Round};
 /// A fall in log latency that noise does not explain.
 const CLEAR_FALL: f64 = 0.3;
 const NO_FALL: f64 = 0.1;
+const FAR_UP: f64 = 10.0;
 /// How much of a rise in log latency the first cut takes for a queue. More would idle a service that is only slower.
 const BOLDNESS: f64 = 0.35;
 
@@ -60,8 +61,9 @@ impl Probe {
             return Step::Continue { probe: Self { before, draining: None, ..self }, limit };
         }
         let fall = (self.before.latency / round.latency).ln();
-        // The backlog was still growing in the round before the first cut, so any sure fall after that cut shows a queue.
-        let is_sure_fall = self.first_step && fall >= (2.0 * NO_FALL).max(2.5 * round.error.hypot(self.before.error));
+        // Taking a queue for the baseline feeds itself. So before the baseline rises very far, any sure fall counts.
+        let is_far_up = self.first_step && baseline.slowness(&round) > FAR_UP;
+        let is_sure_fall = is_far_up && fall >= (2.0 * NO_FALL).max(2.5 * round.error.hypot(self.before.error));
         let followed = is_sure_fall || fall >= CLEAR_FALL.max(0.4 * (self.before.load / round.load).ln());
         let too_high = baseline.is_exceeded_by(&round);
         let too_low = round.latency > NEGLIGIBLE && round.latency * tolerance(&round).powf(0.7) < baseline.latency();
