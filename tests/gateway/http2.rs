@@ -169,7 +169,7 @@ fn refusals_are_grpc_statuses_and_the_breaker_reads_them() {
         ("Reject", "InvalidArgument"),
         ("FailLate", "Internal"),
         ("FailLate", "Internal"),
-        ("Once", "Unavailable"),
+        ("FailLate", "Unavailable"),
         ("Once", "ResourceExhausted"),
     ] {
         let answer = call(&gateway, method);

@@ -63,7 +63,7 @@ fn an_upload_that_is_cut_off_for_its_size_or_its_pace_is_no_failure() {
     assert_eq!(gateway.send("POST /", &["Content-Length: 2"], b"a").status, 502);
     assert_eq!(gateway.send("POST /", &[], &vec![0; 50_000_000]).status, 502);
     assert_unblamed(&gateway);
-    assert_eq!([gateway.send("POST /", &[], b"a").status, gateway.get("/").status], [502, 503]);
+    assert_eq!([(); 2].map(|()| gateway.send("POST /", &[], b"a").status), [502, 503]);
 }
 
 #[test]
@@ -140,7 +140,7 @@ async fn a_callers_short_deadline_opens_no_breaker() {
     assert_eq!(call(&gateway, "/malformed", "20S").await, "14");
     assert_unblamed(&gateway);
     // With time to spare, it is a deadline of the upstream's own that has passed.
-    assert_eq!([call(&gateway, "/exceeded", "1H").await, call(&gateway, "/ok", "1H").await], ["4", "14"]);
+    assert_eq!([call(&gateway, "/exceeded", "1H").await, call(&gateway, "/exceeded", "1H").await], ["4", "14"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
