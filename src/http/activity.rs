@@ -14,6 +14,8 @@ pub struct Activity {
     pub uploads: Cell<u32>,
     /// Moves whenever a request begins or bytes reach the client.
     pub progress: Cell<u32>,
+    /// About how many bytes have been read from the client and not yet been taken by a request.
+    pub backlog: Cell<u32>,
     pub is_write_blocked: Cell<bool>,
     pub has_served: Cell<bool>,
     /// A request body was dropped unread, so closing at once could destroy the answer.
@@ -23,6 +25,21 @@ pub struct Activity {
 impl Activity {
     pub fn note_progress(&self) {
         self.progress.set(self.progress.get().wrapping_add(1));
+    }
+
+    pub fn note_read(&self, length: usize) {
+        self.backlog.update(|backlog| backlog.saturating_add(length as u32));
+    }
+
+    pub fn note_taken(&self, length: usize) {
+        self.backlog.update(|backlog| backlog.saturating_sub(length as u32));
+    }
+
+    /// Heads and framing are taken without being counted, so the count starts anew whenever no body is waiting.
+    pub fn settle_backlog(&self) {
+        if self.uploads.get() == 0 {
+            self.backlog.set(0);
+        }
     }
 }
 
@@ -37,7 +54,12 @@ impl Serving {
         activity.requests.update(|count| count + 1);
         activity.has_served.set(true);
         activity.note_progress();
+        activity.settle_backlog();
         Self { activity: activity.clone(), is_unsent: false }
+    }
+
+    pub fn is_write_blocked(&self) -> bool {
+        self.activity.is_write_blocked.get()
     }
 
     pub fn set_unsent(&mut self, is_unsent: bool) {

@@ -14,10 +14,15 @@ use smallvec::SmallVec;
 use super::request_body::RequestBody;
 use super::{Cause, grpc};
 use crate::base::clock::{self, Alarm};
+use crate::base::system::budget::{self, Purpose, Reservation};
 use crate::policy::{Micros, SECOND};
 
 /// A client that leaves a body untaken for this long may be why the upstream gives up on sending it.
 const SLOW_READ: Micros = SECOND;
+/// What a request reserves covers a body of this size.
+pub const SMALL_BODY: usize = 16 << 10;
+/// The pieces that a larger one has on their way to a slow client.
+const TRANSFER_BYTES: usize = 80 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -30,6 +35,7 @@ pub enum Ending {
 }
 
 pub trait Watcher {
+    /// The client has this to take before it is ready for more. It may be empty.
     fn data(&mut self, _data: &Bytes) {}
 
     /// The client is ready for more, and the upstream has sent none yet.
@@ -64,6 +70,7 @@ struct Stream {
     refuses_upload: bool,
     is_framed: bool,
     alarm: Alarm,
+    reservation: Option<Reservation>,
     watchers: SmallVec<[Box<dyn Watcher>; 3]>,
 }
 
@@ -87,13 +94,16 @@ impl Body {
             refuses_upload: false,
             is_framed,
             alarm,
+            reservation: None,
             watchers: SmallVec::new(),
         };
         Self { ready: None, stream: Some(Box::new(stream)) }
     }
 
     pub fn watch(&mut self, mut watcher: impl Watcher + 'static) {
-        self.ready.iter().for_each(|data| watcher.data(data));
+        if let Some(data) = &self.ready {
+            watcher.data(data);
+        }
         match &mut self.stream {
             Some(stream) => stream.watchers.push(Box::new(watcher)),
             None => Box::new(watcher).end(Ending::Complete(None)),
@@ -113,20 +123,49 @@ impl Body {
         }
     }
 
+    /// The client had asked for more, but has turned out unable to take it. The wait is its own from here on.
+    pub fn note_client_blocked(&mut self) {
+        let Some(stream) = self.stream.as_mut().filter(|stream| stream.handed_over_at.is_none()) else { return };
+        (stream.handed_over_at, stream.silent_since) = (Some(clock::now()), None);
+        for watcher in &mut stream.watchers {
+            watcher.data(&Bytes::new());
+        }
+    }
+
     /// False if only the closing of a connection ends it, so that a broken one cannot be told from a whole one.
     pub fn is_framed(&self) -> bool {
         self.stream.as_ref().is_none_or(|stream| stream.is_framed)
     }
 
+    /// Reserves the buffers that it takes to pass the body on. False if there is no room for them.
+    pub fn reserve(&mut self, purpose: Purpose) -> bool {
+        let Some(stream) = &mut self.stream else { return true };
+        if http_body::Body::size_hint(&stream.incoming).exact().is_some_and(|length| length <= SMALL_BODY as u64) {
+            return true;
+        }
+        stream.reservation = budget::reserve_transfer(purpose, TRANSFER_BYTES);
+        stream.reservation.is_some()
+    }
+
     /// The whole body, unless it is longer than `max_bytes`. Either way it can still be sent on.
     pub async fn gather(&mut self, max_bytes: usize) -> Result<Option<Bytes>, Cause> {
+        self.gather_for(Purpose::CriticalRequest, max_bytes).await
+    }
+
+    /// Fails as overloaded when the memory for `purpose` runs out.
+    pub async fn gather_for(&mut self, purpose: Purpose, max_bytes: usize) -> Result<Option<Bytes>, Cause> {
         if http_body::Body::size_hint(self).lower() > max_bytes as u64 {
             return Ok(None);
         }
         let mut gathered = Vec::new();
         while gathered.len() <= max_bytes {
             match self.frame().await.transpose()? {
-                Some(frame) => frame.data_ref().iter().for_each(|data| gathered.extend_from_slice(data)),
+                Some(frame) => {
+                    let Some(data) = frame.data_ref() else { continue };
+                    if !append(purpose, &mut gathered, data) {
+                        return Err(Cause::Overloaded);
+                    }
+                }
                 None => {
                     *self = Bytes::from(gathered).into();
                     return Ok(Some(self.ready.clone().unwrap_or_default()));
@@ -146,15 +185,30 @@ impl Body {
     }
 }
 
+/// False if the body has outgrown what its request reserved, and there is no room for more.
+pub fn append(purpose: Purpose, body: &mut Vec<u8>, data: &[u8]) -> bool {
+    let is_small = body.len() + data.len() <= SMALL_BODY;
+    // A buffer that is full is copied as it grows.
+    let copied = if body.len() + data.len() > body.capacity() { body.len() } else { 0 };
+    let fits = is_small || budget::try_charge(purpose, copied + data.len());
+    if fits {
+        body.extend_from_slice(data);
+    }
+    fits
+}
+
 impl Stream {
     fn end(&mut self, ending: Ending) {
-        self.watchers.drain(..).for_each(|watcher| watcher.end(ending));
+        for watcher in self.watchers.drain(..) {
+            watcher.end(ending);
+        }
     }
 
     fn fail(&mut self, cause: Cause) -> Cause {
         let both_are_silent = cause == Cause::Timeout && self.upload.is_awaited();
         let blames_client = self.upload.fault().is_some() || both_are_silent || self.is_excused();
-        self.end(if blames_client { Ending::Abandoned } else { Ending::Broken });
+        let is_excused = blames_client || budget::is_used_up(Purpose::CriticalRequest);
+        self.end(if is_excused { Ending::Abandoned } else { Ending::Broken });
         cause
     }
 
@@ -179,7 +233,9 @@ impl Stream {
             None => self.end(Ending::Complete(None)),
             Some(Ok(frame)) => {
                 if let Some(data) = frame.data_ref() {
-                    self.watchers.iter_mut().for_each(|watcher| watcher.data(data));
+                    for watcher in &mut self.watchers {
+                        watcher.data(data);
+                    }
                     self.handed_over_at = (!http_body::Body::is_end_stream(&self.incoming)).then(clock::now);
                 }
                 if let Some(trailers) = frame.trailers_ref() {

@@ -16,11 +16,16 @@ use hyper::body::Incoming;
 
 use super::Cause;
 use super::activity::Activity;
+use super::body::{SMALL_BODY, append};
 use crate::base::clock::{self, Alarm};
+use crate::base::system::budget::{self, Purpose};
+use crate::policy::concurrency::Priority;
 use crate::policy::{Micros, SECOND};
 
 /// A client that sends more slowly than this uses up its patience, however regularly it drips.
 const MIN_BYTES_PER_SECOND: u64 = 500;
+/// A body that is taken over is copied, encoded and encrypted.
+const COPIES_TO_STORE: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Rules {
@@ -38,9 +43,10 @@ struct Source {
     client: Option<Client>,
     length: Option<u64>,
     received: u64,
-    /// Everything received, unless that is more than `keep`.
+    /// Everything received, unless that is more than `keep` or than memory allows.
     kept: Vec<u8>,
     keep: usize,
+    priority: Priority,
     trailers: Option<HeaderMap>,
     /// The one reader that may go on; earlier ones belong to attempts that were given up.
     reader: u32,
@@ -101,6 +107,14 @@ impl RequestBody {
         Self(Some(Rc::new(RefCell::new(source))))
     }
 
+    /// It decides how long the body gets memory when that is short.
+    pub fn with_priority(self, priority: Priority) -> Self {
+        if let Some(source) = &self.0 {
+            source.borrow_mut().priority = priority;
+        }
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
@@ -134,7 +148,9 @@ impl RequestBody {
         }
         source.reader += 1;
         source.stop_waiting();
-        source.reader_waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = source.reader_waker.take() {
+            waker.wake();
+        }
         Some(Reader { upload: self.clone(), number: source.reader, position: 0, ended: false, permission: None })
     }
 
@@ -144,11 +160,15 @@ impl RequestBody {
         poll_fn(|cx| {
             let mut source = shared.borrow_mut();
             while source.client.is_some() && source.is_intact() && source.kept.len() <= source.keep && source.keep > 0 {
-                if let Some(data) = ready!(source.poll_client(cx))? {
-                    source.kept.extend_from_slice(&data);
+                if let Some(data) = ready!(source.poll_client(cx))?
+                    && !append(source.priority.into(), &mut source.kept, &data)
+                {
+                    // To call it too large would let it past the limits that go by a key in it.
+                    (source.fault, source.client, source.kept) = (Some(Cause::Overloaded), None, Vec::new());
+                    return Poll::Ready(Err(Cause::Overloaded));
                 }
             }
-            Poll::Ready(Ok::<_, Cause>(()))
+            Poll::Ready(Ok(()))
         })
         .await?;
         let source = shared.borrow();
@@ -158,7 +178,12 @@ impl RequestBody {
     /// The whole body, unless it is larger than what is kept. Attempts that are still sending it are cut off.
     pub async fn take_over(&self) -> Result<Option<Vec<u8>>, Cause> {
         drop(self.open());
-        self.inspect(<[u8]>::to_vec).await
+        let purpose = self.0.as_ref().map_or(Priority::default(), |source| source.borrow().priority).into();
+        let copy = |body: &[u8]| {
+            let fits = body.len() <= SMALL_BODY || budget::try_charge(purpose, COPIES_TO_STORE * body.len());
+            if fits { Ok(body.to_vec()) } else { Err(Cause::Overloaded) }
+        };
+        self.inspect(copy).await?.transpose()
     }
 
     /// From here on the request is one half of a stream, which may be silent while the other half talks.
@@ -172,7 +197,9 @@ impl RequestBody {
 
     /// No further attempt will be made, so no more needs to be kept.
     pub fn stop_keeping(&self) {
-        self.0.iter().for_each(|source| source.borrow_mut().keep = 0);
+        if let Some(source) = &self.0 {
+            source.borrow_mut().keep = 0;
+        }
     }
 
     /// Notes traffic in the other direction at `time`, and gives the time of the latest in either.
@@ -199,6 +226,14 @@ impl RequestBody {
 impl Source {
     fn is_intact(&self) -> bool {
         self.fault.is_none() && self.kept.len() as u64 == self.received
+    }
+
+    fn keep_or_forget(&mut self, data: &[u8]) {
+        // A critical request's retry is worth more than a low request.
+        let purpose = if self.priority == Priority::Critical { Purpose::NormalRequest } else { Purpose::SpareCopy };
+        if self.received > self.keep as u64 || !append(purpose, &mut self.kept, data) {
+            (self.kept, self.keep) = (Vec::new(), 0);
+        }
     }
 
     fn stop_waiting(&mut self) -> Micros {
@@ -240,6 +275,10 @@ impl Source {
         let earned = data.len() as u64 * SECOND / MIN_BYTES_PER_SECOND;
         client.patience = (client.patience.saturating_sub(waited) + earned).min(client.rules.timeout);
         self.received += data.len() as u64;
+        client.activity.note_taken(data.len());
+        if self.received > SMALL_BODY as u64 && budget::is_used_up(Purpose::to_finish(self.priority)) {
+            return Poll::Ready(Err(Cause::Overloaded));
+        }
         let is_too_large = client.rules.max_size.is_some_and(|most| self.received > most);
         Poll::Ready(if is_too_large { Err(Cause::BodyTooLarge) } else { Ok(Some(data)) })
     }
@@ -248,6 +287,7 @@ impl Source {
 impl Drop for Client {
     fn drop(&mut self) {
         self.activity.uploads.update(|count| count - 1);
+        self.activity.settle_backlog();
         self.activity.left_unread.set(!self.finished);
     }
 }
@@ -294,10 +334,7 @@ impl Body for Reader {
         let data = if this.position < source.received {
             Bytes::copy_from_slice(&source.kept)
         } else if let Some(data) = ready!(source.poll_client(cx))? {
-            match source.received <= source.keep as u64 {
-                true => source.kept.extend_from_slice(&data),
-                false => source.kept = Vec::new(),
-            }
+            source.keep_or_forget(&data);
             data
         } else {
             this.ended = true;

@@ -3,9 +3,9 @@
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use crate::base::system::FILE_LIMIT;
+use crate::base::system::budget;
 use crate::config::concurrency::PRIORITIES;
 use crate::net::socket;
 use crate::policy::concurrency::Priority;
@@ -14,7 +14,6 @@ use crate::telemetry::metrics::METRICS;
 use crate::telemetry::shedding::Shedding;
 
 // Each by priority, from critical to low.
-const MEMORY_SHARES: [f64; 3] = [0.97, 0.92, 0.85];
 const FILE_SHARES: [f64; 3] = [1.0, 0.95, 0.88];
 /// A worker that is merely busy is not late. One that is, this often in a row, has more work than time.
 const LATENESS: [Micros; 3] = [Micros::MAX, 500 * MILLISECOND, 100 * MILLISECOND];
@@ -23,9 +22,8 @@ const LATE_TICKS: usize = 4;
 /// For listeners, logs, stores, the queue and the admin port.
 const RESERVED_FILES: usize = 96;
 
-/// How many priorities, counted from the lowest, are shed.
-static BY_MEMORY: AtomicU8 = AtomicU8::new(0);
 thread_local! {
+    /// How many priorities, counted from the lowest, are shed.
     static BY_LATENESS: Cell<u8> = const { Cell::new(0) };
     static RECENT_LATENESS: Cell<[Micros; LATE_TICKS]> = const { Cell::new([0; LATE_TICKS]) };
 }
@@ -34,10 +32,6 @@ pub static SHEDDING: LazyLock<Shedding> = LazyLock::new(|| {
     let counts = PRIORITIES.map(|(priority, _)| METRICS.shed.with_label_values(&["gateway", "", priority]));
     Shedding::new("the gateway itself".to_owned(), counts)
 });
-
-pub fn note_memory(share: f64) {
-    BY_MEMORY.store(MEMORY_SHARES.iter().filter(|most| share >= **most).count() as u8, Relaxed);
-}
 
 /// How late this worker's timer rang.
 pub fn note_lateness(lateness: Micros) {
@@ -49,7 +43,7 @@ pub fn note_lateness(lateness: Micros) {
 }
 
 pub fn sheds(priority: Priority) -> bool {
-    priority as u8 + BY_MEMORY.load(Relaxed).max(BY_LATENESS.get()) >= Priority::ALL.len() as u8
+    priority as u8 + BY_LATENESS.get() >= Priority::ALL.len() as u8 || !budget::has_room(priority.into(), 0)
 }
 
 /// Whether a request of this priority must do without a new socket.
@@ -63,15 +57,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lasting_lateness_and_scarce_memory_shed_from_the_lowest_priority_up() {
+    fn lasting_lateness_sheds_from_the_lowest_priority_up() {
         let shed = || Priority::ALL.map(sheds);
         for (lateness, expected) in [(900, 0), (900, 0), (150, 0), (900, 1), (900, 1), (900, 1), (900, 2), (5, 0)] {
             note_lateness(lateness * MILLISECOND);
             assert_eq!(shed(), [false, expected == 2, expected >= 1]);
-        }
-        for (share, expected) in [(0.86, [false, false, true]), (0.98, [true; 3]), (0.5, [false; 3])] {
-            note_memory(share);
-            assert_eq!(shed(), expected);
         }
     }
 }

@@ -1,6 +1,8 @@
 //! What happens to every request around its route's stages: it is read and routed, its answer gets the gateway's
 //! headers, and it is counted and logged exactly once, also when its client leaves first.
 
+mod admission;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -170,7 +172,11 @@ impl Frontend {
         request.upgrade = request.upgrade_among(&route.config.upgrades);
         let keep = if route.resends || !route.body_parts.is_empty() { KEPT_FOR_RESENDING } else { KEPT_OTHERWISE };
         let rules = Rules { max_size: route.config.max_body_size, keep, timeout: self.body_timeout };
-        let mut upload = RequestBody::from_client(incoming, activity, rules);
+        let reservation = admission::reserve_request(route, &request, incoming.size_hint().lower(), arrived);
+        let mut upload = RequestBody::from_client(incoming, activity, rules).and_then(|upload| match reservation {
+            Some(_) => Ok(upload.with_priority(route.config.priority)),
+            None => Err(Cause::Overloaded),
+        });
         let mut now = arrived;
         if route.reads_token || !route.body_parts.is_empty() {
             upload = Box::pin(self.identify(&mut request, route, upload)).await;
@@ -185,7 +191,9 @@ impl Frontend {
                     upload.treat_as_stream(timeout);
                     open.exchange.grpc_deadline = grpc::Deadline::of(&request.headers, arrived);
                 }
-                route.stages.call(&mut open.exchange).await
+                let answer = route.stages.call(&mut open.exchange).await;
+                drop(reservation);
+                answer.and_then(|response| admission::reserve_answer(response, &open.exchange))
             }
             Err(cause) => Err(cause.into()),
         };
@@ -371,9 +379,9 @@ fn complete(mut response: Response, request: &Request) -> Response {
     }
     if request.method == Method::HEAD && !response.body().is_end_stream() {
         let length = std::mem::take(response.body_mut()).size_hint().exact();
-        length
-            .into_iter()
-            .for_each(|length| _ = response.headers_mut().insert(CONTENT_LENGTH, headers::number(length)));
+        if let Some(length) = length {
+            response.headers_mut().insert(CONTENT_LENGTH, headers::number(length));
+        }
     }
     response
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Gateway, Snapshot};
 use crate::base::clock;
 use crate::base::system::Gauge;
+use crate::base::system::budget::{self, Purpose};
 use crate::config::routes::Route;
 use crate::net::pressure;
 use crate::policy::{Micros, SECOND};
@@ -23,7 +24,10 @@ pub(super) async fn run(gateway: Arc<Gateway>) {
         let routes = frontend.routes.iter().map(|route| &*route.metrics);
         gateway.traffic.lock().record(routes.chain([&*frontend.unrouted]), due);
         *gateway.load.lock() = reading.container;
-        pressure::note_memory(reading.own_memory);
+        budget::tick(now);
+        if budget::is_used_up(Purpose::Speed) {
+            mimalloc::collect(true);
+        }
         let bulkheads = components.bulkheads().map(|bulkhead| &bulkhead.shedding);
         bulkheads.chain([&*pressure::SHEDDING]).for_each(|shedding| shedding.report(now));
         components.limits.values().for_each(|limit| limit.follow_load(&reading, now));

@@ -1,5 +1,7 @@
 //! Clients' connections: slow ones, malformed ones, too many, and their end at a shutdown.
 
+mod memory;
+
 use std::net::TcpStream;
 
 use rustix::process::Signal;
@@ -38,6 +40,7 @@ fn silent_and_dripping_clients_are_timed_out() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn idle_connections_give_their_memory_back() {
     const COUNT: u64 = 600;
     let upstream = Upstream::named("a");
@@ -122,6 +125,7 @@ fn connections_past_the_limit_are_turned_away_at_once() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn running_out_of_files_neither_spins_nor_ends_the_accept_loop() {
     let folder = Folder::new();
     folder.write("tidegate.yaml", completed("clients: {max_connections: 1000}\nroutes: {all: {respond: {}}}"));

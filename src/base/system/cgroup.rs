@@ -36,6 +36,14 @@ pub fn memory_high(root: &Path) -> Option<Bytes> {
     groups(root, "").into_iter().filter_map(of_group).min_by_key(|memory| memory.limit)
 }
 
+/// `memory.stat` of the nearest group with a limit, in version 2. Version 1 leaves sockets out of the limit.
+pub fn memory_statistics(root: &Path) -> Option<PathBuf> {
+    let is_set = |file: PathBuf| std::fs::read_to_string(file).is_ok_and(|limit| limit.trim() != "max");
+    let mut folders = groups(root, "").into_iter().map(|group| root.join(MOUNT).join(group));
+    let limited = folders.find(|folder| is_set(folder.join("memory.max")) || is_set(folder.join("memory.high")))?;
+    Some(limited.join("memory.stat"))
+}
+
 /// The numbers of the CPUs that this process may run on, which a cpuset or `taskset` narrows.
 pub fn allowed_cpus(root: &Path) -> Option<Vec<usize>> {
     let status = std::fs::read_to_string(root.join("proc/self/status")).ok()?;
@@ -55,7 +63,7 @@ fn groups(root: &Path, controller: &str) -> Vec<PathBuf> {
     own.into_iter().flat_map(|(_, group)| Path::new(group).ancestors()).map(Path::to_owned).collect()
 }
 
-fn value_in<'a>(lines: &'a str, label: &str) -> Option<&'a str> {
+pub fn value_in<'a>(lines: &'a str, label: &str) -> Option<&'a str> {
     lines.lines().find_map(|line| line.strip_prefix(label)).map(str::trim)
 }
 
@@ -112,6 +120,21 @@ mod tests {
         assert_eq!(high_in("max\n", "max\n"), None);
         assert_eq!(high_in("1000\n", "max\n"), Some(Bytes { used: 10, limit: 1000 }));
         assert_eq!(high_in("1000\n", "800\n"), Some(Bytes { used: 30, limit: 800 }));
+    }
+
+    #[test]
+    fn socket_buffers_count_under_a_limit_of_version_2() {
+        let used_under = |limit: &str| {
+            let root = root_with(&[
+                ("own", "0::/pod/app\n"),
+                ("status", "VmHWM:\t  90 kB\nVmRSS:\t  10 kB\n"),
+                ("pod/app/memory.max", "max\n"),
+                ("pod/memory.max", limit),
+                ("pod/memory.stat", "anon 9\nsock 500\nslab_reclaimable 7\nslab_unreclaimable 30\n"),
+            ]);
+            super::super::meter::Meter::under(root.path()).read()
+        };
+        assert_eq!([used_under("max\n"), used_under("100000\n")], [Some(10_240), Some(10_770)]);
     }
 
     #[test]

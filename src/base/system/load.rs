@@ -14,8 +14,6 @@ pub struct Reading {
     /// The host's, where the container has no limit of its own.
     pub container: Load,
     pub host: Load,
-    /// This process's share of the memory that it may use.
-    pub own_memory: f64,
 }
 
 pub struct Gauge {
@@ -32,7 +30,6 @@ struct Cores {
 pub(super) struct Memory {
     pub container: Bytes,
     host: Bytes,
-    own: u64,
 }
 
 impl Default for Gauge {
@@ -52,7 +49,7 @@ impl Gauge {
         let own_cpus = loads_of(&allowed, system.cpus().iter().map(|cpu| (cpu.name(), cpu.usage())));
         let cpu = cpu_share(self.use_of_quota(), &own_cpus).unwrap_or(host.cpu);
         let container = Load { cpu, memory: share(memory.container) };
-        Reading { container, host, own_memory: share(Bytes { used: memory.own, limit: *super::MEMORY_LIMIT }) }
+        Reading { container, host }
     }
 
     pub(super) fn memory(&mut self) -> Option<Memory> {
@@ -65,11 +62,7 @@ impl Gauge {
         // The page cache is left out: the kernel takes it back before the limit bites.
         let cgroup = process.cgroup_limits().map(|cgroup| Bytes { used: cgroup.rss, limit: cgroup.total_memory });
         let limits = [Some(host), cgroup, cgroup::memory_high(Path::new("/"))];
-        Some(Memory {
-            container: limits.into_iter().flatten().min_by_key(|memory| memory.limit)?,
-            host,
-            own: process.memory(),
-        })
+        Some(Memory { container: limits.into_iter().flatten().min_by_key(|memory| memory.limit)?, host })
     }
 
     fn use_of_quota(&mut self) -> Option<Cores> {

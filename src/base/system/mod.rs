@@ -1,7 +1,9 @@
 //! What the machine, or the container, allows this process, and how much of that is in use.
 
+pub mod budget;
 mod cgroup;
 mod load;
+mod meter;
 
 use std::sync::LazyLock;
 
@@ -9,10 +11,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use load::{Gauge, Reading};
 
-/// The least of the machine's memory, the cgroup's limits and the limit on address space.
+/// The least of the machine's memory, the cgroup's limits and the limits on address space and resident memory.
 pub static MEMORY_LIMIT: LazyLock<u64> = LazyLock::new(|| {
     let limits = Gauge::default().memory().map(|memory| memory.container.limit);
-    limits.into_iter().chain(getrlimit(Resource::As).current).min().unwrap_or(u64::MAX)
+    let own = [Resource::As, Resource::Rss].map(|resource| getrlimit(resource).current);
+    limits.into_iter().chain(own.into_iter().flatten()).min().unwrap_or(u64::MAX)
 });
 
 /// The limit on open files, which the first look at it raises as far as is allowed.

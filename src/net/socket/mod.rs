@@ -5,6 +5,7 @@
 
 mod inbox;
 mod outbox;
+mod paced;
 mod spare;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,9 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+pub use paced::Paced;
+
+use crate::base::system::budget::{self, Purpose};
 use inbox::Inbox;
 use outbox::Outbox;
 
@@ -93,7 +97,15 @@ impl Drop for Socket {
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        self.with(|open| open.inbox.poll_read(&mut open.stream, &self.relay, cx, buffer))
+        let before = buffer.filled().len();
+        ready!(self.with(|open| open.inbox.poll_read(&mut open.stream, &self.relay, cx, buffer)))?;
+        // Every buffer is filled from a socket, so this stops whatever growth no reservation foresaw.
+        if budget::is_used_up(Purpose::Reading) {
+            buffer.set_filled(before);
+            return Poll::Ready(Err(ErrorKind::OutOfMemory.into()));
+        }
+        budget::charge(buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -108,7 +120,9 @@ impl AsyncWrite for Socket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.with(|Open { stream, outbox, .. }| {
-            if let Some(length) = outbox.hold(slices, &self.shared) {
+            let length = slices.iter().map(|slice| slice.len()).sum();
+            outbox.limit_unsent(length, stream);
+            if outbox.hold(slices, length, &self.shared) {
                 return Poll::Ready(Ok(length));
             }
             ready!(outbox.poll_sent(stream, &self.relay, cx))?;

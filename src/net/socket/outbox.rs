@@ -7,12 +7,15 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use socket2::SockRef;
 use tokio::net::TcpStream;
 
 use super::{Open, Shared, spare};
 
 /// More than this is not worth copying, and is written at once.
 const MAX_HELD_BYTES: usize = 16 << 10;
+/// Left alone, the kernel queues megabytes for a peer that reads nothing. Bytes in flight do not count against this.
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -22,6 +25,8 @@ pub struct Outbox {
     /// The task that waits for them to leave.
     writer: Option<Waker>,
     failure: Option<ErrorKind>,
+    /// Counted until the kernel has been given its limit.
+    offered: u32,
 }
 
 /// The sockets of this thread that hold bytes.
@@ -35,18 +40,29 @@ struct Batch {
 thread_local!(static BATCH: RefCell<Batch> = RefCell::default());
 
 impl Outbox {
-    /// Their length, or `None` if `slices` must be written at once.
-    pub fn hold(&mut self, slices: &[IoSlice<'_>], socket: &Arc<Shared>) -> Option<usize> {
-        let length = slices.iter().map(|slice| slice.len()).sum();
+    /// Call this before each write. A connection that carries little is spared the system call.
+    pub fn limit_unsent(&mut self, length: usize, stream: &TcpStream) {
+        if self.offered < MAX_UNSENT_BYTES {
+            self.offered += length.min(MAX_UNSENT_BYTES as usize) as u32;
+            if self.offered >= MAX_UNSENT_BYTES {
+                _ = SockRef::from(stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
+            }
+        }
+    }
+
+    /// False if `slices`, of this `length` together, must be written at once.
+    pub fn hold(&mut self, slices: &[IoSlice<'_>], length: usize, socket: &Arc<Shared>) -> bool {
         if self.bytes.len() + length > MAX_HELD_BYTES || self.is_blocked || self.failure.is_some() {
-            return None;
+            return false;
         }
         if self.bytes.is_empty() {
             self.bytes = spare::take();
             BATCH.with_borrow_mut(|batch| batch.add(socket));
         }
-        slices.iter().for_each(|slice| self.bytes.extend_from_slice(slice));
-        Some(length)
+        for slice in slices {
+            self.bytes.extend_from_slice(slice);
+        }
+        true
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -82,14 +98,18 @@ impl Outbox {
         }
         spare::give_back(&mut self.bytes);
         self.is_blocked = false;
-        self.writer.take().into_iter().for_each(Waker::wake);
+        if let Some(writer) = self.writer.take() {
+            writer.wake();
+        }
     }
 }
 
 impl Batch {
     fn add(&mut self, socket: &Arc<Shared>) {
         self.sockets.push(socket.clone());
-        self.sender.take().into_iter().for_each(Waker::wake);
+        if let Some(sender) = self.sender.take() {
+            sender.wake();
+        }
         if !std::mem::replace(&mut self.has_task, true) {
             tokio::task::spawn_local(poll_fn(|cx| BATCH.with_borrow_mut(|batch| batch.send(cx))));
         }

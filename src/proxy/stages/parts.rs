@@ -11,10 +11,12 @@ use prometheus::IntCounter;
 use serde_json::value::RawValue;
 
 use crate::base::clock;
+use crate::base::system::budget::{self, Purpose};
 use crate::config::degradation as config;
 use crate::features::fallback::flag::Flag;
+use crate::http::body::SMALL_BODY;
 use crate::http::request_body::RequestBody;
-use crate::http::{Answer, Response, headers};
+use crate::http::{Answer, Cause, Response, headers};
 use crate::policy::MILLISECOND;
 use crate::proxy::exchange::Role;
 use crate::proxy::{Components, Exchange, Stage};
@@ -65,7 +67,8 @@ impl<G: Stage> Part<G> {
         }
         let fetching = async {
             let (head, mut body) = self.target.call(&mut exchange).await.ok()?.into_parts();
-            let json = body.gather(MAX_BYTES).await.ok()?.filter(|_| head.status.is_success())?;
+            let json =
+                body.gather_for(Purpose::LowRequest, MAX_BYTES).await.ok()?.filter(|_| head.status.is_success())?;
             serde_json::from_slice::<&RawValue>(&json).ok()?;
             Some(Fetched { json, headers: head.headers })
         };
@@ -115,8 +118,16 @@ impl<S: Stage, G: Stage> Parts<S, G> {
             let json = fetched.as_ref().map(|fetched| &fetched.json).or(part.config.default.as_ref());
             object.extend(json.and_then(|json| Some((part.config.name.clone(), serde_json::from_slice(json).ok()?))));
         }
-        *response.body_mut() = Bytes::from(serde_json::to_vec(&object).unwrap_or_default()).into();
-        OUTDATED.iter().for_each(|name| _ = response.headers_mut().remove(*name));
+        let length = object.iter().map(|(name, value)| name.len() + value.get().len() + 4).sum::<usize>() + 2;
+        if length > SMALL_BODY && !budget::try_charge(memory_purpose(exchange), length) {
+            return Err(Cause::Overloaded.into());
+        }
+        let mut whole = Vec::with_capacity(length);
+        _ = serde_json::to_writer(&mut whole, &object);
+        *response.body_mut() = Bytes::from(whole).into();
+        for name in OUTDATED {
+            response.headers_mut().remove(name);
+        }
         if !dropped.is_empty() {
             exchange.is_incomplete = true;
             response.headers_mut().insert(&DROPPED_PARTS, headers::list(dropped.into_iter()));
@@ -130,7 +141,10 @@ impl<S: Stage, G: Stage> Parts<S, G> {
         exchange: &mut Exchange<'a>,
     ) -> Result<(Response, Option<Bytes>), crate::http::Refusal> {
         let mut response = self.next.call(exchange).await?;
-        let json = if is_plain_json(&response) { response.body_mut().gather(MAX_BYTES).await? } else { None };
+        if !is_plain_json(&response) {
+            return Ok((response, None));
+        }
+        let json = response.body_mut().gather_for(memory_purpose(exchange), MAX_BYTES).await?;
         Ok((response, json))
     }
 }
@@ -143,10 +157,17 @@ impl<S: Stage, G: Stage> Stage for Parts<S, G> {
         let is_head = exchange.request.method == Method::HEAD;
         let mut response = Box::pin(self.compose(exchange)).await?;
         if is_head && is_plain_json(&response) {
-            OUTDATED.iter().for_each(|name| _ = response.headers_mut().remove(*name));
+            for name in OUTDATED {
+                response.headers_mut().remove(name);
+            }
         }
         Ok(response)
     }
+}
+
+/// The answer to a write is given up last, since the client would repeat what has been done.
+fn memory_purpose(exchange: &Exchange) -> Purpose {
+    if exchange.request.method.is_safe() { exchange.attempt.priority.into() } else { Purpose::CriticalRequest }
 }
 
 fn is_plain_json(response: &Response) -> bool {
@@ -184,7 +205,9 @@ fn inherit_caching(part: &HeaderMap, whole: &mut HeaderMap) {
             .filter(|value| !value.is_empty())
             .map(|value| (CACHE_CONTROL, value)),
     );
-    part.get_all(VARY).iter().for_each(|vary| _ = whole.append(VARY, vary.clone()));
+    for vary in part.get_all(VARY) {
+        whole.append(VARY, vary.clone());
+    }
 }
 
 fn seconds_of(response: &HeaderMap, directive: &str) -> Option<u64> {

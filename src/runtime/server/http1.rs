@@ -14,17 +14,24 @@ use super::connection::{Condition, Connection};
 use super::rewind::ClientStream;
 use super::service::Proxy;
 use crate::base::clock;
+use crate::base::system::budget::{self, Purpose};
 use crate::http::{Cause, headers};
-use crate::net::socket::Socket;
+use crate::net::socket::{Paced, Socket};
 use crate::policy::{MILLISECOND, Micros, SECOND};
 
 /// How long a client that is still sending gets to notice its answer before the socket closes under it.
 const LINGER: Micros = 5 * SECOND;
 /// A client that was served this recently may have its next request on the way.
 const RECENTLY: Micros = 100 * MILLISECOND;
+/// What hyper allocates for a connection.
+const BUFFER_BYTES: usize = 20 << 10;
+/// A longer head that arrives in pieces is not waited for while memory is short.
+const SHORT_HEAD: u32 = 4 << 10;
 
 enum Ending {
     Quiet,
+    /// There is no memory to wait for the rest of a head.
+    Shed,
     Done,
     Failed(hyper::Error),
     Stuck,
@@ -54,7 +61,7 @@ pub async fn serve(connection: &Rc<Connection>, mut stream: ClientStream, mut he
         if clock::now() >= head_due
             || connection.before(head_due, true, stream.read_more()).await.is_none_or(|read| read.is_err())
         {
-            return Box::pin(give_up_on_head(connection, stream)).await;
+            return Box::pin(give_up_on_head(connection, stream, Cause::ClientStalled)).await;
         }
     }
 }
@@ -68,11 +75,15 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
         .max_headers(headers::MAX_COUNT)
         .preserve_header_case(limits.preserve_header_case)
         .title_case_headers(limits.preserve_header_case);
-    let mut serving = builder.serve_connection(TokioIo::new(stream), Proxy::on(connection));
+    budget::charge(BUFFER_BYTES + stream.unread.len());
+    let mut serving = builder.serve_connection(TokioIo::new(Paced::new(stream)), Proxy::on(connection));
     connection.watch(clock::now());
     let ending = poll_fn(|cx| {
         if let Poll::Ready(result) = serving.poll_without_shutdown(cx) {
             return Poll::Ready(result.map_or_else(Ending::Failed, |()| Ending::Done));
+        }
+        if awaits_long_head(connection) && budget::is_used_up(Purpose::LowRequest) {
+            return Poll::Ready(Ending::Shed);
         }
         match connection.poll_condition(cx) {
             Some(Condition::Stuck) => Poll::Ready(Ending::Stuck),
@@ -83,7 +94,7 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
     .await;
 
     let http1::Parts { io, read_buf, .. } = serving.into_parts();
-    let mut stream = io.into_inner();
+    let mut stream = io.into_inner().inner;
     match (ending, connection.tunnel.take()) {
         (Ending::Quiet, _) => {
             connection.worker.has_freed_buffers.set(true);
@@ -91,8 +102,13 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
             stream.put_back(if read_buf.trim_ascii().is_empty() { &[] } else { &read_buf });
             return Some(stream);
         }
+        (Ending::Shed, _) => {
+            stream.unread = read_buf;
+            Box::pin(give_up_on_head(connection, stream, Cause::Overloaded)).await;
+        }
         (Ending::Done, Some(tunnel)) => {
             stream.put_back(&read_buf);
+            drop(read_buf);
             Box::pin(tunnel.run(connection, stream)).await;
         }
         (Ending::Done, None) => close(connection, stream).await,
@@ -111,6 +127,13 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
     None
 }
 
+fn awaits_long_head(connection: &Connection) -> bool {
+    let activity = &connection.activity;
+    activity.backlog.get() > SHORT_HEAD
+        && activity.requests.get() + activity.uploads.get() == 0
+        && !activity.is_write_blocked.get()
+}
+
 /// hyper tells these apart only in its messages.
 fn cause_of(parse_error: &hyper::Error) -> Cause {
     match (parse_error.is_parse_too_large(), parse_error.to_string().contains("URI")) {
@@ -121,9 +144,9 @@ fn cause_of(parse_error: &hyper::Error) -> Cause {
     }
 }
 
-async fn give_up_on_head(connection: &Connection, mut stream: ClientStream) {
-    if !stream.unread.is_empty() {
-        let answer = last_words(Cause::ClientStalled);
+async fn give_up_on_head(connection: &Connection, mut stream: ClientStream, cause: Cause) {
+    if !std::mem::take(&mut stream.unread).is_empty() {
+        let answer = last_words(cause);
         connection.before(clock::now() + SECOND, true, stream.write_all(answer.as_bytes())).await;
     }
     close(connection, stream).await;

@@ -37,6 +37,7 @@ impl<T: AsyncRead + Unpin> RewindStream<T> {
             if buffer.filled().is_empty() {
                 return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
             }
+            self.note_read(buffer.filled().len());
             self.unread = [&self.unread, buffer.filled()].concat().into();
             Poll::Ready(Ok(()))
         })
@@ -49,6 +50,12 @@ impl<T: AsyncRead + Unpin> RewindStream<T> {
 }
 
 impl<T> RewindStream<T> {
+    fn note_read(&self, length: usize) {
+        if let Some(activity) = &self.activity {
+            activity.note_read(length);
+        }
+    }
+
     fn note_write<R>(&self, polled: Poll<R>, is_progress: bool) -> Poll<R> {
         if let Some(activity) = &self.activity {
             activity.is_write_blocked.set(polled.is_pending());
@@ -63,7 +70,10 @@ impl<T> RewindStream<T> {
 impl<T: AsyncRead + Unpin> AsyncRead for RewindStream<T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            return Pin::new(&mut self.inner).poll_read(cx, buffer);
+            let before = buffer.filled().len();
+            ready!(Pin::new(&mut self.inner).poll_read(cx, buffer))?;
+            self.note_read(buffer.filled().len() - before);
+            return Poll::Ready(Ok(()));
         }
         let length = self.unread.len().min(buffer.remaining());
         buffer.put_slice(&self.unread[..length]);
@@ -77,9 +87,8 @@ impl<T: AsyncRead + Unpin> AsyncRead for RewindStream<T> {
 }
 
 impl<T: AsyncWrite + Unpin> AsyncWrite for RewindStream<T> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let polled = Pin::new(&mut self.inner).poll_write(cx, bytes);
-        self.note_write(polled, true)
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -87,6 +96,10 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for RewindStream<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // TLS would take in 64 kB more for a client that has stopped reading.
+        if self.activity.as_ref().is_some_and(|activity| activity.is_write_blocked.get()) {
+            ready!(Pin::new(&mut self.inner).poll_flush(cx))?;
+        }
         let polled = Pin::new(&mut self.inner).poll_write_vectored(cx, slices);
         self.note_write(polled, true)
     }

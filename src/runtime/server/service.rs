@@ -13,12 +13,16 @@ use hyper::body::Incoming;
 
 use super::connection::Connection;
 use super::tunnel::Tunnel;
+use crate::base::system::budget::{self, Purpose};
 use crate::http::activity::Serving;
 use crate::http::routing::Peer;
 use crate::http::{Body, Cause, grpc};
 use crate::proxy::Handled;
 use crate::proxy::decision::Decided;
 use crate::telemetry::access_log::OpenLine;
+
+/// An HTTP/2 stream's task, which a few bytes from the client start.
+const STREAM_BYTES: usize = 4 << 10;
 
 pub struct Proxy {
     connection: Rc<Connection>,
@@ -43,13 +47,17 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
         let (connection, peer, version) = (self.connection.clone(), self.peer.clone(), request.version());
         let serving = Serving::begin(&connection.activity);
         connection.is_http10.set(version == Version::HTTP_10);
+        let is_http2 = version == Version::HTTP_2;
+        if is_http2 {
+            budget::charge(STREAM_BYTES);
+        }
         if connection.decides {
             return super::boxed(|| async move {
                 let snapshot = connection.worker.snapshot();
                 let Decided { mut response, owes_grpc_status } =
                     snapshot.decider().handle(request, &connection.activity).await;
-                announce_close(&connection, version, response.headers_mut());
-                Ok(response.map(|body| Reply { body, serving, log_line: None, owes_grpc_status }))
+                announce_close(&connection, version, &mut response);
+                Ok(response.map(|body| Reply { body, serving, is_http2, log_line: None, owes_grpc_status }))
             });
         }
         super::boxed(|| async move {
@@ -59,17 +67,20 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 connection.tunnel.set(Some(Box::new(Tunnel::from(&mut response, log_line.take()))));
             } else {
-                announce_close(&connection, version, response.headers_mut());
+                announce_close(&connection, version, &mut response);
             }
-            Ok(response.map(|body| Reply { body, serving, log_line, owes_grpc_status: false }))
+            Ok(response.map(|body| Reply { body, serving, is_http2, log_line, owes_grpc_status: false }))
         })
     }
 }
 
 /// A client that is told to close cannot have a request on its way when the gateway closes.
-fn announce_close(connection: &Connection, version: Version, headers: &mut HeaderMap) {
-    if version != Version::HTTP_2 && (connection.worker.is_leaving.get() || connection.should_end()) {
-        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+fn announce_close(connection: &Connection, version: Version, response: &mut Response<Body>) {
+    // A crowd that has been shed would otherwise keep its buffers for another second or two.
+    let frees_memory =
+        response.status() == StatusCode::SERVICE_UNAVAILABLE && budget::is_used_up(Purpose::NormalRequest);
+    if version != Version::HTTP_2 && (connection.worker.is_leaving.get() || connection.should_end() || frees_memory) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
 }
 
@@ -77,6 +88,7 @@ fn announce_close(connection: &Connection, version: Version, headers: &mut Heade
 pub struct Reply {
     body: Body,
     serving: Serving,
+    is_http2: bool,
     log_line: Option<Box<OpenLine>>,
     owes_grpc_status: bool,
 }
@@ -90,6 +102,11 @@ impl http_body::Body for Reply {
             self.owes_grpc_status = false;
             let trailers = HeaderMap::from_iter([(grpc::STATUS.clone(), const { HeaderValue::from_static("0") })]);
             return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+        }
+        // hyper would queue 400 kB behind a blocked write. It asks again once it has written what it holds.
+        if !self.is_http2 && self.serving.is_write_blocked() {
+            self.body.note_client_blocked();
+            return Poll::Pending;
         }
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         self.serving.set_unsent(polled.is_ready());

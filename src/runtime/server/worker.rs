@@ -15,6 +15,7 @@ use super::accept::Acceptor;
 use super::connection_timers::ConnectionTimers;
 use super::{ConnectionSlot, WorkerPool, connection};
 use crate::base::clock;
+use crate::base::system::budget::{self, Purpose};
 use crate::config::listeners as config;
 use crate::http::Cause;
 use crate::net::pressure;
@@ -28,6 +29,9 @@ const TICK: Micros = 100 * MILLISECOND;
 
 /// Tasks run before the kernel is asked for more events. Far above tokio's default, so that batches stay whole.
 const TASKS_PER_POLL: u32 = 1024;
+
+/// A connection that has yet to send anything, with the kernel's part.
+const CONNECTION_BYTES: usize = 8 << 10;
 
 pub struct Worker {
     pub connection_timers: ConnectionTimers,
@@ -159,7 +163,8 @@ impl Worker {
     }
 
     fn admit(self: &Rc<Self>, (stream, peer): (TcpStream, SocketAddr), listener: &config::Listener) {
-        let Some(place) = self.worker_pool.place(self.index, self.snapshot().config.clients.max_connections) else {
+        let place = self.worker_pool.place(self.index, self.snapshot().config.clients.max_connections);
+        let Some(place) = place.filter(|_| budget::try_charge(Purpose::CriticalRequest, CONNECTION_BYTES)) else {
             return turn_away(stream, listener);
         };
         let listener = listener.clone();
@@ -182,12 +187,14 @@ impl Worker {
             let now = clock::now();
             pressure::note_lateness(now.saturating_sub(due));
             self.connection_timers.ring_due(now);
-            if ticks % 10 == 0 {
+            budget::tick(now);
+            let is_short_of_memory = budget::is_used_up(Purpose::SpareCopy);
+            if ticks % 10 == 0 || is_short_of_memory {
                 pool::close_idle(now);
                 // An idle worker must not keep old rules, and their health checks, alive.
                 self.snapshot();
                 // The allocator returns freed pages only while it is in use, which on an idle worker is never.
-                if self.has_freed_buffers.take() {
+                if self.has_freed_buffers.take() || budget::is_used_up(Purpose::Speed) {
                     mimalloc::collect(true);
                 }
             }

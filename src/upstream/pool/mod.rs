@@ -1,36 +1,35 @@
 //! Each thread's own connections to each server, so that taking one costs no lock.
 
 mod early_answer;
+mod multiplexed;
 mod private;
 
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
-use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
-use futures_util::future::Either;
+use futures_util::future::{Either, FutureExt};
 use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::task::spawn_local;
+use hyper::client::conn::{TrySendError, http1};
+use hyper_util::rt::TokioIo;
+use tokio::task::{AbortHandle, spawn_local};
 
 pub use private::{PrivatePools, SignIn};
 
 use super::connect::ConnectError;
-use super::{LocalExecutor, Server, Transport};
+use super::{Server, Transport};
+use crate::base::system::budget::{self, Purpose};
 use crate::config::upstreams::Protocol;
 use crate::http::request_body::Reader;
 use crate::http::{Cause, headers};
-use crate::net::socket::Socket;
+use crate::net::socket::{Paced, Socket};
 use crate::policy::{Micros, SECOND};
 use early_answer::ReadsAfterReset;
+use multiplexed::{Multiplexed, Stream};
 
 /// Under the 60 seconds after which many servers and load balancers close an idle connection themselves.
 const MAX_IDLE: Micros = 50 * SECOND;
-/// Streams on one HTTP/2 connection before another is opened, unless the server allows fewer.
-const MAX_STREAMS: usize = 100;
-const STREAM_WINDOW: u32 = 1 << 20;
+/// The idle HTTP/1 connections that a pool keeps while memory is short.
+const MAX_IDLE_WHEN_SHORT: usize = 8;
 
 type Request = http::Request<Reader>;
 pub type Sent = Result<http::Response<Incoming>, TrySendError<Request>>;
@@ -43,18 +42,12 @@ thread_local!(static POOLS: RefCell<foldhash::HashMap<Key, Rc<Pool>>> = RefCell:
 #[derive(Default)]
 pub(super) struct Pool {
     /// With the time until which each may be used again; the most recent is last.
-    idle: RefCell<Vec<(http1::SendRequest<Reader>, Micros)>>,
-    multiplexed: RefCell<Vec<Rc<Multiplexed>>>,
+    idle: RefCell<Vec<(Http1, Micros)>>,
+    multiplexed: Multiplexed,
     /// Requests that can share an HTTP/2 connection wait here for the one that is being opened.
     opening: tokio::sync::Mutex<()>,
     lacks_http2: Cell<bool>,
     preserves_header_case: bool,
-}
-
-struct Multiplexed {
-    sender: RefCell<http2::SendRequest<Reader>>,
-    max_streams: Rc<Cell<usize>>,
-    last_used: Cell<Micros>,
 }
 
 /// The use of a connection, or of one stream on it.
@@ -65,18 +58,48 @@ pub(super) struct Lease {
 }
 
 enum Link {
-    Http1(http1::SendRequest<Reader>),
-    Http2(Rc<Multiplexed>),
+    Http1(Http1),
+    Http2(Stream),
 }
 
-/// Closes this thread's connections that have been idle too long.
+struct Http1 {
+    sender: http1::SendRequest<Reader>,
+    task: Rc<Task>,
+}
+
+/// Drives an HTTP/1 connection for as long as that is pooled or leased, or an answer on it is awaited.
+struct Task {
+    handle: AbortHandle,
+    is_idle: Cell<bool>,
+}
+
+impl Drop for Http1 {
+    fn drop(&mut self) {
+        self.task.is_idle.set(self.sender.is_ready());
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        // hyper would keep the rest of an abandoned upload for as long as the server does not read it.
+        if !self.is_idle.get() {
+            self.handle.abort();
+        }
+    }
+}
+
+/// Closes this thread's connections that have been idle too long, or whose buffers are needed.
 pub fn close_idle(now: Micros) {
+    let (max_count, max_idle) =
+        if budget::is_used_up(Purpose::SpareCopy) { (MAX_IDLE_WHEN_SHORT, SECOND) } else { (usize::MAX, MAX_IDLE) };
     POOLS.with_borrow_mut(|pools| {
         pools.retain(|_, pool| {
-            let (mut idle, mut multiplexed) = (pool.idle.borrow_mut(), pool.multiplexed.borrow_mut());
-            idle.retain(|(sender, expiry)| !sender.is_closed() && now < *expiry);
-            multiplexed.retain(|link| Rc::strong_count(link) > 1 || now < link.last_used.get() + MAX_IDLE);
-            Rc::strong_count(pool) > 1 || !idle.is_empty() || !multiplexed.is_empty()
+            let mut idle = pool.idle.borrow_mut();
+            idle.retain(|(link, expiry)| !link.sender.is_closed() && now < *expiry);
+            let surplus = idle.len().saturating_sub(max_count);
+            idle.drain(..surplus);
+            pool.multiplexed.close_idle(now, max_idle);
+            Rc::strong_count(pool) > 1 || !idle.is_empty() || !pool.multiplexed.is_empty()
         });
     });
 }
@@ -99,17 +122,12 @@ impl Pool {
     }
 
     pub fn reuse(self: &Rc<Self>, protocol: Protocol, now: Micros) -> Option<Lease> {
-        let shared = || {
-            let mut links = self.multiplexed.borrow_mut();
-            links.retain(|link| !link.sender.borrow().is_closed());
-            // The pool holds one reference, and each stream another.
-            links.iter().find(|link| Rc::strong_count(link) <= link.max_streams.get()).cloned().map(Link::Http2)
-        };
+        let shared = || self.multiplexed.add_stream().map(Link::Http2);
         let idle = || {
             let mut idle = self.idle.borrow_mut();
             std::iter::from_fn(|| idle.pop())
-                .find(|(sender, expiry)| now < *expiry && sender.is_ready())
-                .map(|(sender, _)| Link::Http1(sender))
+                .find(|(link, expiry)| now < *expiry && link.sender.is_ready())
+                .map(|(link, _)| Link::Http1(link))
         };
         let link = match protocol {
             Protocol::Http1 => idle(),
@@ -125,43 +143,19 @@ impl Pool {
         if let Some(lease) = turn.as_ref().and_then(|_| self.reuse(Protocol::Http2, crate::base::clock::now())) {
             return Ok(lease);
         }
+        let started = crate::base::clock::now();
         let (transport, is_http2) = server.open(protocol).await?;
         if protocol == Protocol::Auto {
             self.lacks_http2.set(!is_http2);
         }
-        let link = if is_http2 { self.start_http2(transport).await } else { self.start_http1(transport).await };
+        let link = if is_http2 {
+            self.multiplexed.note_opened(server.address.ip(), crate::base::clock::now() - started);
+            self.multiplexed.start(transport).await.map(Link::Http2)
+        } else {
+            self.start_http1(transport).await
+        };
         let link = link.map_err(|error| ConnectError::new(Cause::ConnectFailed, error))?;
         Ok(Lease { pool: self.clone(), link, is_reused: false })
-    }
-
-    async fn start_http2(&self, transport: Transport<Socket>) -> hyper::Result<Link> {
-        let (sender, connection) = http2::Builder::new(LocalExecutor)
-            .timer(TokioTimer::new())
-            // Streams wait for the server to say how many it takes, or it would refuse the surplus.
-            .initial_max_send_streams(0)
-            .initial_stream_window_size(STREAM_WINDOW)
-            // Room for every stream, so that one slow client cannot stall the others on its connection.
-            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
-            .max_header_list_size(256 << 10)
-            // gRPC servers hang up on a client that pings more often than every five minutes.
-            .keep_alive_interval(Duration::from_secs(301))
-            .handshake(TokioIo::new(transport))
-            .await?;
-        let max_streams = Rc::new(Cell::new(MAX_STREAMS));
-        let allowed = max_streams.clone();
-        spawn_local(async move {
-            let mut connection = pin!(connection);
-            poll_fn(|cx| {
-                let announced = connection.current_max_send_streams();
-                allowed.set(if announced == 0 { MAX_STREAMS } else { announced.min(MAX_STREAMS) });
-                connection.as_mut().poll(cx)
-            })
-            .await
-        });
-        let link =
-            Rc::new(Multiplexed { sender: sender.into(), max_streams, last_used: crate::base::clock::now().into() });
-        self.multiplexed.borrow_mut().push(link.clone());
-        Ok(Link::Http2(link))
     }
 
     async fn start_http1(&self, transport: Transport<Socket>) -> hyper::Result<Link> {
@@ -169,10 +163,11 @@ impl Pool {
             .max_headers(headers::MAX_COUNT)
             .preserve_header_case(self.preserves_header_case)
             .title_case_headers(self.preserves_header_case)
-            .handshake(TokioIo::new(ReadsAfterReset::new(transport)))
+            .handshake(TokioIo::new(Paced::new(ReadsAfterReset::new(transport))))
             .await?;
-        spawn_local(connection.with_upgrades());
-        Ok(Link::Http1(sender))
+        let handle = spawn_local(connection.with_upgrades()).abort_handle();
+        let task = Rc::new(Task { handle, is_idle: Cell::new(false) });
+        Ok(Link::Http1(Http1 { sender, task }))
     }
 }
 
@@ -183,8 +178,11 @@ impl Lease {
 
     pub fn send(&mut self, request: Request) -> impl Future<Output = Sent> + use<> {
         match &mut self.link {
-            Link::Http1(sender) => Either::Left(sender.try_send_request(request)),
-            Link::Http2(link) => Either::Right(link.sender.borrow_mut().try_send_request(request)),
+            Link::Http1(link) => {
+                let task = link.task.clone();
+                Either::Left(link.sender.try_send_request(request).inspect(move |_| drop(task)))
+            }
+            Link::Http2(stream) => Either::Right(stream.send(request)),
         }
     }
 
@@ -192,13 +190,13 @@ impl Lease {
     pub fn give_back(self, now: Micros, max_idle: Micros) {
         let expiry = now + max_idle;
         match self.link {
-            Link::Http2(link) => link.last_used.set(now),
-            Link::Http1(sender) if sender.is_ready() => self.pool.idle.borrow_mut().push((sender, expiry)),
-            Link::Http1(sender) if sender.is_closed() => {}
+            Link::Http2(stream) => stream.finish(now),
+            Link::Http1(link) if link.sender.is_ready() => self.pool.idle.borrow_mut().push((link, expiry)),
+            Link::Http1(link) if link.sender.is_closed() => {}
             // The answer came before the request had been sent in full.
-            Link::Http1(mut sender) => drop(spawn_local(async move {
-                if sender.ready().await.is_ok() {
-                    self.pool.idle.borrow_mut().push((sender, expiry));
+            Link::Http1(mut link) => drop(spawn_local(async move {
+                if link.sender.ready().await.is_ok() {
+                    self.pool.idle.borrow_mut().push((link, expiry));
                 }
             })),
         }
@@ -206,8 +204,8 @@ impl Lease {
 
     /// Keeps further requests off a connection that is going away.
     pub fn retire(self) {
-        if let Link::Http2(link) = &self.link {
-            self.pool.multiplexed.borrow_mut().retain(|other| !Rc::ptr_eq(other, link));
+        if let Link::Http2(stream) = &self.link {
+            self.pool.multiplexed.retire(stream);
         }
     }
 }

@@ -17,8 +17,9 @@ use quick_cache::{OptionsBuilder, Weighter};
 use siphasher::sip128::{Hasher128, SipHasher13};
 use smallvec::SmallVec;
 
+use crate::base::system::budget::Purpose;
 use crate::config::degradation::{self as config, Stale};
-use crate::http::body::{Ending, Watcher};
+use crate::http::body::{self, Ending, Watcher};
 use crate::http::routing::keys::Routed;
 use crate::http::routing::{Request, path};
 use crate::http::{Response, headers};
@@ -198,7 +199,7 @@ impl StaleCache {
 struct Tap {
     copies: Arc<StaleCache>,
     key: u128,
-    /// `None` once it has grown too large.
+    /// `None` once it has grown too large, or memory is short.
     copy: Option<Copy>,
 }
 
@@ -206,7 +207,11 @@ impl Watcher for Tap {
     fn data(&mut self, data: &Bytes) {
         let most = self.copies.config.max_entry_size;
         self.copy.take_if(|copy| (copy.body_length() + data.len()) as u64 > most);
-        self.copy.iter_mut().for_each(|copy| copy.bytes.extend_from_slice(data));
+        if let Some(copy) = &mut self.copy
+            && !body::append(Purpose::SpareCopy, &mut copy.bytes, data)
+        {
+            self.copy = None;
+        }
     }
 
     fn end(self: Box<Self>, ending: Ending) {
