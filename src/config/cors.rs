@@ -2,20 +2,51 @@
 
 use http::{HeaderName, Method};
 
-use super::reader::{Field, Section};
-use super::values::{self, boolean, duration_or_zero};
-use crate::policy::{MINUTE, Micros};
+use super::syntax::{As, Deserialize, Field, JsonSchema, Schema, SchemaGenerator, Section, Syntax, schema};
+use super::values::DurationOrZero;
+use crate::policy::Micros;
 
-#[derive(Clone, Debug)]
+/// # CORS
+///
+/// The gateway answers preflight requests itself, and does not count them against any limit. It adds the CORS headers
+/// to its own errors too, so that a page can read a 429.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Cors {
+    /// The origins that may call this route, such as `https://shop.example.com`, `https://*.example.com` or `"*"`.
+    #[serde(with = "As::<Origins>")]
     pub origins: Vec<AllowedOrigin>,
-    /// Empty: whatever the route serves.
+    /// The methods that they may use. By default, all that the route serves.
+    #[serde(with = "As::<Vec<Method>>")]
     pub methods: Vec<Method>,
-    /// Empty: whatever is asked for.
+    /// The request headers that they may send. By default, or with `"*"`, all that they ask for.
+    #[serde(with = "As::<Vec<HeaderName>>")]
     pub headers: Vec<HeaderName>,
+    /// The response headers that a page may read, besides the gateway's own such as `Retry-After`.
+    #[serde(with = "As::<Vec<HeaderName>>")]
     pub expose: Vec<HeaderName>,
+    /// Allows cookies and other credentials. It cannot be combined with the origin `"*"`.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = false))]
     pub credentials: bool,
+    /// How long a browser may cache the answer to a preflight request.
+    #[serde(with = "As::<DurationOrZero>")]
+    #[schemars(extend("default" = "10m"))]
     pub max_age: Micros,
+}
+
+impl Section for Cors {
+    type Value = Self;
+
+    fn validate(mut self, field: &Field) -> Option<Self::Value> {
+        if self.credentials && self.origins.contains(&AllowedOrigin::Any) {
+            let message = "with the origin \"*\" this would let every site act as your users; list the origins";
+            field.child("credentials")?.report(message);
+        }
+        if self.headers.iter().any(|name| name == "*") {
+            self.headers.clear();
+        }
+        Some(self)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,26 +57,19 @@ pub enum AllowedOrigin {
     Subdomains(String, String),
 }
 
-pub(super) fn read(cors: &Section) -> Option<Cors> {
-    let origins = cors.required("origins", |origins| Some(origins.list(read_origin))).unwrap_or_default();
-    let credentials = cors.optional("credentials", |field| match boolean(field)? {
-        true if origins.contains(&AllowedOrigin::Any) => {
-            field.error("with the origin \"*\" this would let every site act as your users; list the origins")
-        }
-        wanted => Some(wanted),
-    });
-    let mut headers = cors.list("headers", values::header_name);
-    if headers.iter().any(|name| name == "*") {
-        headers.clear();
+/// Unlike other lists, this one must be written.
+struct Origins;
+
+impl Syntax for Origins {
+    type Value = Vec<AllowedOrigin>;
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        Some(field.items().iter().filter_map(read_origin).collect())
     }
-    Some(Cors {
-        origins,
-        methods: cors.list("methods", values::method),
-        headers,
-        expose: cors.list("expose", values::header_name),
-        credentials: credentials.unwrap_or(false),
-        max_age: cors.optional("max_age", duration_or_zero).unwrap_or(10 * MINUTE),
-    })
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::list(schema::scalar("origin"))
+    }
 }
 
 fn read_origin(field: &Field) -> Option<AllowedOrigin> {

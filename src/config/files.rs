@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// Differs whenever the file that a path leads to was written or replaced, also through symbolic links.
+/// Changes when the file is written or replaced. Symbolic links are followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp(Option<(u64, u64, u64, i64, i64)>);
 

@@ -1,19 +1,23 @@
 //! `in_flight_limits`.
 
-use super::keys::{self, KeyPart};
-use super::reader::Section;
-use super::top::Scope;
-use super::values::{boolean, whole};
+use super::keys::KeyPart;
+use super::syntax::{As, Deserialize, JsonSchema};
+use super::values::Whole;
 
-#[derive(Clone)]
+/// # In-flight limit
+///
+/// This is like `limit_conn` in nginx. A request counts until its response ends. Each gateway counts by itself, and
+/// `tidegate replay` ignores these limits.
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct InFlightLimit {
+    /// The most requests in progress for each value of `key`.
+    #[serde(with = "As::<Whole<u32, 1, 1_000_000>>")]
     pub limit: u32,
+    /// What to count by. With no key, all requests share one count.
+    #[serde(with = "As::<Vec<KeyPart>>")]
     pub key: Vec<KeyPart>,
+    /// Does not limit a request that has no value for any part of `key`. Otherwise the client's address is used.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = false))]
     pub skip_missing_key: bool,
-}
-
-pub(super) fn read(section: &Section, scope: &Scope) -> Option<InFlightLimit> {
-    let key = section.list("key", |part| keys::read_part(part, scope));
-    let skip_missing_key = section.optional("skip_missing_key", boolean).unwrap_or(false);
-    Some(InFlightLimit { limit: section.required("limit", whole(1..=1_000_000))?, key, skip_missing_key })
 }

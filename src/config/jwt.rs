@@ -4,11 +4,11 @@ use http::uri::PathAndQuery;
 use jsonwebtoken::DecodingKey;
 
 use super::files::text_of;
-use super::reader::{Field, Section};
-use super::tls;
-use super::upstreams::{Origin, Upstream};
-use super::values::{Secret, duration, secret};
-use crate::policy::{MINUTE, Micros};
+use super::syntax::{As, Deserialize, Field, JsonSchema, Section, Syntax};
+use super::tls::{ClientTls, ClientTlsKeys};
+use super::upstreams::{Origin, Upstream, Url};
+use super::values::{Duration, Secret};
+use crate::policy::Micros;
 
 #[derive(Clone, PartialEq)]
 pub struct Jwt {
@@ -36,24 +36,66 @@ pub fn public_key(pem: &str) -> Option<DecodingKey> {
     readers.iter().find_map(|read| read(pem.as_bytes()).ok()).filter(|_| !pem.contains("PRIVATE KEY"))
 }
 
-pub(super) fn read(jwt: &Section) -> Option<Jwt> {
-    let (issuers, audiences) = (jwt.list("issuer", Field::string), jwt.list("audience", Field::string));
-    let cookie = jwt.optional("cookie", Field::string);
-    let refresh = jwt.optional("jwks_refresh", duration).unwrap_or(5 * MINUTE);
-    let tls = jwt.optional("tls", |tls| tls.section(tls::read_client)).unwrap_or_default();
-    let keys = match jwt.required_one_of(&["jwks_url", "secret", "public_key"])? {
-        ("secret", field) => Keys::Secrets(field.list(secret)),
-        ("public_key", field) => Keys::Public(field.list(read_public_key)),
-        (_, field) => {
-            let (origin, path) = field.parse_secret(Origin::of_url)?;
-            Keys::Jwks { server: Box::new(Upstream { tls, ..Upstream::at(origin) }), path, refresh }
-        }
-    };
-    Some(Jwt { keys, issuers, audiences, cookie })
+/// # JWT
+///
+/// Write one of `jwks_url`, `secret` and `public_key`. Tokens are used only to pick request keys and tiers. A request
+/// whose token does not verify is still served, and is counted by its address.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct JwtKeys {
+    /// The URL of the JSON Web Key Set that verifies tokens.
+    #[serde(with = "As::<Option<Url>>")]
+    jwks_url: Option<(Origin, PathAndQuery)>,
+    /// How often the key set is fetched. It is fetched sooner when a token names a key that is not in it.
+    #[serde(with = "As::<Duration>")]
+    #[schemars(extend("default" = "5m"))]
+    jwks_refresh: Micros,
+    /// TLS settings for `jwks_url`.
+    #[serde(with = "As::<ClientTlsKeys>")]
+    #[schemars(extend("default" = {}))]
+    tls: ClientTls,
+    /// Shared secrets that verify tokens.
+    #[serde(with = "As::<Vec<Secret>>")]
+    secret: Vec<Secret>,
+    /// RSA, EC or Ed25519 public keys that verify tokens.
+    #[serde(with = "As::<Vec<PublicKey>>")]
+    public_key: Vec<String>,
+    /// If set, a token's `iss` claim must be one of these.
+    #[serde(with = "As::<Vec<String>>")]
+    issuer: Vec<String>,
+    /// If set, a token's `aud` claim must include one of these.
+    #[serde(with = "As::<Vec<String>>")]
+    audience: Vec<String>,
+    /// The cookie that holds the token when a request has no `Authorization` header.
+    #[serde(with = "As::<Option<String>>")]
+    cookie: Option<String>,
 }
 
-fn read_public_key(field: &Field) -> Option<String> {
-    let text = field.string()?;
-    let pem = if text.contains("-----BEGIN") { text } else { text_of(&field.file()?).into_owned() };
-    public_key(&pem).map(|_| pem).or_else(|| field.error("expected an RSA, EC or Ed25519 public key in PEM form"))
+impl Section for JwtKeys {
+    type Value = Jwt;
+
+    fn validate(self, field: &Field) -> Option<Self::Value> {
+        let keys = match field.required_one_of(&["jwks_url", "secret", "public_key"])?.0 {
+            "secret" => Keys::Secrets(self.secret),
+            "public_key" => Keys::Public(self.public_key),
+            _ => {
+                let (origin, path) = self.jwks_url?;
+                let server = Box::new(Upstream { tls: self.tls, ..Upstream::at(origin) });
+                Keys::Jwks { server, path, refresh: self.jwks_refresh }
+            }
+        };
+        Some(Jwt { keys, issuers: self.issuer, audiences: self.audience, cookie: self.cookie })
+    }
+}
+
+pub(super) struct PublicKey;
+
+impl Syntax for PublicKey {
+    type Value = String;
+    const NAME: &str = "PEM text or a file path";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        let text = field.string()?;
+        let pem = if text.contains("-----BEGIN") { text } else { text_of(&field.file()?).into_owned() };
+        public_key(&pem).map(|_| pem).or_else(|| field.error("expected an RSA, EC or Ed25519 public key in PEM form"))
+    }
 }

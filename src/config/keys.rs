@@ -5,8 +5,7 @@ use std::fmt;
 use http::HeaderName;
 
 use super::problem::hint;
-use super::reader::Field;
-use super::top::Scope;
+use super::syntax::{Field, Syntax};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KeyPart {
@@ -52,31 +51,38 @@ impl fmt::Display for KeyPart {
     }
 }
 
-pub(super) fn read_part(field: &Field, scope: &Scope) -> Option<KeyPart> {
-    const KINDS: [&str; 11] =
-        ["ip", "route", "method", "host", "header", "query", "cookie", "param", "jwt", "json", "form"];
-    if let Some((kind, _)) = field.is_map().then(|| field.entries().pop()).flatten() {
-        return field.error(format_args!("write it without a space, as `{kind}:NAME`"));
-    }
-    field.parse(|text| {
-        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
-        let (kind, name) = (kind.trim().to_ascii_lowercase(), name.trim().to_owned());
-        Ok(match (&*kind, name.is_empty()) {
-            ("ip", true) => KeyPart::Ip,
-            ("route", true) => KeyPart::Route,
-            ("method", true) => KeyPart::Method,
-            ("host", true) => KeyPart::Host,
-            ("header", false) => KeyPart::Header(name.parse().map_err(|_| "not a header name")?),
-            ("query", false) => KeyPart::Query(name),
-            ("cookie", false) => KeyPart::Cookie(name),
-            ("param", false) => KeyPart::Param(name),
-            ("jwt", false) if !scope.has_jwt => return Err("this needs a top-level `jwt` section".to_owned()),
-            ("jwt", false) => KeyPart::Jwt(name),
-            ("json", false) => KeyPart::Json(name),
-            ("form", false) => KeyPart::Form(name),
-            (kind, true) if KINDS.contains(&kind) => return Err(format!("add a name, as in `{kind}:NAME`")),
-            (kind, false) if KINDS.contains(&kind) => return Err(format!("`{kind}` takes no name")),
-            (kind, _) => return Err(format!("unknown kind of key; {}", hint(kind, &KINDS))),
+impl Syntax for KeyPart {
+    type Value = Self;
+    const NAME: &str = "[request key](#request-keys)";
+
+    fn read(field: &Field) -> Option<Self> {
+        const KINDS: [&str; 11] =
+            ["ip", "route", "method", "host", "header", "query", "cookie", "param", "jwt", "json", "form"];
+        if let Some(entry) = field.node.entries().last() {
+            return field.error(format_args!("write it without a space, as `{}:NAME`", entry.key));
+        }
+        field.parse(|text| {
+            let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+            let (kind, name) = (kind.trim().to_ascii_lowercase(), name.trim().to_owned());
+            Ok(match (&*kind, name.is_empty()) {
+                ("ip", true) => Self::Ip,
+                ("route", true) => Self::Route,
+                ("method", true) => Self::Method,
+                ("host", true) => Self::Host,
+                ("header", false) => Self::Header(name.parse().map_err(|_| "not a header name")?),
+                ("query", false) => Self::Query(name),
+                ("cookie", false) => Self::Cookie(name),
+                ("param", false) => Self::Param(name),
+                ("jwt", false) if !field.scope().has_jwt => {
+                    return Err("this needs a top-level `jwt` section".to_owned());
+                }
+                ("jwt", false) => Self::Jwt(name),
+                ("json", false) => Self::Json(name),
+                ("form", false) => Self::Form(name),
+                (kind, true) if KINDS.contains(&kind) => return Err(format!("add a name, as in `{kind}:NAME`")),
+                (kind, false) if KINDS.contains(&kind) => return Err(format!("`{kind}` takes no name")),
+                (kind, _) => return Err(format!("unknown kind of key; {}", hint(kind, &KINDS))),
+            })
         })
-    })
+    }
 }

@@ -1,23 +1,25 @@
-//! Rules from a source, laid over the file by name. An entry takes the place of the file's, except for a route that
-//! names no target: that one amends the file's route, and adds its `rate_limits` to those that are there.
+//! Merges the rules from a rule source into the file's, by name.
+//!
+//! An entry replaces the file's entry of that name. The exception is a route with no `upstream` or `respond`: it
+//! changes only the keys that it has, and its `rate_limits` are added to those of the file's route.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::document::{self, Entry, Node, Value};
 use super::problem::{Problem, hint};
+use super::provenance::{Position, Provenance};
 use super::sentinel::{self, Outline};
+use super::syntax::json;
+use super::syntax::yaml::{self, DuplicateKeys, MapEntry, Node, Value};
 
-/// Each layer's lines are numbered on from a multiple of this, so that a line also says which text it is in.
-pub(super) const LINES_APART: usize = 1 << 25;
 const SECTIONS: [&str; 6] = ["upstreams", "rate_limits", "circuit_breakers", "flags", "routes", "defaults"];
 
-/// Stored in `state_dir` as it is.
+/// The text that one rule source holds. It is stored in `state_dir` in this form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layer {
-    /// Its source.
+    /// The name of its source.
     pub name: String,
     pub format: Format,
     pub text: String,
@@ -33,34 +35,37 @@ pub enum Format {
 }
 
 impl Layer {
-    pub(super) fn lay_over(
+    /// `order` is this layer's place among the rule sources.
+    pub(super) fn merge_into(
         &self,
         file: &Node,
-        lines_before: usize,
+        order: usize,
         errors: &mut Vec<Problem>,
         warnings: &mut Vec<Problem>,
     ) -> Result<Rc<Node>, Problem> {
-        let whole = |message: String| Problem::at(lines_before, message);
-        let text = match self.format {
-            Format::Tidegate => self.text.clone(),
+        let provenance = Provenance::RuleSource { order, name: self.name.clone() };
+        let position = Position::whole(provenance.clone());
+        let whole = |message: String| Problem::at(&position, message);
+        let layer = match self.format {
+            Format::Tidegate => yaml::parse(&self.text, provenance, yaml::MAX_WEIGHT, DuplicateKeys::Report(errors))?,
             format => {
                 let routes: Vec<Outline> = section(file, "routes").iter().map(outline).collect();
-                let converted = sentinel::convert(&self.text, Some(format), &self.name, &routes).map_err(whole)?;
-                warnings.extend(converted.notes.into_iter().map(whole));
-                converted.yaml
+                let rules = sentinel::parse(&self.text).map_err(whole)?;
+                let (config, notes) = sentinel::to_config(rules, Some(format), &self.name, &routes).map_err(whole)?;
+                warnings.extend(notes.into_iter().map(whole));
+                json::to_node(&config, &position)?
             }
         };
-        let layer = document::parse(&text, lines_before, errors)?;
         if !matches!(layer.value, Value::Map(_)) {
             return Err(whole(
                 "expected sections such as `rate_limits:`; Sentinel's rules need their `format`".to_owned(),
             ));
         }
         for section in
-            entries(&layer).iter().filter(|entry| !SECTIONS.contains(&&*entry.key) && !entry.key.starts_with("x-"))
+            layer.entries().iter().filter(|entry| !SECTIONS.contains(&&*entry.key) && !entry.key.starts_with("x-"))
         {
             let message = format!("a rule source cannot set this; {}", hint(&section.key, &SECTIONS));
-            errors.push(Problem { line: section.line, key: section.key.to_string(), message });
+            errors.push(Problem::at_key(&section.position, &section.key, message));
         }
         warnings.extend(replacements(file, &layer));
         merge(file, &layer, &|section, under, over| match section {
@@ -72,7 +77,7 @@ impl Layer {
     }
 }
 
-/// What `layer` takes the place of, where that drops guards which it may not know of.
+/// Warns of each route or default that `layer` replaces, because the limits that it had are dropped with it.
 fn replacements(file: &Node, layer: &Node) -> Vec<Problem> {
     let mut found = Vec::new();
     for name in ["routes", "defaults"] {
@@ -85,13 +90,13 @@ fn replacements(file: &Node, layer: &Node) -> Vec<Problem> {
                 }
                 _ => "replaces the earlier defaults",
             };
-            found.push(Problem { line: entry.line, key: format!("{name}.{}", entry.key), message: message.to_owned() });
+            found.push(Problem::at_key(&entry.position, &format!("{name}.{}", entry.key), message));
         }
     }
     found
 }
 
-fn outline(route: &Entry) -> Outline {
+fn outline(route: &MapEntry) -> Outline {
     let texts = |key: &str| -> Vec<String> {
         let text =
             |node: Rc<Node>| if let Value::Scalar { text, .. } = &node.value { Some(text.clone()) } else { None };
@@ -112,21 +117,19 @@ fn amend_route(under: &Rc<Node>, over: &Rc<Node>) -> Result<Rc<Node>, Problem> {
         return Ok(over.clone());
     }
     merge(under, over, &|key, under, over| match key {
-        "rate_limits" if !under.is_null() => Node::new(over.line, Value::List([items(under), items(over)].concat())),
+        "rate_limits" if !under.is_null() => {
+            Node::new(over.position.clone(), Value::List([items(under), items(over)].concat()))
+        }
         _ => Ok(over.clone()),
     })
 }
 
-fn entries(node: &Node) -> &[Entry] {
-    if let Value::Map(entries) = &node.value { entries } else { &[] }
-}
-
 fn child<'a>(node: &'a Node, key: &str) -> Option<&'a Rc<Node>> {
-    entries(node).iter().find(|entry| &*entry.key == key).map(|entry| &entry.node)
+    node.entry(key).map(|entry| &entry.node)
 }
 
-fn section<'a>(root: &'a Node, name: &str) -> &'a [Entry] {
-    child(root, name).map_or(&[], |section| entries(section))
+fn section<'a>(root: &'a Node, name: &str) -> &'a [MapEntry] {
+    child(root, name).map_or(&[], |section| section.entries())
 }
 
 /// A single value stands for a list of one.
@@ -134,20 +137,21 @@ fn items(node: &Rc<Node>) -> Vec<Rc<Node>> {
     if let Value::List(items) = &node.value { items.clone() } else { vec![node.clone()] }
 }
 
-type Both<'a> = &'a dyn Fn(&str, &Rc<Node>, &Rc<Node>) -> Result<Rc<Node>, Problem>;
+type Resolve<'a> = &'a dyn Fn(&str, &Rc<Node>, &Rc<Node>) -> Result<Rc<Node>, Problem>;
 
-/// The entries of two maps; `both` gives the value for a key that each has.
-fn merge(under: &Node, over: &Node, both: Both) -> Result<Rc<Node>, Problem> {
-    let mut merged = entries(under).to_vec();
+/// Merges two maps. `resolve` gives the value for a key that is in both.
+fn merge(under: &Node, over: &Node, resolve: Resolve) -> Result<Rc<Node>, Problem> {
+    let mut merged = under.entries().to_vec();
     let places: HashMap<&str, usize> =
-        entries(under).iter().enumerate().map(|(place, entry)| (&*entry.key, place)).collect();
-    for entry in entries(over) {
+        under.entries().iter().enumerate().map(|(place, entry)| (&*entry.key, place)).collect();
+    for entry in over.entries() {
         match places.get(&*entry.key) {
             Some(&place) => {
-                merged[place] = Entry { node: both(&entry.key, &merged[place].node, &entry.node)?, ..entry.clone() }
+                merged[place] =
+                    MapEntry { node: resolve(&entry.key, &merged[place].node, &entry.node)?, ..entry.clone() }
             }
             None => merged.push(entry.clone()),
         }
     }
-    Node::new(under.line, Value::Map(merged))
+    Node::new(under.position.clone(), Value::Map(merged))
 }

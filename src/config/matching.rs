@@ -2,12 +2,12 @@
 
 use regex_lite::Regex;
 
-use super::reader::{Field, Section};
-use super::values::{self, Networks};
+use super::syntax::{As, Deserialize, Field, JsonSchema, Section, Syntax};
+use super::values::Networks;
 
 #[derive(Clone)]
 pub struct Match {
-    /// Its route's place in the file. The first that fits wins.
+    /// Its route's place in the file. The first route that matches wins.
     pub order: usize,
     /// What the path starts with; empty for any.
     pub start: String,
@@ -19,18 +19,66 @@ pub struct Match {
     pub clients: Option<Networks>,
 }
 
-pub(super) fn read(conditions: &Section, order: usize) -> Option<Match> {
-    let text = conditions.one_of(&["equals", "starts_with"]);
-    let start = |field: &Field| match field.string()? {
-        start if start.starts_with('/') => Some(start),
-        _ => field.error("must start with /"),
-    };
-    Some(Match {
-        order,
-        start: text.as_ref().and_then(|(_, field)| start(field)).unwrap_or_default(),
-        is_whole: text.is_some_and(|(key, _)| key == "equals"),
-        regex: conditions.optional("regex", |regex| regex.parse(Regex::new)),
-        unless: None,
-        clients: conditions.optional("clients", values::networks),
-    })
+/// # Match
+///
+/// These conditions work like an nginx `location`, and all that you write must hold. The path is decoded, repeated
+/// slashes are merged and dot segments are resolved. It is then compared as text, and letter case counts.
+///
+/// A host's `match` routes are tried before its other routes, one by one in the order of the file.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct MatchKeys {
+    /// The path is exactly this. It cannot be combined with `starts_with`.
+    #[serde(with = "As::<Option<PathText>>")]
+    equals: Option<String>,
+    /// The path starts with this text, which may end in the middle of a segment.
+    #[serde(with = "As::<Option<PathText>>")]
+    starts_with: Option<String>,
+    /// This regular expression matches somewhere in the path.
+    #[serde(with = "As::<Option<PathRegex>>")]
+    regex: Option<Regex>,
+    /// The client's address is in one of these networks. A request gets a 403 if it comes from a proxy in these
+    /// networks that is not trusted to name its client.
+    #[serde(with = "As::<Option<Networks>>")]
+    clients: Option<Networks>,
+}
+
+impl Section for MatchKeys {
+    type Value = Match;
+
+    fn validate(self, field: &Field) -> Option<Self::Value> {
+        field.one_of(&["equals", "starts_with"]);
+        Some(Match {
+            // This is set once all routes have been read.
+            order: 0,
+            is_whole: self.equals.is_some(),
+            start: self.equals.or(self.starts_with).unwrap_or_default(),
+            regex: self.regex,
+            unless: None,
+            clients: self.clients,
+        })
+    }
+}
+
+pub(super) struct PathText;
+
+impl Syntax for PathText {
+    type Value = String;
+    const NAME: &str = "path";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field
+            .string()
+            .and_then(|path| if path.starts_with('/') { Some(path) } else { field.error("must start with /") })
+    }
+}
+
+pub(super) struct PathRegex;
+
+impl Syntax for PathRegex {
+    type Value = Regex;
+    const NAME: &str = "regex";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.parse(Regex::new)
+    }
 }

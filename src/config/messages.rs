@@ -1,12 +1,13 @@
-//! The parts of HTTP messages that the file spells out: fixed answers and header edits.
+//! The parts of HTTP messages that a config spells out: fixed responses, headers and JSON bodies.
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::document::Value;
-use super::reader::{Field, Section};
-use super::values;
+use super::syntax::json;
+use super::syntax::yaml::Value;
+use super::syntax::{As, Deserialize, Field, JsonSchema, Map, Schema, SchemaGenerator, Section, Syntax, schema};
+use super::values::Status;
 
 #[derive(Clone, Debug)]
 pub struct FixedAnswer {
@@ -15,9 +16,75 @@ pub struct FixedAnswer {
     pub body: Bytes,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// # Fixed response
+///
+/// Write at most one of `json`, `body` and `file`. The statuses 204, 205 and 304 can have none of them.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ResponseKeys {
+    /// The status code.
+    #[serde(with = "As::<Status<200>>")]
+    #[schemars(extend("default" = 200))]
+    status: StatusCode,
+    /// Response headers. A `Content-Type` here overrides the one that the body would get.
+    #[serde(with = "As::<Headers>")]
+    headers: HeaderMap,
+    /// A body that is sent as `application/json`.
+    #[serde(with = "As::<Option<Json>>")]
+    json: Option<Bytes>,
+    /// A body that is sent as `text/plain`.
+    #[serde(with = "As::<Option<String>>")]
+    body: Option<String>,
+    /// A file of up to 16 MiB to send as the body. Its extension decides the `Content-Type`.
+    #[serde(with = "As::<Option<BodyFile>>")]
+    file: Option<BodyFile>,
+}
+
+impl Section for ResponseKeys {
+    type Value = FixedAnswer;
+
+    fn validate(self, field: &Field) -> Option<Self::Value> {
+        let Self { status, mut headers, json, body, file } = self;
+        let (body, content_type) = match field.one_of(&["json", "body", "file"]) {
+            None => return Some(FixedAnswer { status, headers, body: Bytes::new() }),
+            Some((_, written)) if matches!(status.as_u16(), 204 | 205 | 304) => {
+                return written.error("this status carries no body");
+            }
+            Some(("json", _)) => (json?, "application/json"),
+            Some(("body", _)) => (body?.into(), "text/plain; charset=utf-8"),
+            Some(_) => file.map(|file| (file.contents, file.content_type))?,
+        };
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+        Some(FixedAnswer { status, headers, body })
+    }
+}
+
+struct BodyFile {
+    contents: Bytes,
+    content_type: &'static str,
+}
+
+impl Syntax for BodyFile {
+    type Value = Self;
+    const NAME: &str = "file path";
+
+    fn read(field: &Field) -> Option<Self> {
+        let contents = field.file()?.into();
+        let content_type = mime_guess::from_path(field.file_path()?).first_raw();
+        Some(Self { contents, content_type: content_type.unwrap_or("application/octet-stream") })
+    }
+}
+
+/// # Header edits
+///
+/// Headers are removed first, and then set. You cannot edit `Connection`, `Content-Length`, `Transfer-Encoding`, `TE`
+/// or `Upgrade`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub struct HeaderEdits {
+    /// Headers to add, up to 100. Each replaces any header of the same name.
+    #[serde(with = "As::<Headers>")]
     set: HeaderMap,
+    /// Headers to remove.
+    #[serde(with = "As::<Vec<EditableName>>")]
     remove: Vec<HeaderName>,
 }
 
@@ -44,70 +111,76 @@ impl HeaderEdits {
     }
 }
 
-pub(super) fn read_edits(field: &Field) -> Option<HeaderEdits> {
-    field.section(|edits| {
-        let remove = edits.list("remove", |name| editable(values::header_name(name)?, name));
-        Some(HeaderEdits { set: edits.optional("set", read_headers).unwrap_or_default(), remove })
-    })
+pub(super) struct EditableName;
+
+impl Syntax for EditableName {
+    type Value = HeaderName;
+    const NAME: &str = "header name";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        editable(field.read::<HeaderName>()?, field)
+    }
 }
 
 fn editable(name: HeaderName, field: &Field) -> Option<HeaderName> {
-    match [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, TE, UPGRADE].contains(&name) {
-        true => field.error("this header frames the message, so the gateway sets it"),
-        false => Some(name),
+    if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, TE, UPGRADE].contains(&name) {
+        return field.error("this header frames the message, so the gateway sets it");
     }
+    Some(name)
 }
 
-pub(super) fn read_headers(field: &Field) -> Option<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    for (name, field) in field.entries() {
-        let Some(name) = name.parse().map_or_else(|_| field.error("not a header name"), |name| editable(name, &field))
-        else {
-            continue;
-        };
-        for value in field.list(values::header_value) {
-            if headers.len() >= 100 {
-                return field.error("more than 100 headers");
+/// Header names, each with one value or several.
+pub(super) struct Headers;
+
+impl Syntax for Headers {
+    type Value = HeaderMap;
+    const IS_REQUIRED: bool = false;
+
+    fn read(field: &Field) -> Option<HeaderMap> {
+        let mut headers = HeaderMap::new();
+        for (name, entry) in field.entries() {
+            let name = entry.ok_or_report(name.parse().map_err(|_| "not a header name"));
+            let Some(name) = name.and_then(|name| editable(name, &entry)) else { continue };
+            for value in entry.read::<Vec<HeaderValue>>()? {
+                if headers.len() >= 100 {
+                    entry.report("more than 100 headers");
+                    return Some(headers);
+                }
+                headers.append(&name, value);
             }
-            headers.append(&name, value);
         }
+        Some(headers)
     }
-    Some(headers)
+
+    fn absent() -> Option<HeaderMap> {
+        Some(HeaderMap::new())
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        Map::<Vec<HeaderValue>>::schema(generator)
+    }
 }
 
-pub(super) fn read_answer(answer: &Section) -> Option<FixedAnswer> {
-    let status = answer.optional("status", values::status).unwrap_or(StatusCode::OK);
-    let mut headers = answer.optional("headers", read_headers).unwrap_or_default();
-    let (body, content_type) = match answer.one_of(&["json", "body", "file"]) {
-        None => return Some(FixedAnswer { status, headers, body: Bytes::new() }),
-        Some((_, field)) if matches!(status.as_u16(), 204 | 205 | 304) => {
-            return field.error("this status carries no body");
-        }
-        Some(("json", field)) => (json_text(&field)?, "application/json"),
-        Some(("body", field)) => (field.string()?.into(), "text/plain; charset=utf-8"),
-        Some((_, field)) => (field.file()?.into(), content_type_of(&field.file_path()?)),
-    };
-    headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
-    Some(FixedAnswer { status, headers, body })
-}
+/// Any YAML value, turned into JSON text.
+pub(super) struct Json;
 
-fn content_type_of(path: &std::path::Path) -> &'static str {
-    mime_guess::from_path(path).first_raw().unwrap_or("application/octet-stream")
-}
+impl Syntax for Json {
+    type Value = Bytes;
 
-pub(super) fn json_text(field: &Field) -> Option<Bytes> {
-    Some(to_json(field)?.to_string().into())
+    fn read(field: &Field) -> Option<Bytes> {
+        Some(to_json(field)?.to_string().into())
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({schema::FORM: "any value"})
+    }
 }
 
 fn to_json(field: &Field) -> Option<serde_json::Value> {
     Some(match &field.node.value {
-        Value::List(_) => field.list(to_json).into(),
-        Value::Map(_) => field.entries().iter().filter_map(|(key, field)| Some((*key, to_json(field)?))).collect(),
+        Value::List(_) => field.items().iter().filter_map(to_json).collect(),
+        Value::Map(_) => field.entries().into_iter().filter_map(|(key, field)| Some((key, to_json(&field)?))).collect(),
         Value::Scalar { .. } if field.node.is_null() => serde_json::Value::Null,
-        Value::Scalar { plain, .. } => {
-            let text = field.text()?;
-            let typed = plain.then(|| serde_yaml::from_str::<serde_json::Value>(&text).ok()).flatten();
-            typed.filter(|value| value.is_number() || value.is_boolean()).unwrap_or_else(|| text.into())
-        }
+        Value::Scalar { plain, .. } => json::from_scalar(&field.text()?, *plain),
     })
 }

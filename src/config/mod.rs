@@ -1,11 +1,12 @@
-//! The file → validated types. Loading opens no socket, and fails with every problem found, each with its line.
+//! Turns the config file into validated types. Loading opens no socket, and reports every problem with its line.
+//!
+//! Each section has its own file, in which each key is declared once. `syntax/mod.rs` says how to declare one.
 
+mod admin;
 pub mod breakers;
 pub mod concurrency;
 pub mod cors;
 pub mod degradation;
-mod document;
-mod environment;
 pub mod files;
 pub mod flags;
 pub mod fleet;
@@ -22,26 +23,37 @@ pub mod messages;
 pub mod pattern;
 pub mod plan;
 mod problem;
-mod reader;
+mod provenance;
+pub mod provider;
+pub mod reference;
+mod root;
 pub mod routes;
 pub mod scaling;
+mod scope;
 pub mod sentinel;
 pub mod sources;
 pub mod stores;
+mod syntax;
 pub mod tier_file;
 pub mod tls;
-mod top;
 pub mod upstreams;
 mod values;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+pub use admin::Admin;
 use files::Files;
 pub use layers::{Format, Layer};
-use problem::Problem;
-pub use problem::{Problems, hint};
-use reader::{Field, Reader};
-pub use top::{AccessLog, Admin, Config, RateLimitHeaders};
+pub use problem::{Problem, Problems, hint};
+use provenance::Position;
+pub use provenance::{Provenance, Provenances};
+pub use root::{AccessLog, Config, RateLimitHeaders};
+use scope::Scope;
+pub use syntax::json::parse_yaml;
+use syntax::yaml::{self, DuplicateKeys};
+use syntax::{Field, Reader};
 pub use values::{Networks, Secret, Statuses, parse_duration, parse_socket_address};
 
 /// A config's text and where it came from.
@@ -57,35 +69,47 @@ pub struct Source {
 impl Source {
     pub fn read(path: &Path, files: &mut Files) -> Result<Self, Problems> {
         let name = path.display().to_string();
-        let unreadable =
-            |why| Problems::new(&[(name.clone(), 0)], vec![Problem::at(0, format!("cannot read the file: {why}"))]);
+        let unreadable = |why| {
+            let problem = Problem::at(&Position::whole(Provenance::File), format!("cannot read the file: {why}"));
+            Problems::new(&name, [problem])
+        };
         let text = files::text_of(&files.read(path, files::MAX_FILE_BYTES).map_err(unreadable)?).into_owned();
         Ok(Self { name, folder: path.parent().unwrap_or(path).to_owned(), text })
     }
 
-    /// The config and its warnings. `files` learns of every file that it names.
+    /// The text as a tree, with merge keys applied and `${NAME}` left as it is. It is null if the text is not YAML.
+    pub fn as_written(&self) -> serde_json::Value {
+        parse_yaml(&self.text, yaml::MAX_WEIGHT >> 20).unwrap_or_default()
+    }
+
+    /// Returns the config and its warnings. Every file that the config names is added to `files`.
     pub fn load(&self, files: &mut Files) -> Result<(Config, Problems), Problems> {
         self.load_under(&[], files)
     }
 
-    /// The same, with rules from elsewhere laid over it in order.
+    /// Like `load`, but first merges in the rules of each rule source, in order.
     pub fn load_under(&self, layers: &[Layer], files: &mut Files) -> Result<(Config, Problems), Problems> {
-        let (mut texts, mut errors, mut warnings) = (vec![(self.name.clone(), 0)], Vec::new(), Vec::new());
-        let mut root =
-            document::parse(&self.text, 0, &mut errors).map_err(|fatal| Problems::new(&texts, vec![fatal]))?;
-        for (index, layer) in layers.iter().enumerate() {
-            let lines_before = (index + 1) * layers::LINES_APART;
-            texts.push((layer.name.clone(), lines_before));
-            let laid = layer.lay_over(&root, lines_before, &mut errors, &mut warnings);
-            root = laid.map_err(|fatal| Problems::new(&texts, vec![fatal]))?;
+        let fatal = |problem| Problems::new(&self.name, [problem]);
+        let (mut errors, mut warnings) = (Vec::new(), Vec::new());
+        let duplicates = DuplicateKeys::Report(&mut errors);
+        let mut root = yaml::parse(&self.text, Provenance::File, yaml::MAX_WEIGHT, duplicates).map_err(fatal)?;
+        for (order, layer) in layers.iter().enumerate() {
+            root = layer.merge_into(&root, order, &mut errors, &mut warnings).map_err(fatal)?;
         }
-        let (folder, files_so_far) = (self.folder.clone(), std::mem::take(files).into());
-        let reader = Reader { folder, files: files_so_far, errors: errors.into(), warnings: warnings.into() };
-        let config = Field::root(&reader, &root).section(top::read);
+        let reader = Rc::new(Reader {
+            folder: self.folder.clone(),
+            scope: Scope::of_file(&root),
+            files: std::mem::take(files).into(),
+            errors: BTreeSet::from_iter(errors).into(),
+            warnings: warnings.into(),
+        });
+        let config = Field::root(reader.clone(), root).read::<Config>();
         *files = reader.files.take();
         match (config, reader.errors.take()) {
-            (Some(config), errors) if errors.is_empty() => Ok((config, Problems::new(&texts, reader.warnings.take()))),
-            (_, errors) => Err(Problems::new(&texts, errors)),
+            (Some(config), errors) if errors.is_empty() => {
+                Ok((config, Problems::new(&self.name, reader.warnings.take())))
+            }
+            (_, errors) => Err(Problems::new(&self.name, errors)),
         }
     }
 }

@@ -104,10 +104,10 @@ pub fn parse_host(text: &str) -> Result<String, &'static str> {
     let is_name = !host.is_empty()
         && !text.starts_with('.')
         && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    match is_ipv6 || is_name {
-        true => Ok(host.to_ascii_lowercase()),
-        false => Err("expected a host such as api.example.com or \"*.example.com\", with no scheme or port"),
+    if !is_ipv6 && !is_name {
+        return Err("expected a host such as api.example.com or \"*.example.com\", with no scheme or port");
     }
+    Ok(host.to_ascii_lowercase())
 }
 
 /// A host, then each wildcard that covers it.

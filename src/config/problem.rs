@@ -2,43 +2,51 @@
 
 use std::fmt;
 
+use super::provenance::{Position, Provenance};
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
-    /// 0 when the file as a whole is meant.
+    pub provenance: Provenance,
+    /// 0 when the problem has no line.
     pub line: usize,
-    /// A path such as `routes.checkout.upstream`; may be empty.
+    /// A path such as `routes.checkout.upstream`. It may be empty.
     pub key: String,
     pub message: String,
 }
 
 impl Problem {
-    pub fn at(line: usize, message: impl Into<String>) -> Self {
-        Self { line, key: String::new(), message: message.into() }
+    pub(super) fn at(position: &Position, message: impl Into<String>) -> Self {
+        Self::at_key(position, "", message)
+    }
+
+    pub(super) fn at_key(position: &Position, key: &str, message: impl Into<String>) -> Self {
+        let provenance = Provenance::clone(&position.provenance);
+        Self { provenance, line: position.line, key: key.to_owned(), message: message.into() }
     }
 }
 
-/// Every problem of one config, in the order of its lines.
+/// Every problem of one config: those of the file first, in the order of its lines, then those of each rule source.
 #[derive(Clone, Debug, Default)]
 pub struct Problems {
-    /// The file and its layers, each with the number of lines before it.
-    texts: Vec<(String, usize)>,
+    file_name: String,
     list: Vec<Problem>,
 }
 
 impl Problems {
-    pub(super) fn new(texts: &[(String, usize)], mut list: Vec<Problem>) -> Self {
+    pub(super) fn new(file_name: &str, problems: impl IntoIterator<Item = Problem>) -> Self {
+        let mut list = Vec::from_iter(problems);
         list.sort();
         list.dedup();
-        Self { texts: texts.to_vec(), list }
+        Self { file_name: file_name.to_owned(), list }
     }
 
-    /// Each as `file:line: key: message`.
+    /// Each problem as `file:line: key: message`.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.list.iter().filter_map(|Problem { line, key, message }| {
-            let (name, before) = self.texts.iter().rfind(|(_, before)| before <= line)?;
-            let line = if line == before { String::new() } else { format!(":{}", line - before) };
+        self.list.iter().map(|Problem { provenance, line, key, message }| {
+            let name = provenance.name().unwrap_or(&self.file_name);
+            let line = if *line == 0 { String::new() } else { format!(":{line}") };
             let text = format!("{name}{line}: {key}{}{message}", if key.is_empty() { "" } else { ": " });
-            Some(text.replace(char::is_control, " "))
+            text.replace(char::is_control, " ")
         })
     }
 }
@@ -51,7 +59,7 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-/// The valid spelling that `written` is most likely a slip of.
+/// The valid spelling that `written` is most likely a typo of.
 pub fn nearest<'a>(written: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.get(..written.floor_char_boundary(100))?.to_lowercase();
     let distance = |name: &str| {
@@ -66,7 +74,7 @@ pub fn nearest<'a>(written: &str, valid: impl IntoIterator<Item = &'a str>) -> O
     valid.into_iter().filter_map(|name| Some((distance(name)?, name))).min().map(|(_, name)| name)
 }
 
-/// The nearest valid spelling as a question, or else the choices.
+/// Suggests the nearest valid spelling. If none is near, lists the choices.
 pub fn hint(written: &str, valid: &[&str]) -> String {
     match nearest(written, valid.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),

@@ -1,4 +1,4 @@
-//! A CSV file that gives values, such as API keys, their tiers. Only digests of the values are kept, and no message
+//! A CSV file that assigns tiers to values such as API keys. Only digests of the values are kept, and no message
 //! quotes one.
 
 use std::collections::BTreeSet;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::files::{Stamp, text_of};
-use super::reader::Field;
+use super::syntax::Field;
 
 const MAX_BYTES: u64 = 1 << 30;
 /// The separator and the columns are worked out from this many rows.
@@ -42,7 +42,7 @@ fn fingerprint(digest: &[u8]) -> Fingerprint {
 }
 
 pub(super) fn read(field: &Field, names: Vec<String>) -> Option<Arc<TierFile>> {
-    // A million rows take a while, and most reloads are about something else.
+    // Parsing a million rows is slow, so a reload reuses a file that has not changed.
     static IN_USE: Mutex<Vec<Weak<TierFile>>> = Mutex::new(Vec::new());
     let path = field.file_path()?;
     let stamp = field.reader.files.borrow_mut().note(&path);

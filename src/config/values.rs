@@ -1,49 +1,93 @@
-//! The simple kinds of value, as people write them.
+//! The simple kinds of value: numbers, durations, sizes, addresses and so on.
 
-use std::fmt::Display;
+use std::marker::PhantomData;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::str::FromStr;
+use std::path::PathBuf;
 
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use ipnet::IpNet;
 
-use super::reader::Field;
+use super::syntax::{Field, Schema, SchemaGenerator, Syntax, schema};
 use crate::policy::{DAY, MILLISECOND, Micros};
 
-pub fn boolean(field: &Field) -> Option<bool> {
-    field.parse(|text| match &*text.to_ascii_lowercase() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err("expected true or false"),
-    })
+impl Syntax for String {
+    type Value = Self;
+
+    fn read(field: &Field) -> Option<Self> {
+        field.string()
+    }
 }
 
-pub fn whole<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&Field) -> Option<T> {
-    move |field| {
+impl Syntax for PathBuf {
+    type Value = Self;
+    const NAME: &str = "file path";
+
+    fn read(field: &Field) -> Option<Self> {
+        field.file_path()
+    }
+}
+
+/// A whole number from `MIN` to `MAX`.
+pub(super) struct Whole<T, const MIN: u64, const MAX: u64>(PhantomData<T>);
+
+impl<T: TryFrom<u64>, const MIN: u64, const MAX: u64> Syntax for Whole<T, MIN, MAX> {
+    type Value = T;
+
+    fn read(field: &Field) -> Option<T> {
         field.parse(|text| {
-            let number = text.replace('_', "").parse().ok().filter(|number| range.contains(number));
-            number.ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end()))
+            let number = text.replace('_', "").parse().ok().filter(|number| (MIN..=MAX).contains(number));
+            let number = number.and_then(|number| T::try_from(number).ok());
+            number.ok_or_else(|| format!("expected a whole number from {MIN} to {MAX}"))
+        })
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::scalar(&if MAX < HUGE { format!("{MIN} to {MAX}") } else { format!("{MIN} or more") })
+    }
+}
+
+/// The upper bound of a count that has no real limit. It leaves room for arithmetic.
+pub(super) const HUGE: u64 = u64::MAX >> 16;
+
+/// `0.5` or `50%`.
+pub(super) struct Share;
+
+impl Syntax for Share {
+    type Value = f64;
+    const NAME: &str = "share";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.parse(|text| {
+            let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number.trim(), 100.0));
+            let share =
+                number.parse::<f64>().ok().map(|number| number / whole).filter(|share| *share > 0.0 && *share <= 1.0);
+            share.ok_or("expected a share above 0 and up to 1, such as 0.5 or 50%")
         })
     }
 }
 
-/// `0.5` or `50%`.
-pub fn share(field: &Field) -> Option<f64> {
-    field.parse(|text| {
-        let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number.trim(), 100.0));
-        let share =
-            number.parse::<f64>().ok().map(|number| number / whole).filter(|share| *share > 0.0 && *share <= 1.0);
-        share.ok_or("expected a share above 0 and up to 1, such as 0.5 or 50%")
-    })
+/// At least a millisecond.
+pub(super) struct Duration;
+
+impl Syntax for Duration {
+    type Value = Micros;
+    const NAME: &str = "duration";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.parse(parse_duration)
+    }
 }
 
-pub fn duration(field: &Field) -> Option<Micros> {
-    field.parse(parse_duration)
-}
+pub(super) struct DurationOrZero;
 
-pub fn duration_or_zero(field: &Field) -> Option<Micros> {
-    field.parse(|text| duration_from(0, text))
+impl Syntax for DurationOrZero {
+    type Value = Micros;
+    const NAME: &str = "duration, or `0s`";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.parse(|text| duration_from(0, text))
+    }
 }
 
 pub fn parse_duration(text: &str) -> Result<Micros, &'static str> {
@@ -61,28 +105,41 @@ fn duration_from(least: Micros, text: &str) -> Result<Micros, &'static str> {
     }
 }
 
-pub fn size(field: &Field) -> Option<u64> {
-    field.parse(|text| {
-        let text = text.to_ascii_lowercase();
-        let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-        let unit: Option<u64> = match unit {
-            "" | "b" => Some(1),
-            "kb" => Some(1_000),
-            "mb" => Some(1_000_000),
-            "gb" => Some(1_000_000_000),
-            "k" | "kib" => Some(1 << 10),
-            "m" | "mib" => Some(1 << 20),
-            "g" | "gib" => Some(1 << 30),
-            _ => None,
-        };
-        let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
-        let bytes = number.zip(unit).map(|(number, unit)| (number * unit as f64) as u64);
-        bytes.ok_or("expected a size such as 512kB, 10MB or 1GiB")
-    })
+/// In bytes.
+pub(super) struct Size;
+
+impl Syntax for Size {
+    type Value = u64;
+    const NAME: &str = "size";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.parse(|text| {
+            let text = text.to_ascii_lowercase();
+            let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+            let unit: Option<u64> = match unit {
+                "" | "b" => Some(1),
+                "kb" => Some(1_000),
+                "mb" => Some(1_000_000),
+                "gb" => Some(1_000_000_000),
+                "k" | "kib" => Some(1 << 10),
+                "m" | "mib" => Some(1 << 20),
+                "g" | "gib" => Some(1 << 30),
+                _ => None,
+            };
+            let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
+            let bytes = number.zip(unit).map(|(number, unit)| (number * unit as f64) as u64);
+            bytes.ok_or("expected a size such as 512kB, 10MB or 1GiB")
+        })
+    }
 }
 
-pub fn socket_address(field: &Field) -> Option<SocketAddr> {
-    field.parse(parse_socket_address)
+impl Syntax for SocketAddr {
+    type Value = Self;
+    const NAME: &str = "address";
+
+    fn read(field: &Field) -> Option<Self> {
+        field.parse(parse_socket_address)
+    }
 }
 
 /// `IP:PORT`. A bare port, or `localhost`, is on the loopback address; `:PORT` is on every IPv4 address.
@@ -100,7 +157,7 @@ pub fn parse_socket_address(text: &str) -> Result<SocketAddr, &'static str> {
 #[derive(Clone, Debug, Default)]
 pub struct Networks {
     members: Vec<IpNet>,
-    /// For proxies: how many of them in a row may each name the one before.
+    /// For trusted proxies: how many addresses at the end of `X-Forwarded-For` are believed.
     pub hops: Option<usize>,
 }
 
@@ -114,16 +171,48 @@ impl Networks {
     }
 }
 
-pub fn networks(field: &Field) -> Option<Networks> {
-    let network = |text: &str| {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(|address| address.to_canonical().into()));
-        network.map_err(|_| "expected an address or a network, such as 10.0.0.0/8")
-    };
-    Some(Networks { members: field.list(|item| item.parse(network)), hops: None })
+impl Syntax for IpNet {
+    type Value = Self;
+    const NAME: &str = "network";
+
+    fn read(field: &Field) -> Option<Self> {
+        field.parse(|text| {
+            let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(|address| address.to_canonical().into()));
+            network.map_err(|_| "expected an address or a network, such as 10.0.0.0/8")
+        })
+    }
 }
 
-pub fn status(field: &Field) -> Option<StatusCode> {
-    StatusCode::from_u16(whole(200..=599)(field)?).ok()
+impl Syntax for Networks {
+    type Value = Self;
+    const IS_REQUIRED: bool = false;
+
+    fn read(field: &Field) -> Option<Self> {
+        Some(Self { members: field.read::<Vec<IpNet>>()?, hops: None })
+    }
+
+    fn absent() -> Option<Self> {
+        Some(Self::default())
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        Vec::<IpNet>::schema(generator)
+    }
+}
+
+/// An HTTP status from `MIN` to 599.
+pub(super) struct Status<const MIN: u64>;
+
+impl<const MIN: u64> Syntax for Status<MIN> {
+    type Value = StatusCode;
+
+    fn read(field: &Field) -> Option<StatusCode> {
+        StatusCode::from_u16(field.read::<Whole<u16, MIN, 599>>()?).ok()
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        Whole::<u16, MIN, 599>::schema(generator)
+    }
 }
 
 /// A set of statuses, written as codes and as classes such as `5xx`.
@@ -136,55 +225,82 @@ impl Statuses {
     }
 }
 
-pub fn statuses(field: &Field) -> Option<Statuses> {
-    let range = |text: &str| {
-        let bound = |digits| {
-            text.to_ascii_lowercase().replace("xx", digits).parse().ok().filter(|code| (100..600).contains(code))
+impl Syntax for Statuses {
+    type Value = Self;
+
+    fn read(field: &Field) -> Option<Self> {
+        let range = |text: &str| {
+            let bound = |digits| {
+                text.to_ascii_lowercase().replace("xx", digits).parse().ok().filter(|code| (100..600).contains(code))
+            };
+            bound("00").zip(bound("99")).map(|(low, high)| low..=high).ok_or("expected a status such as 503, or 5xx")
         };
-        bound("00").zip(bound("99")).map(|(low, high)| low..=high).ok_or("expected a status such as 503, or 5xx")
-    };
-    Some(Statuses(field.list(|item| item.parse(range))))
+        Some(Self(field.items().iter().filter_map(|item| item.parse(range)).collect()))
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::list(schema::scalar("status"))
+    }
 }
 
-pub fn method(field: &Field) -> Option<Method> {
-    const KNOWN: [&str; 20] = [
-        "GET",
-        "HEAD",
-        "POST",
-        "PUT",
-        "PATCH",
-        "DELETE",
-        "OPTIONS",
-        "TRACE",
-        "QUERY",
-        "PURGE",
-        "PROPFIND",
-        "PROPPATCH",
-        "MKCOL",
-        "MKCALENDAR",
-        "COPY",
-        "MOVE",
-        "LOCK",
-        "UNLOCK",
-        "REPORT",
-        "SEARCH",
-    ];
-    field.choice(&KNOWN.map(|name| (name, name)))?.parse().ok()
+impl Syntax for Method {
+    type Value = Self;
+    const NAME: &str = "method";
+
+    fn read(field: &Field) -> Option<Self> {
+        const KNOWN: [&str; 20] = [
+            "GET",
+            "HEAD",
+            "POST",
+            "PUT",
+            "PATCH",
+            "DELETE",
+            "OPTIONS",
+            "TRACE",
+            "QUERY",
+            "PURGE",
+            "PROPFIND",
+            "PROPPATCH",
+            "MKCOL",
+            "MKCALENDAR",
+            "COPY",
+            "MOVE",
+            "LOCK",
+            "UNLOCK",
+            "REPORT",
+            "SEARCH",
+        ];
+        field.choice(&KNOWN.map(|name| (name, name)))?.parse().ok()
+    }
 }
 
-pub fn header_name(field: &Field) -> Option<HeaderName> {
-    field.parse(|text| text.parse().map_err(|_| "not a header name"))
+impl Syntax for HeaderName {
+    type Value = Self;
+    const NAME: &str = "header name";
+
+    fn read(field: &Field) -> Option<Self> {
+        field.parse(|text| text.parse().map_err(|_| "not a header name"))
+    }
 }
 
-pub fn header_value(field: &Field) -> Option<HeaderValue> {
-    field
-        .parse_secret(|text| text.parse().map_err(|_| "a header's value cannot hold line breaks or control characters"))
+impl Syntax for HeaderValue {
+    type Value = Self;
+
+    fn read(field: &Field) -> Option<Self> {
+        field.parse_secret(|text| {
+            text.parse().map_err(|_| "a header's value cannot hold line breaks or control characters")
+        })
+    }
 }
 
 /// Text that never shows in a log or a message.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(pub String);
 
-pub fn secret(field: &Field) -> Option<Secret> {
-    field.parse_secret(|text| if text.is_empty() { Err("must not be empty") } else { Ok(Secret(text.to_owned())) })
+impl Syntax for Secret {
+    type Value = Self;
+
+    fn read(field: &Field) -> Option<Self> {
+        field.parse_secret(|text| if text.is_empty() { Err("must not be empty") } else { Ok(Secret(text.to_owned())) })
+    }
 }

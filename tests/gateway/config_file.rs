@@ -2,6 +2,13 @@
 
 use std::process::Stdio;
 
+use serde_json::json;
+use tidegate::config::provider::{Resources, Template, TemplateKeys};
+use tidegate::config::routes::{Route, Target};
+use tidegate::config::upstreams::Upstream;
+use tidegate::config::{Config, Format, Layer, Provenance, Source};
+
+use crate::project::{files_under, read};
 use crate::support::*;
 
 /// The errors, or `None` for a valid file.
@@ -82,10 +89,9 @@ routes:
     ];
     let reported = reported.unwrap();
     assert_eq!(reported.lines().count(), expected.len(), "{reported}");
-    reported
-        .lines()
-        .zip(expected)
-        .for_each(|(line, start)| assert!(line.starts_with(&format!("error: g.yaml:{start}")), "{line}"));
+    for (line, start) in reported.lines().zip(expected) {
+        assert!(line.starts_with(&format!("error: g.yaml:{start}")), "{line}");
+    }
 }
 
 #[test]
@@ -188,4 +194,92 @@ fn a_tier_file_past_its_limit_is_refused_unread() {
     std::fs::File::options().write(true).open(folder.path("keys.csv")).unwrap().set_len((1 << 30) + 1).unwrap();
     gateway.await_log("larger than 1024 MiB");
     assert!(gateway.process.kilobytes("VmHWM") < 200_000);
+}
+
+#[test]
+fn a_missing_or_unusable_key_hides_no_other_mistake() {
+    let reported = errors(
+        "rate_limits: {a: {rate: 1/s, auto_tune: {min: x, shadow: maybe}}}
+routes: {a: {path: b, upstream: c, cost: d, fallback: {stale: {}}}}",
+    );
+    let reported = reported.unwrap();
+    let keys =
+        ["`max` is", "`latency_target` is", ".min:", ".shadow:", ".path:", ".upstream:", ".cost:", "`max_age` is"];
+    assert!(keys.iter().all(|key| reported.contains(key)) && reported.lines().count() == keys.len(), "{reported}");
+}
+
+/// The fixtures are the configs in the docs and examples of that release. They must never be edited.
+#[test]
+fn every_config_of_the_first_release_still_loads() {
+    let folder = Folder::new();
+    let authority = Authority::new(&folder, "ca");
+    for name in ["shop", "api", "gateway"] {
+        authority.issue(name, &["example.com"]);
+    }
+    folder.write("api-keys.csv", "key,tier\n").write("closed.html", "");
+    let fixtures = files_under("tests/fixtures/configs-0.1.0", "yaml");
+    assert!(fixtures.len() > 30);
+    for path in fixtures {
+        let mut config = read(&path);
+        // Some of the docs' examples show only one section.
+        if !config.lines().any(|line| line.starts_with("routes:")) {
+            config += "routes: {all: {respond: {}}}\n";
+        }
+        let mut check = folder.write("tidegate.yaml", config).command(BINARY, &["check"]);
+        let output = check.env("ADMIN_TOKEN", "x").output().unwrap();
+        assert!(output.status.success(), "{}: {}", path.display(), String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+fn loaded(layers: &[Layer]) -> Config {
+    let text = "rate_limits: {all: {rate: 5/s}}\ndefaults: {rate_limits: all}\nroutes: {own: {upstream: 'http://a'}}";
+    let source = Source { name: "g.yaml".to_owned(), folder: "".into(), text: text.to_owned() };
+    source.load_under(layers, &mut Default::default()).unwrap().0
+}
+
+#[test]
+fn each_route_and_upstream_has_its_provenance() {
+    let text = "routes: {own: {cost: 2}, added: {prefix: /b, upstream: 'http://b'}}".to_owned();
+    let provenance = loaded(&[Layer { name: "consul:k".to_owned(), format: Format::Tidegate, text }]).provenance;
+    let source = Provenance::RuleSource { order: 0, name: "consul:k".to_owned() };
+    assert_eq!([&provenance.routes["own"], &provenance.upstreams["http://a"]], [&Provenance::File; 2]);
+    assert_eq!([&provenance.routes["added"], &provenance.upstreams["http://b"]], [&source; 2]);
+}
+
+#[test]
+fn a_provider_adds_all_of_its_resources_or_none() {
+    let (mut config, provenance) = (loaded(&[]), Provenance::Provider { name: "shop/web".to_owned() });
+    let route = Route::to(Target::Upstream { name: "web".to_owned(), path: None });
+    let mut resources = Resources::default();
+    resources.routes.insert("own".to_owned(), Route { cost: 6, ..route.clone() });
+    resources.routes.insert("web".to_owned(), route);
+    let problems = config.add(resources.clone(), &provenance).unwrap_err();
+    let problems: Vec<String> =
+        problems.iter().map(|problem| format!("{}: {}", problem.key, problem.message)).collect();
+    let expected = [
+        "routes.own: this name is already in use",
+        "routes.own: `web`: no upstream has this name",
+        "routes.own: a `cost` of 6 could never pass `all`, which admits 5 at once",
+        "routes.web: `web`: no upstream has this name",
+    ];
+    assert_eq!(problems, expected);
+    assert_eq!(config.routes.len(), 1);
+
+    resources.routes.remove("own");
+    resources.upstreams.insert("web".to_owned(), Upstream::of(Vec::new()));
+    config.add(resources, &provenance).unwrap();
+    assert_eq!(config.routes["web"].rate_limits, ["all"]);
+    assert_eq!([&config.provenance.routes["web"], &config.provenance.upstreams["web"]], [&provenance; 2]);
+}
+
+#[test]
+fn a_providers_settings_read_no_file_and_no_variable() {
+    let read_step = |step| {
+        let mut keys = TemplateKeys::default();
+        keys.route.insert("fallback".to_owned(), step);
+        Template::read(keys, Provenance::Provider { name: "shop/web".to_owned() }, &[], &loaded(&[]))
+    };
+    assert!(read_step(json!({"respond": {"body": "${UNSET}"}})).is_ok());
+    let problems = read_step(json!({"respond": {"file": "Cargo.toml"}})).err().unwrap();
+    assert_eq!(problems[0].message, "rules from a source cannot name files");
 }

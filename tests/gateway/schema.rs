@@ -1,4 +1,4 @@
-//! `tidegate schema` says what the config's reader does.
+//! `tidegate schema` and the manual's reference say what the config's reader does.
 
 use std::collections::BTreeSet;
 
@@ -14,33 +14,22 @@ fn schema() -> Value {
     serde_json::from_slice(&Folder::new().tidegate(&["schema"]).stdout).unwrap()
 }
 
-/// `place` gives a whole config with a value in this schema's place. A section whose keys depend on each other has
-/// one of each kind as its `examples`. Gives the number of sections compared.
+/// `place` gives a whole config with a value in this schema's place. Returns the number of sections compared.
 fn compare(schema: &Value, place: &dyn Fn(Value) -> Value) -> usize {
     if schema["additionalProperties"].is_object() {
         return compare(&schema["additionalProperties"], &|value| place(json!({"a": value})));
     }
     let Some(properties) = schema["properties"].as_object() else { return 0 };
-    let kinds = schema["examples"].as_array().cloned().unwrap_or(vec![json!({})]);
-    let with = |kind: &Value, key: &str, value| {
-        let mut section = kind.clone();
-        section[key] = value;
-        place(section)
-    };
-    let mut known = BTreeSet::new();
-    for config in kinds.iter().map(|kind| with(kind, STRANGER, json!(1))) {
-        let errors =
-            output_of(&mut Folder::new().write("tidegate.yaml", config.to_string()).command(BINARY, &["check"]));
-        let listed = errors.split_once(&format!("{STRANGER}: unknown key; expected one of "));
-        let listed = listed.unwrap_or_else(|| panic!("{config} has no such section: {errors}")).1;
-        known.extend(listed.lines().next().unwrap().split(", ").map(str::to_owned));
-    }
+    let mut config = place(json!({STRANGER: 1}));
+    // Without it, the keys of a queue are not looked at.
+    config["state_dir"] = "state".into();
+    let errors = output_of(&mut Folder::new().write("tidegate.yaml", config.to_string()).command(BINARY, &["check"]));
+    let listed = errors.split_once(&format!("{STRANGER}: unknown key; expected one of "));
+    let listed = listed.unwrap_or_else(|| panic!("{config} has no such section: {errors}")).1;
+    let known: BTreeSet<String> = listed.lines().next().unwrap().split(", ").map(str::to_owned).collect();
     let described: BTreeSet<String> = properties.keys().cloned().collect();
-    assert_eq!(described, known, "src/config/schema.yaml (left) and the reader differ at {}", place(json!("HERE")));
-    let within = properties.iter().map(|(key, schema)| {
-        let kind = kinds.iter().find(|kind| kind.get(key).is_some()).unwrap_or(&kinds[0]);
-        compare(schema, &|value| with(kind, key, value))
-    });
+    assert_eq!(described, known, "the schema (left) and the reader differ at {}", place(json!("HERE")));
+    let within = properties.iter().map(|(key, schema)| compare(schema, &|value| place(json!({key: value}))));
     1 + within.sum::<usize>()
 }
 
@@ -74,4 +63,43 @@ fn the_schema_accepts_every_shipped_config_and_refuses_slips() {
     for (verdict, (text, is_valid)) in verdicts.lines().zip(cases) {
         assert_eq!(verdict == "[]", is_valid, "{verdict}\n{text}");
     }
+}
+
+#[test]
+fn the_reference_is_up_to_date() {
+    const MARKER: &str = "<!-- The rest of this page is generated from the types in src/config. -->\n\n";
+    let page = read("docs/reference.md");
+    let expected = [page.split_once(MARKER).unwrap().0, MARKER, &tidegate::config::reference::markdown()].concat();
+    if std::env::var_os("UPDATE_REFERENCE").is_some() {
+        return std::fs::write(format!("{ROOT}/docs/reference.md"), expected).unwrap();
+    }
+    assert!(page == expected, "docs/reference.md is out of date; run `UPDATE_REFERENCE=1 cargo test the_reference`");
+    let undocumented: Vec<&str> = page.lines().filter(|line| line.ends_with("|  |")).collect();
+    assert!(undocumented.is_empty(), "these keys need a doc comment: {undocumented:?}");
+}
+
+#[test]
+fn the_reference_lists_the_fields_of_the_real_access_log() {
+    fn field_names(line: &Value) -> Vec<String> {
+        let names = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+        let of_limit = names(&line["limits"]["per-client"]).into_iter().map(|name| format!("limits.NAME.{name}"));
+        names(line).into_iter().chain(of_limit).collect()
+    }
+    // This upstream never answers, so the line also has an `error`.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let gateway = start(&format!(
+        "access_log: access.log
+rate_limits: {{per-client: {{rate: 9/s, key: ip}}}}
+routes: {{users: {{upstream: 'http://{}', timeout: 50ms, rate_limits: per-client}}}}",
+        silent.local_addr().unwrap()
+    ));
+    assert_eq!(gateway.statuses(1, "/", &[]), [504]);
+    let real = field_names(&crate::access_log::lines(&gateway, 1)[0]);
+
+    let page = read("docs/reference.md");
+    let section = page.split("\n## ").find(|section| section.starts_with("The access log")).unwrap();
+    let sample = section.lines().find(|line| line.starts_with('{')).unwrap();
+    assert_eq!(field_names(&serde_json::from_str(sample).unwrap()), real);
+    let listed: Vec<&str> = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    assert_eq!(listed, real);
 }

@@ -1,5 +1,5 @@
-//! Alibaba Sentinel's flow, gateway flow and degrade rules → Tidegate's YAML. A rule that cannot be honoured is left
-//! out and named.
+//! Converts Alibaba Sentinel's flow, gateway flow and degrade rules to Tidegate's config. A rule that has no
+//! equivalent is left out, with a note.
 
 mod resource;
 
@@ -12,11 +12,6 @@ use super::Format;
 use crate::policy::balance::stable_hash;
 use crate::policy::rate::MAX_COUNT;
 use resource::Resource;
-
-pub struct Converted {
-    pub yaml: String,
-    pub notes: Vec<String>,
-}
 
 /// The fields of all three kinds. An absent one has Sentinel's default.
 #[derive(Deserialize)]
@@ -61,17 +56,14 @@ enum Effect {
     Breaker(Value),
 }
 
-/// Without a `format`, each rule's fields say which kind it is. Rules of one `source` get names that no other's have.
-pub fn convert(text: &str, format: Option<Format>, source: &str, routes: &[Outline]) -> Result<Converted, String> {
-    let (config, notes) = to_config(parse(text)?, format, source, routes)?;
-    Ok(Converted { yaml: serde_yaml::to_string(&config).map_err(|why| why.to_string())?, notes })
-}
-
 pub fn parse(text: &str) -> Result<Vec<Value>, String> {
     serde_json::from_str(text).map_err(|why| format!("expected a JSON array of Sentinel's rules: {why}"))
 }
 
-/// The same as [`convert`], as a tree, with the notes.
+/// Returns the config, and a note for each rule that is left out or changed.
+///
+/// Without a `format`, each rule's fields say which kind it is. The names that it makes up include a hash of `source`,
+/// so that the rules of two sources do not replace each other.
 pub fn to_config(
     rules: Vec<Value>,
     format: Option<Format>,

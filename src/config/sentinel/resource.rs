@@ -4,7 +4,7 @@
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-/// As much of a route as a resource can name.
+/// The parts of a route that a resource is compared with.
 pub struct Outline {
     pub name: String,
     /// As Sentinel would write it, so a prefix ends in `/**`. `None` if it has no such form.
@@ -51,7 +51,7 @@ impl<'a> Resource<'a> {
         }
     }
 
-    /// False only if no request for this resource can meet the route.
+    /// False only if no request for this resource can match the route.
     pub fn may_reach(&self, route: &Outline) -> bool {
         if !self.is_path() || !self.shares_method_with(route) {
             return false;
@@ -74,7 +74,7 @@ impl<'a> Resource<'a> {
         selector
     }
 
-    /// What a limit on it can be named after.
+    /// The resource as words joined by `-`, for use in a limit's name.
     pub fn words(&self) -> String {
         let words = self.text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let mut words = std::iter::once("path").chain(words).collect::<Vec<_>>().join("-");

@@ -1,47 +1,21 @@
-//! An Ingress's annotations → the settings of its routes. Each value is YAML, and is read by the code that reads the
-//! key of the same name in the file.
+//! Turns an Ingress's annotations into the settings of its routes. Each value is YAML, and is read by the same code
+//! as the key of that name in the config file.
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::endpoints::Backend;
 use super::nginx;
-use crate::config::kubernetes::Template;
-use crate::config::{Config, hint};
+use crate::config::provider::{self, Template, TemplateKeys};
+use crate::config::{Config, Problem, Provenance, hint, parse_yaml};
 
 pub type Annotations = BTreeMap<String, String>;
 
 const PREFIX: &str = "tidegate/";
 const MAX_VALUE_BYTES: usize = 16 << 10;
-const OWN: [&str; 3] = ["rate-limit", "rate-limits", "circuit-breaker"];
-const OF_ROUTE: [&str; 14] = [
-    "in-flight-limits",
-    "rate-limited-status",
-    "replace-prefix",
-    "fallback",
-    "fallback-when",
-    "degrade-on",
-    "priority",
-    "cost",
-    "strict",
-    "strip-prefix",
-    "max-body-size",
-    "cors",
-    "request-headers",
-    "response-headers",
-];
-const OF_UPSTREAM: [&str; 9] = [
-    "timeout",
-    "idle-timeout",
-    "retries",
-    "concurrency",
-    "health-check",
-    "balance",
-    "hash-by",
-    "protocol",
-    "idempotency-keys",
-];
+/// The most that one value may take with its YAML aliases expanded.
+const MAX_EXPANDED_MEBIBYTES: usize = 1;
 
 pub struct Settings {
     pub template: Template,
@@ -53,17 +27,14 @@ pub struct Settings {
 
 #[derive(Default)]
 struct Draft {
-    route: Map<String, Value>,
-    upstream: Map<String, Value>,
-    rate_limits: Map<String, Value>,
-    circuit_breakers: Map<String, Value>,
+    keys: TemplateKeys,
     named_limits: Vec<Value>,
     backends: Vec<Backend>,
-    /// Where each annotation went, as a problem's key would start.
+    /// The config key that each annotation set, so that an error can name the annotation.
     places: Vec<(String, String)>,
 }
 
-/// What it defines is named after `ingress`.
+/// The limits and breakers that the annotations define are named after `ingress`.
 pub fn read(annotations: &Annotations, ingress: &str, config: &Config) -> Result<Settings, String> {
     let mut draft = Draft::default();
     for (annotation, text) in annotations {
@@ -74,35 +45,30 @@ pub fn read(annotations: &Annotations, ingress: &str, config: &Config) -> Result
     for (annotation, limit) in nginx::limits(annotations)? {
         let place = draft.put_limit(format!("{ingress}_{}", annotation.rsplit('/').next().unwrap_or_default()), limit);
         draft.places.push((place, annotation));
-        draft.route.entry("rate_limited_status").or_insert(nginx::REFUSAL_STATUS.into());
+        draft.keys.route.entry("rate_limited_status").or_insert(nginx::REFUSAL_STATUS.into());
     }
     if let Some((annotation, size)) =
-        nginx::body_size(annotations).filter(|_| !draft.route.contains_key("max_body_size"))
+        nginx::body_size(annotations).filter(|_| !draft.keys.route.contains_key("max_body_size"))
     {
-        draft.route.insert("max_body_size".to_owned(), size);
+        draft.keys.route.insert("max_body_size".to_owned(), size);
         draft.places.push(("route.max_body_size".to_owned(), annotation));
     }
     let has_rules = !draft.places.is_empty();
-    let Draft { mut route, mut upstream, rate_limits, circuit_breakers, mut named_limits, backends, places } = draft;
-    named_limits.extend(rate_limits.keys().map(|name| json!(name)));
-    route.insert("rate_limits".to_owned(), named_limits.into());
-    // Each path puts its own target and servers in the place of these.
-    route.insert("respond".to_owned(), json!({"status": 503}));
-    upstream.insert("servers".to_owned(), json!("http://service"));
+    let Draft { mut keys, mut named_limits, backends, places } = draft;
+    named_limits.extend(keys.rate_limits.keys().map(|name| json!(name)));
+    keys.route.insert("rate_limits".to_owned(), named_limits.into());
     // Kubernetes defines an Ingress's paths to be case-sensitive.
-    route.entry("strict").or_insert(true.into());
+    keys.route.entry("strict").or_insert(true.into());
 
-    let text =
-        json!({"route": route, "upstream": upstream, "rate_limits": rate_limits, "circuit_breakers": circuit_breakers});
     let services: Vec<String> = backends.iter().map(|backend| backend.upstream_name(ingress)).collect();
-    let in_its_words = |(key, message): &(String, String)| {
+    let by_annotation = |Problem { key, message, .. }: &Problem| {
         let within = places.iter().filter_map(|(place, annotation)| Some((key.strip_prefix(place)?, annotation)));
         let nearest = within.min_by_key(|(rest, _)| rest.len());
         nearest.map_or(message.clone(), |(rest, annotation)| format!("{annotation}{rest}: {message}"))
     };
-    match Template::read(&text.to_string(), &services, config) {
+    match Template::read(keys, Provenance::Provider { name: ingress.to_owned() }, &services, config) {
         Ok(template) => Ok(Settings { template, backends, has_rules }),
-        Err(problems) => Err(problems.iter().take(5).map(in_its_words).collect::<Vec<_>>().join("; ")),
+        Err(problems) => Err(problems.iter().take(5).map(by_annotation).collect::<Vec<_>>().join("; ")),
     }
 }
 
@@ -111,7 +77,9 @@ impl Draft {
         if text.len() > MAX_VALUE_BYTES {
             return Err(format!("it is longer than {} KiB", MAX_VALUE_BYTES >> 10));
         }
-        let mut value: Value = serde_yaml::from_str(text).map_err(|why| format!("not valid YAML: {why}"))?;
+        let mut value = parse_yaml(text, MAX_EXPANDED_MEBIBYTES)?;
+        let known = &*provider::ANNOTATIONS;
+        let is_among = |names: &[String]| names.iter().any(|known| known == name);
         let key = name.replace('-', "_");
         match name {
             "rate-limit" if value.is_object() => return Ok(self.put_limit(ingress.to_owned(), value)),
@@ -121,24 +89,23 @@ impl Draft {
                 _ => self.named_limits = text.split(',').map(|name| name.trim().into()).collect(),
             },
             "circuit-breaker" if value.is_object() => {
-                self.circuit_breakers.insert(ingress.to_owned(), value);
-                self.route.insert(key, ingress.into());
+                self.keys.circuit_breakers.insert(ingress.to_owned(), value);
+                self.keys.route.insert(key, ingress.into());
                 return Ok(format!("circuit_breakers.{ingress}"));
             }
             "fallback" => {
                 self.name_backends(&mut value, ingress)?;
-                self.route.insert(key.clone(), value);
+                self.keys.route.insert(key.clone(), value);
             }
-            _ if OWN.contains(&name) || OF_ROUTE.contains(&name) => _ = self.route.insert(key.clone(), value),
-            _ if OF_UPSTREAM.contains(&name) => {
-                self.upstream.insert(key.clone(), value);
+            _ if name == "circuit-breaker" || is_among(&known.of_route) => {
+                _ = self.keys.route.insert(key.clone(), value)
+            }
+            _ if is_among(&known.of_upstream) => {
+                self.keys.upstream.insert(key.clone(), value);
                 return Ok(format!("upstream.{key}"));
             }
             _ => {
-                return Err(format!(
-                    "unknown annotation; {}",
-                    hint(name, &[&OWN[..], &OF_ROUTE, &OF_UPSTREAM].concat())
-                ));
+                return Err(format!("unknown annotation; {}", hint(name, &known.all())));
             }
         }
         Ok(format!("route.{key}"))
@@ -146,7 +113,7 @@ impl Draft {
 
     fn put_limit(&mut self, name: String, limit: Value) -> String {
         let place = format!("rate_limits.{name}");
-        self.rate_limits.insert(name, limit);
+        self.keys.rate_limits.insert(name, limit);
         place
     }
 

@@ -19,9 +19,8 @@ pub fn write(
     thresholds: &[Thresholds],
     findings: &Findings,
 ) -> String {
-    // Read apart from the config, which has had the environment put into it.
-    let mut file: Value = serde_yaml::from_str(&source.text).unwrap_or_default();
-    _ = file.apply_merge();
+    // The loaded config has environment variables expanded, which must not be printed.
+    let file = serde_yaml::to_value(source.as_written()).unwrap_or_default();
     let mut text = String::new();
     if !choices.is_empty() {
         text += &format!("# {summary}\nrate_limits:\n");
@@ -47,11 +46,7 @@ pub fn write(
 }
 
 fn section(file: &Value, key: &str, name: &str) -> Mapping {
-    // A name such as 404 is a number to the YAML library.
-    let is_named =
-        |(key, _): &(&Value, &Value)| key.as_str().map_or_else(|| as_text(key).trim() == name, |key| key == name);
-    let found = file[key].as_mapping().and_then(|all| all.iter().find(is_named));
-    found.and_then(|(_, section)| section.as_mapping().cloned()).unwrap_or_default()
+    file[key][name].as_mapping().cloned().unwrap_or_default()
 }
 
 fn as_text(value: &Value) -> String {

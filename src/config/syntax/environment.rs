@@ -1,4 +1,4 @@
-//! `${NAME}` and `${NAME:-default}` inside a value. What they bring in is never read as YAML.
+//! Expands `${NAME}` and `${NAME:-default}` inside a value. The result is never parsed as YAML.
 
 use std::borrow::Cow;
 

@@ -1,0 +1,55 @@
+//! Where a piece of config came from.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Provenance {
+    /// The gateway's own config file.
+    File,
+    /// An entry of `rules_from`. `order` is its place in that list.
+    RuleSource { order: usize, name: String },
+    /// An object that a provider watches, such as an Ingress.
+    Provider { name: String },
+}
+
+impl Provenance {
+    /// Only the gateway's own file may read this machine's files and environment. Other people can write to the rest.
+    pub fn is_trusted(&self) -> bool {
+        *self == Self::File
+    }
+
+    /// `None` for the gateway's own file.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::File => None,
+            Self::RuleSource { name, .. } | Self::Provider { name } => Some(name),
+        }
+    }
+}
+
+/// Who defined each route and upstream, by name. It is kept apart from them, so that an upstream that only moves to
+/// another source still compares as equal and keeps its connections.
+#[derive(Clone, Debug, Default)]
+pub struct Provenances {
+    pub routes: BTreeMap<String, Provenance>,
+    pub upstreams: BTreeMap<String, Provenance>,
+}
+
+/// Where a key or a value is written.
+#[derive(Clone, Debug)]
+pub struct Position {
+    pub provenance: Rc<Provenance>,
+    /// Counted from 1. It is 0 for a text as a whole, and for values that were never text.
+    pub line: usize,
+}
+
+impl Position {
+    pub fn whole(provenance: Provenance) -> Self {
+        Self { provenance: Rc::new(provenance), line: 0 }
+    }
+
+    pub fn on_line(&self, line: usize) -> Self {
+        Self { provenance: self.provenance.clone(), line }
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads the route and upstream settings that users give to a provider, such as an Ingress's annotations.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use crate::config::breakers::{Breaker, BreakerKeys};
+use crate::config::limits::{Limit, LimitKeys};
+use crate::config::provenance::{Position, Provenance};
+use crate::config::routes::{self, Route};
+use crate::config::scope::Scope;
+use crate::config::syntax::json::to_node;
+use crate::config::syntax::{Field, Map, Plain, Reader, annotation_keys};
+use crate::config::upstreams::Upstream;
+use crate::config::{Config, Problem};
+
+pub(super) const NO_QUEUE: &str = "a queue can be set only in the gateway's file";
+
+/// The annotations that do more than set the key of the same name, each with its text for the reference.
+pub const OWN_ANNOTATIONS: [(&str, &str); 3] = [
+    ("rate-limit", "A rate for each client address, such as `100/s`, or a whole [rate limit](#rate-limit)."),
+    ("rate-limits", "Names of rate limits in the gateway's file. Everything that names a limit shares its counters."),
+    ("circuit-breaker", "The name of a breaker in the gateway's file, or a whole [circuit breaker](#circuit-breaker)."),
+];
+
+/// The keys that are declared with `x-annotation`, spelt with `-` for `_`.
+pub struct AnnotationNames {
+    pub of_route: Vec<String>,
+    pub of_upstream: Vec<String>,
+}
+
+pub static ANNOTATIONS: LazyLock<AnnotationNames> = LazyLock::new(|| {
+    let with_dashes = |keys: Vec<String>| keys.iter().map(|key| key.replace('_', "-")).collect();
+    AnnotationNames {
+        of_route: with_dashes(annotation_keys::<Route>()),
+        of_upstream: with_dashes(annotation_keys::<Upstream>()),
+    }
+});
+
+impl AnnotationNames {
+    pub fn all(&self) -> Vec<&str> {
+        let of_keys = self.of_route.iter().chain(&self.of_upstream).map(String::as_str);
+        OWN_ANNOTATIONS.iter().map(|(name, _)| *name).chain(of_keys).collect()
+    }
+}
+
+/// Keys and values as they would be written in the config file.
+#[derive(Default)]
+pub struct TemplateKeys {
+    /// Without `upstream` or `respond`.
+    pub route: serde_json::Map<String, Value>,
+    /// Without `servers`.
+    pub upstream: serde_json::Map<String, Value>,
+    pub rate_limits: serde_json::Map<String, Value>,
+    pub circuit_breakers: serde_json::Map<String, Value>,
+}
+
+/// The settings that all routes and upstreams of one object start from.
+#[derive(Clone)]
+pub struct Template {
+    /// It matches every request and answers 503, until the provider gives it a path and a target.
+    pub route: Route,
+    /// It has no servers.
+    pub upstream: Upstream,
+    pub rate_limits: BTreeMap<String, Limit>,
+    pub circuit_breakers: BTreeMap<String, Breaker>,
+}
+
+impl Template {
+    /// The keys may name what `config` defines, except that the only upstreams they may name are `upstreams`. A problem's
+    /// key starts with the name of a field of [`TemplateKeys`].
+    pub fn read(
+        mut keys: TemplateKeys,
+        provenance: Provenance,
+        upstreams: &[String],
+        config: &Config,
+    ) -> Result<Self, Vec<Problem>> {
+        let scope = Scope {
+            has_jwt: config.jwt.is_some(),
+            // A queue is refused later, with a clearer message.
+            has_state_dir: true,
+            has_fleet: config.fleet.is_some(),
+            stores: config.stores.keys().cloned().collect(),
+            rate_limits: config.rate_limits.keys().chain(keys.rate_limits.keys()).cloned().collect(),
+            in_flight_limits: config.in_flight_limits.keys().cloned().collect(),
+            upstreams: upstreams.iter().cloned().collect(),
+            circuit_breakers: config.circuit_breakers.keys().chain(keys.circuit_breakers.keys()).cloned().collect(),
+            flags: config.flags.keys().cloned().collect(),
+            ..Scope::default()
+        };
+        keys.route.insert("respond".to_owned(), json!({"status": 503}));
+        // An upstream must have a server to be valid. This one is removed after reading.
+        keys.upstream.insert("servers".to_owned(), json!("http://localhost"));
+        let TemplateKeys { route, upstream, rate_limits, circuit_breakers } = keys;
+        let tree = json!({"route": route, "upstream": upstream, "rate_limits": rate_limits, "circuit_breakers": circuit_breakers});
+        let root = to_node(&tree, &Position::whole(provenance)).map_err(|problem| vec![problem])?;
+        let reader = Rc::new(Reader { scope, ..Reader::default() });
+        let template = Self::from_tree(&Field::root(reader.clone(), root), config);
+        let errors = reader.errors.take();
+        template.filter(|_| errors.is_empty()).ok_or_else(|| Vec::from_iter(errors))
+    }
+
+    fn from_tree(root: &Field, config: &Config) -> Option<Self> {
+        let rate_limits = BTreeMap::from_iter(root.child("rate_limits")?.read::<Map<LimitKeys>>()?);
+        let circuit_breakers = BTreeMap::from_iter(root.child("circuit_breakers")?.read::<Map<BreakerKeys>>()?);
+        let upstream = root.child("upstream")?.read::<Upstream>();
+        let field = root.child("route")?;
+        let mut route = field.read::<Plain<Route>>()?;
+        route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
+        let limit = |name: &String| rate_limits.get(name).or(config.rate_limits.get(name));
+        for message in routes::excessive_costs(&route, |_| None, limit) {
+            field.report(message);
+        }
+        if route.queue().is_some() {
+            return field.child("fallback")?.error(NO_QUEUE);
+        }
+        Some(Self { route, upstream: Upstream { servers: Vec::new(), ..upstream? }, rate_limits, circuit_breakers })
+    }
+}

@@ -1,0 +1,62 @@
+//! The checks that compare a route with the other routes, and with its limits.
+
+use std::collections::HashMap;
+
+use super::{Route, Target};
+use crate::config::limits::Limit;
+use crate::config::root::Config;
+use crate::config::syntax::Field;
+use crate::config::upstreams::Upstream;
+
+/// Gives each route what it takes from the rest of the file, and then checks it.
+pub fn complete(config: &mut Config, file: &Field) {
+    let written = file.entries_of("routes");
+    let mut claimed = HashMap::new();
+    for (order, (name, field)) in (1..).zip(&written) {
+        let Some(route) = config.routes.get_mut(name) else { continue };
+        route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
+        if let Some(matching) = &mut route.matching {
+            matching.order = order;
+        } else {
+            for host in each_or_any(&route.hosts) {
+                for method in each_or_any(&route.methods) {
+                    let requests = (host.clone(), method, route.pattern.shape(route.strict));
+                    if let Some(other) = claimed.insert(requests, field.path()).filter(|other| *other != field.path()) {
+                        field.report(format_args!("matches the same requests as `{other}`"));
+                    }
+                }
+            }
+        }
+        if route.queue().is_some() && matches!(route.target, Target::Respond(_)) {
+            field.report("a queue needs an `upstream` to deliver to");
+        }
+        for message in excessive_costs(route, |name| config.upstreams.get(name), |name| config.rate_limits.get(name)) {
+            field.report(message);
+        }
+    }
+    let has_other_work = ["rules_from", "kubernetes", "rate_limit_service"].iter().any(|key| file.has(key));
+    if written.is_empty() && !has_other_work && file.child("routes").is_none_or(|routes| routes.is_map()) {
+        file.report("there are no `routes`, so nothing would be served");
+    }
+}
+
+/// Each of `items`, or `None` alone for "any".
+fn each_or_any<T: Clone>(items: &[T]) -> Vec<Option<T>> {
+    if items.is_empty() { vec![None] } else { items.iter().cloned().map(Some).collect() }
+}
+
+/// A message for each limit that could never admit the route's `cost`.
+pub fn excessive_costs<'a>(
+    route: &'a Route,
+    upstream_named: impl Fn(&String) -> Option<&'a Upstream>,
+    limit_named: impl Fn(&String) -> Option<&'a Limit>,
+) -> Vec<String> {
+    let of_upstreams = route.upstreams().filter_map(upstream_named).flat_map(|upstream| &upstream.rate_limits);
+    let mut messages = Vec::new();
+    for name in route.rate_limits.iter().chain(of_upstreams) {
+        if let Some(most) = limit_named(name).map(Limit::capacity).filter(|most| *most < route.cost) {
+            messages.push(format!("a `cost` of {} could never pass `{name}`, which admits {most} at once", route.cost));
+        }
+    }
+    messages
+}

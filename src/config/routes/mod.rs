@@ -1,0 +1,256 @@
+//! `routes` and `defaults`.
+
+mod checks;
+mod paths;
+
+use http::{HeaderName, Method, StatusCode};
+use serde_json::json;
+
+pub(super) use checks::{complete, excessive_costs};
+
+use super::concurrency::{Concurrency, ConcurrencyKeys};
+use super::cors::Cors;
+use super::degradation::{Part, Parts, Queue, Stale, Step, Steps};
+use super::keys::KeyPart;
+use super::matching::{Match, MatchKeys};
+use super::messages::{FixedAnswer, HeaderEdits, ResponseKeys};
+use super::pattern::{self, PathTemplate, Pattern};
+use super::scope::{BreakerName, FlagName, InFlightLimitName, LimitName};
+use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Syntax, built_in};
+use super::upstreams::UpstreamName;
+use super::values::{Duration, Size, Status, Whole};
+use crate::policy::Micros;
+use crate::policy::concurrency::Priority;
+use crate::policy::rate::MAX_COUNT;
+use paths::{PathKeys, RewriteKeys};
+
+/// # Route
+///
+/// A route needs either `upstream` or `respond`. It may have one of `prefix`, `path` and `match`; with none of them it
+/// matches every path.
+///
+/// The most specific route wins, whatever the order in the file. Hosts are compared first, and then paths, segment by
+/// segment. A route that does not serve the request's method is skipped.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Route {
+    #[serde(with = "Group::<PathKeys>")]
+    #[schemars(flatten)]
+    pub pattern: Pattern,
+    // When this is set, `pattern` matches every path.
+    /// Matches by plain text, a regular expression or the client's address.
+    #[serde(rename = "match", with = "As::<Option<MatchKeys>>")]
+    pub matching: Option<Match>,
+    // A leading dot stands for `*.`.
+    /// Matches only these hosts. `*.example.com` matches subdomains. By default any host matches.
+    #[serde(rename = "host", with = "As::<Vec<Host>>")]
+    pub hosts: Vec<String>,
+    /// Matches only these methods. `GET` includes `HEAD`. By default any method matches.
+    #[serde(with = "As::<Vec<Method>>")]
+    pub methods: Vec<Method>,
+    /// Makes letter case, a final slash and `;parameters` count when the path is matched. By default they do not, so
+    /// that `/LOGIN/` cannot avoid a limit on `/login`.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = false, "x-annotation" = true))]
+    pub strict: bool,
+    #[serde(with = "Group::<TargetKeys>")]
+    #[schemars(flatten)]
+    pub target: Target,
+    // `strip_prefix` is stored as a replacement by `/`.
+    #[serde(rename = "rewrite", with = "Group::<RewriteKeys>")]
+    #[schemars(flatten)]
+    pub replace_prefix: Option<String>,
+    /// Overrides the upstream's `timeout` for this route.
+    #[serde(with = "As::<Option<Duration>>")]
+    pub timeout: Option<Micros>,
+    /// The largest request body. A larger one gets a 413. By default a body of any size is streamed through.
+    #[serde(with = "As::<Option<Size>>")]
+    #[schemars(extend("x-annotation" = true))]
+    pub max_body_size: Option<u64>,
+    /// Changes the request's headers. `set` applies only to the route's own upstream, because it often holds that
+    /// service's key; fallbacks and parts get no header of those names. `remove` applies to all of them.
+    #[serde(with = "As::<Plain<HeaderEdits>>")]
+    #[schemars(extend("default" = {}, "x-annotation" = true))]
+    pub request_headers: HeaderEdits,
+    /// Changes the response's headers.
+    #[serde(with = "As::<Plain<HeaderEdits>>")]
+    #[schemars(extend("default" = {}, "x-annotation" = true))]
+    pub response_headers: HeaderEdits,
+    /// The protocols besides WebSocket that a client may switch to, such as `[tcp, SPDY/3.1]`. A name with no version
+    /// allows every version. `h2`, `h2c`, `HTTP` and `TLS` are not allowed.
+    #[serde(with = "As::<Vec<Upgrade>>")]
+    pub upgrades: Vec<String>,
+    /// Lets web pages on other origins call this route.
+    #[serde(with = "As::<Option<Cors>>")]
+    #[schemars(extend("x-annotation" = true))]
+    pub cors: Option<Cors>,
+    // After loading, this also holds those of `defaults`.
+    /// The rate limits that apply, in addition to those under `defaults`.
+    #[serde(with = "As::<Vec<LimitName>>")]
+    pub rate_limits: Vec<String>,
+    /// How many requests each request counts as, in each of its rate limits.
+    #[serde(with = "As::<Whole<u64, 0, MAX_COUNT>>")]
+    #[schemars(extend("default" = 1, "x-annotation" = true))]
+    pub cost: u64,
+    /// The in-flight limits that apply.
+    #[serde(with = "As::<Vec<InFlightLimitName>>")]
+    #[schemars(extend("x-annotation" = true))]
+    pub in_flight_limits: Vec<String>,
+    /// The status for a request that a rate limit or an in-flight limit refuses, instead of 429. This is like
+    /// `limit_req_status` in nginx.
+    #[serde(with = "As::<Option<Status<400>>>")]
+    #[schemars(extend("x-annotation" = true))]
+    pub rate_limited_status: Option<StatusCode>,
+    /// The circuit breaker to use, instead of the one that has the upstream's name.
+    #[serde(with = "As::<Option<BreakerName>>")]
+    pub circuit_breaker: Option<String>,
+    /// Limits the requests in flight on this route. The upstream's `concurrency` applies too.
+    #[serde(with = "As::<Option<ConcurrencyKeys>>")]
+    pub concurrency: Option<Concurrency>,
+    /// Under overload, requests with a higher priority are served first. `low` requests are served whenever there is
+    /// room.
+    #[serde(with = "As::<OneOf<Priority>>")]
+    #[schemars(extend("default" = "normal", "x-annotation" = true))]
+    pub priority: Priority,
+    /// Overrides `fair_by` under `concurrency` for this route's requests.
+    #[serde(with = "As::<Vec<KeyPart>>")]
+    pub fair_by: Vec<KeyPart>,
+    /// While one of these flags is on, requests go straight to `fallback`. If no step can answer, they get a 503.
+    #[serde(with = "As::<Vec<FlagName>>")]
+    #[schemars(extend("x-annotation" = true))]
+    pub degrade_on: Vec<String>,
+    /// Optional pieces of a JSON response, which are fetched from other upstreams.
+    #[serde(with = "As::<Parts>")]
+    pub parts: Vec<Part>,
+    /// What to try, in order, when a request fails. If no step can answer, the client gets the original response.
+    #[serde(with = "As::<Steps>")]
+    #[schemars(extend("x-annotation" = true))]
+    pub fallback: Vec<Step>,
+    /// The kinds of failure that lead to `fallback`.
+    #[serde(with = "As::<Vec<OneOf<FallbackTrigger>>>")]
+    #[schemars(extend("default" = ["error", "timeout", "breaker_open", "overloaded", "degraded"], "x-annotation" = true))]
+    pub fallback_when: Vec<FallbackTrigger>,
+}
+
+impl Route {
+    /// A route that matches every request, with the default for everything else.
+    pub fn to(target: Target) -> Self {
+        Self { target, ..built_in::<Plain<Self>>(json!({"respond": {}})) }
+    }
+
+    /// The upstreams that it may call.
+    pub fn upstreams(&self) -> impl Iterator<Item = &String> {
+        let steps =
+            self.fallback.iter().filter_map(|step| if let Step::Target(target) = step { Some(target) } else { None });
+        let targets = std::iter::once(&self.target).chain(steps).chain(self.parts.iter().map(|part| &part.target));
+        targets.filter_map(Target::upstream)
+    }
+
+    pub fn stale(&self) -> Option<&Stale> {
+        self.fallback.iter().find_map(|step| if let Step::Stale(stale) = step { Some(stale) } else { None })
+    }
+
+    pub fn queue(&self) -> Option<&Queue> {
+        self.fallback.iter().find_map(|step| if let Step::Queue(queue) = step { Some(queue) } else { None })
+    }
+}
+
+/// # Defaults
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Defaults {
+    /// Rate limits that apply to every route, including those of Ingresses.
+    #[serde(with = "As::<Vec<LimitName>>")]
+    pub rate_limits: Vec<String>,
+}
+
+/// What answers: the route's own target, or a fallback step.
+#[derive(Clone)]
+pub enum Target {
+    Upstream { name: String, path: Option<PathTemplate> },
+    Respond(FixedAnswer),
+}
+
+impl Target {
+    pub fn upstream(&self) -> Option<&String> {
+        if let Self::Upstream { name, .. } = self { Some(name) } else { None }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct TargetKeys {
+    /// Where requests go: the name of an upstream, or the URL of one server. This is like `proxy_pass` in nginx.
+    #[serde(with = "As::<Option<UpstreamName>>")]
+    upstream: Option<String>,
+    /// Answers with a fixed response, instead of calling an upstream.
+    #[serde(with = "As::<Option<ResponseKeys>>")]
+    respond: Option<FixedAnswer>,
+}
+
+impl Section for TargetKeys {
+    type Value = Target;
+
+    fn validate(self, field: &Field) -> Option<Self::Value> {
+        match field.required_one_of(&["upstream", "respond"])?.0 {
+            "upstream" => Some(Target::Upstream { name: self.upstream?, path: None }),
+            _ => self.respond.map(Target::Respond),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FallbackTrigger {
+    Error,
+    Timeout,
+    BreakerOpen,
+    Overloaded,
+    Degraded,
+    RateLimited,
+}
+
+pub const TROUBLES: [(&str, FallbackTrigger); 6] = [
+    ("error", FallbackTrigger::Error),
+    ("timeout", FallbackTrigger::Timeout),
+    ("breaker_open", FallbackTrigger::BreakerOpen),
+    ("overloaded", FallbackTrigger::Overloaded),
+    ("degraded", FallbackTrigger::Degraded),
+    ("rate_limited", FallbackTrigger::RateLimited),
+];
+
+impl Choice for FallbackTrigger {
+    fn choices() -> Vec<(&'static str, Self)> {
+        TROUBLES.to_vec()
+    }
+}
+
+pub(super) struct Host;
+
+impl Syntax for Host {
+    type Value = String;
+    const NAME: &str = "host";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.parse(pattern::parse_host)
+    }
+}
+
+pub(super) struct Upgrade;
+
+impl Syntax for Upgrade {
+    type Value = String;
+    const NAME: &str = "protocol";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.parse(parse_upgrade)
+    }
+}
+
+fn parse_upgrade(protocol: &str) -> Result<String, &'static str> {
+    // A protocol's name and version have the syntax of a header's name.
+    if !protocol.splitn(2, '/').all(|token| token.parse::<HeaderName>().is_ok()) {
+        return Err("expected a protocol's name, such as tcp or SPDY/3.1");
+    }
+    let name = protocol.split('/').next().unwrap_or_default().to_ascii_lowercase();
+    if matches!(&*name, "h2" | "h2c" | "http" | "tls") || name.starts_with("h2c-") {
+        return Err("this protocol would carry further requests past the gateway's routes and limits");
+    }
+    Ok(protocol.to_owned())
+}

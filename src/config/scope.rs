@@ -1,0 +1,139 @@
+//! The names that a config defines, and the keys that refer to them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::provenance::Provenance;
+use super::syntax::yaml::{Node, Value};
+use super::syntax::{Field, Map, Schema, SchemaGenerator, Syntax};
+use super::tls::IngressCertificates;
+use super::upstreams::Origin;
+
+/// What one section needs to know about the others. It is filled before any of them is read, so their order does not
+/// matter. An entry with a mistake still counts as defined, so that the mistake is reported only once.
+#[derive(Default)]
+pub struct Scope {
+    pub has_jwt: bool,
+    pub has_state_dir: bool,
+    pub has_fleet: bool,
+    pub has_trusted_proxies: bool,
+    pub stores: BTreeSet<String>,
+    pub rate_limits: BTreeSet<String>,
+    pub in_flight_limits: BTreeSet<String>,
+    pub upstreams: BTreeSet<String>,
+    pub circuit_breakers: BTreeSet<String>,
+    pub flags: BTreeSet<String>,
+    pub has_kubernetes: bool,
+    /// Shared by the Ingress controller and the listeners that have `tls: kubernetes`.
+    pub ingress_certificates: Arc<IngressCertificates>,
+    /// Set while reading, if there is such a listener.
+    pub uses_ingress_certificates: Cell<bool>,
+    /// Filled while reading: the upstreams that routes write as a URL.
+    pub url_upstreams: RefCell<BTreeMap<String, (Origin, Provenance)>>,
+}
+
+impl Scope {
+    pub fn of_file(root: &Node) -> Self {
+        let value = |key| root.entry(key).map(|entry| &entry.node).filter(|node| !node.is_null());
+        let names = |key| value(key).iter().flat_map(|map| map.entries()).map(|entry| entry.key.to_string()).collect();
+        let is_empty_list = |node: &Node| matches!(&node.value, Value::List(items) if items.is_empty());
+        Self {
+            has_jwt: value("jwt").is_some(),
+            has_state_dir: value("state_dir").is_some(),
+            has_fleet: value("fleet").is_some(),
+            has_trusted_proxies: value("trusted_proxies").is_some_and(|node| !is_empty_list(node)),
+            has_kubernetes: value("kubernetes").is_some(),
+            stores: names("stores"),
+            rate_limits: names("rate_limits"),
+            in_flight_limits: names("in_flight_limits"),
+            upstreams: names("upstreams"),
+            circuit_breakers: names("circuit_breakers"),
+            flags: names("flags"),
+            ..Self::default()
+        }
+    }
+}
+
+/// A top-level section, such as `rate_limits`, that gives each of its entries a name.
+pub(super) struct Named<S>(PhantomData<S>);
+
+impl<S: Syntax> Syntax for Named<S> {
+    type Value = BTreeMap<String, S::Value>;
+    const IS_REQUIRED: bool = false;
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        for (name, entry) in field.entries() {
+            // Names go into headers, URLs and store keys without escaping.
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+            if name.is_empty() || name.len() > 200 || !name.chars().all(is_plain) {
+                entry.report("a name is up to 200 ASCII letters, digits, `-`, `_` and `.`");
+            }
+        }
+        field.read::<Map<S>>().map(BTreeMap::from_iter)
+    }
+
+    fn absent() -> Option<Self::Value> {
+        Some(BTreeMap::new())
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        Map::<S>::schema(generator)
+    }
+}
+
+pub(super) struct StoreName;
+
+impl Syntax for StoreName {
+    type Value = String;
+    const NAME: &str = "name";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.reference("store", &field.scope().stores)
+    }
+}
+
+pub(super) struct LimitName;
+
+impl Syntax for LimitName {
+    type Value = String;
+    const NAME: &str = "name";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.reference("rate limit", &field.scope().rate_limits)
+    }
+}
+
+pub(super) struct InFlightLimitName;
+
+impl Syntax for InFlightLimitName {
+    type Value = String;
+    const NAME: &str = "name";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.reference("in-flight limit", &field.scope().in_flight_limits)
+    }
+}
+
+pub(super) struct BreakerName;
+
+impl Syntax for BreakerName {
+    type Value = String;
+    const NAME: &str = "name";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.reference("circuit breaker", &field.scope().circuit_breakers)
+    }
+}
+
+pub(super) struct FlagName;
+
+impl Syntax for FlagName {
+    type Value = String;
+    const NAME: &str = "name";
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        field.reference("flag", &field.scope().flags)
+    }
+}
