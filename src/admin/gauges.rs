@@ -3,8 +3,8 @@
 use super::Admin;
 use crate::base::clock;
 use crate::config::concurrency::PRIORITIES;
+use crate::features::phases::Components;
 use crate::providers::ingresses;
-use crate::proxy::Components;
 use crate::runtime::Snapshot;
 use crate::telemetry::metrics::{METRICS, NO_LABELS};
 

@@ -1,6 +1,11 @@
 //! What a route can do to a request. Each feature has one folder.
 
 pub mod auth;
+pub mod cors;
 pub mod fallback;
+pub mod forward;
+pub mod headers;
+pub mod phases;
 pub mod rate_limit;
+pub mod resilience;
 pub mod store;

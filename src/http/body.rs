@@ -8,10 +8,10 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use smallvec::SmallVec;
 
 use super::request_body::RequestBody;
+use super::source::Source;
 use super::{Cause, grpc};
 use crate::base::clock::{self, Alarm};
 use crate::base::system::budget::{self, Purpose, Reservation};
@@ -58,7 +58,7 @@ pub struct Body {
 }
 
 struct Stream {
-    incoming: Incoming,
+    source: Source,
     upload: RequestBody,
     idle_timeout: Micros,
     silent_since: Option<Micros>,
@@ -82,10 +82,10 @@ impl From<Bytes> for Body {
 
 impl Body {
     /// `upload` is the request's body, which may still be flowing.
-    pub fn streamed(incoming: Incoming, is_framed: bool, upload: &RequestBody, idle_timeout: Micros) -> Self {
+    pub fn streamed(source: impl Into<Source>, is_framed: bool, upload: &RequestBody, idle_timeout: Micros) -> Self {
         let (upload, alarm) = (upload.clone(), Alarm::default());
         let stream = Stream {
-            incoming,
+            source: source.into(),
             upload,
             idle_timeout,
             silent_since: None,
@@ -100,6 +100,18 @@ impl Body {
         Self { ready: None, stream: Some(Box::new(stream)) }
     }
 
+    /// Replaces the body with one that reads from it, such as a compressor. Watchers that were added before still see
+    /// the original bytes. A wrapper that changes the length must also remove the response's `Content-Length`.
+    pub fn wrap<B>(&mut self, wrapper: impl FnOnce(Self) -> B)
+    where
+        B: http_body::Body<Data = Bytes, Error = Cause> + 'static,
+    {
+        let (is_framed, idle_timeout) = (self.is_framed(), self.idle_timeout().unwrap_or_default());
+        let source = Source::Custom(Box::pin(wrapper(std::mem::take(self))));
+        *self = Self::streamed(source, is_framed, &RequestBody::default(), idle_timeout);
+    }
+
+    /// Shows `watcher` each piece as it is sent, which is how a body is copied without delaying it.
     pub fn watch(&mut self, mut watcher: impl Watcher + 'static) {
         if let Some(data) = &self.ready {
             watcher.data(data);
@@ -140,7 +152,7 @@ impl Body {
     /// Reserves the buffers that it takes to pass the body on. False if there is no room for them.
     pub fn reserve(&mut self, purpose: Purpose) -> bool {
         let Some(stream) = &mut self.stream else { return true };
-        if http_body::Body::size_hint(&stream.incoming).exact().is_some_and(|length| length <= SMALL_BODY as u64) {
+        if http_body::Body::size_hint(&stream.source).exact().is_some_and(|length| length <= SMALL_BODY as u64) {
             return true;
         }
         stream.reservation = budget::reserve_transfer(purpose, TRANSFER_BYTES);
@@ -176,8 +188,9 @@ impl Body {
         Ok(None)
     }
 
+    /// False once the body has been gathered or wrapped.
     pub fn is_from_upstream(&self) -> bool {
-        self.stream.is_some()
+        self.stream.as_ref().is_some_and(|stream| matches!(stream.source, Source::Connection(_)))
     }
 
     pub fn idle_timeout(&self) -> Option<Micros> {
@@ -220,9 +233,13 @@ impl Stream {
         if self.handed_over_at.take().is_some_and(|time| clock::now() >= time + SLOW_READ) {
             self.excused_from = 0;
         }
-        let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.incoming), cx) else {
+        let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.source), cx) else {
             for watcher in &mut self.watchers {
                 watcher.waiting();
+            }
+            // The body inside a wrapper has its own timeout.
+            if matches!(self.source, Source::Custom(_)) {
+                return Poll::Pending;
             }
             let since = self.upload.latest_traffic(*self.silent_since.get_or_insert_with(clock::now));
             ready!(self.alarm.poll_until(since + self.idle_timeout, cx));
@@ -236,7 +253,7 @@ impl Stream {
                     for watcher in &mut self.watchers {
                         watcher.data(data);
                     }
-                    self.handed_over_at = (!http_body::Body::is_end_stream(&self.incoming)).then(clock::now);
+                    self.handed_over_at = (!http_body::Body::is_end_stream(&self.source)).then(clock::now);
                 }
                 if let Some(trailers) = frame.trailers_ref() {
                     let is_out_of_time = |status: &_| *status == StatusCode::GATEWAY_TIMEOUT && self.is_excused();
@@ -250,18 +267,14 @@ impl Stream {
             }
             Some(Err(_)) => {}
         }
-        Poll::Ready(frame.map(|frame| frame.map_err(|_| self.fail(Cause::ConnectionLost))))
+        Poll::Ready(frame.map(|frame| frame.map_err(|cause| self.fail(cause))))
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         // hyper drops a body of known length after its last byte, without asking for more.
-        self.end(if http_body::Body::is_end_stream(&self.incoming) {
-            Ending::Complete(None)
-        } else {
-            Ending::Abandoned
-        });
+        self.end(if http_body::Body::is_end_stream(&self.source) { Ending::Complete(None) } else { Ending::Abandoned });
     }
 }
 
@@ -277,12 +290,70 @@ impl http_body::Body for Body {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.ready.is_none() && self.stream.as_ref().is_none_or(|stream| stream.incoming.is_end_stream())
+        self.ready.is_none() && self.stream.as_ref().is_none_or(|stream| stream.source.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        let streamed = self.stream.as_ref().map_or(Some(0), |stream| stream.incoming.size_hint().exact());
+        let streamed = self.stream.as_ref().map_or(Some(0), |stream| stream.source.size_hint().exact());
         let ready = self.ready.as_ref().map_or(0, |bytes| bytes.len() as u64);
         streamed.map_or_else(SizeHint::default, |streamed| SizeHint::with_exact(ready + streamed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::rc::Rc;
+
+    use super::*;
+
+    #[derive(Clone, Default)]
+    struct Copier(Rc<RefCell<(Vec<u8>, Option<Ending>)>>);
+
+    impl Watcher for Copier {
+        fn data(&mut self, data: &Bytes) {
+            self.0.borrow_mut().0.extend_from_slice(data);
+        }
+
+        fn end(self: Box<Self>, ending: Ending) {
+            self.0.borrow_mut().1 = Some(ending);
+        }
+    }
+
+    /// A body that is pending before each piece, as a connection may be.
+    fn streaming(pieces: Vec<Result<&'static str, Cause>>) -> Body {
+        let frames = futures_util::StreamExt::then(futures_util::stream::iter(pieces), async |piece| {
+            tokio::task::yield_now().await;
+            piece.map(|text| Frame::data(Bytes::from(text)))
+        });
+        let mut body = Body::default();
+        body.wrap(|_| http_body_util::StreamBody::new(frames));
+        body
+    }
+
+    fn in_capitals(body: Body) -> impl http_body::Body<Data = Bytes, Error = Cause> {
+        body.map_frame(|frame| frame.map_data(|data| Bytes::from(data.to_ascii_uppercase())))
+    }
+
+    #[tokio::test]
+    async fn a_body_can_be_copied_on_both_sides_of_a_wrapper() {
+        let (mut body, inner, outer) = (streaming(vec![Ok("ab"), Ok("cd")]), Copier::default(), Copier::default());
+        body.watch(inner.clone());
+        body.wrap(in_capitals);
+        body.watch(outer.clone());
+
+        assert_eq!(body.collect().await.unwrap().to_bytes(), "ABCD");
+        assert_eq!(inner.0.take(), (b"abcd".to_vec(), Some(Ending::Complete(None))));
+        assert_eq!(outer.0.take(), (b"ABCD".to_vec(), Some(Ending::Complete(None))));
+    }
+
+    #[tokio::test]
+    async fn a_failure_passes_through_a_wrapper_with_its_cause() {
+        let (mut body, copy) = (streaming(vec![Ok("ab"), Err(Cause::Timeout)]), Copier::default());
+        body.wrap(in_capitals);
+        body.watch(copy.clone());
+
+        assert_eq!(body.collect().await.err(), Some(Cause::Timeout));
+        assert_eq!(copy.0.take(), (b"AB".to_vec(), Some(Ending::Broken)));
     }
 }

@@ -154,20 +154,20 @@ pub fn is_only_chunked(headers: &HeaderMap) -> bool {
 
 /// Removes what belongs to the connection that a response came on. False if its framing cannot be passed on.
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) -> bool {
-    let mut doomed: SmallVec<[HeaderName; 4]> =
+    let mut to_remove: SmallVec<[HeaderName; 4]> =
         headers.keys().filter(|name| is_hop_by_hop(name.as_str())).cloned().collect();
-    if doomed.is_empty() {
+    if to_remove.is_empty() {
         return true;
     }
-    if doomed.contains(&TRANSFER_ENCODING) {
+    if to_remove.contains(&TRANSFER_ENCODING) {
         if !is_only_chunked(headers) {
             return false;
         }
-        doomed.push(CONTENT_LENGTH);
+        to_remove.push(CONTENT_LENGTH);
     }
     let named = items(headers, &CONNECTION).filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"));
-    doomed.extend(named.filter_map(|item| HeaderName::from_bytes(item).ok()));
-    for name in &doomed {
+    to_remove.extend(named.filter_map(|item| HeaderName::from_bytes(item).ok()));
+    for name in &to_remove {
         headers.remove(name);
     }
     true

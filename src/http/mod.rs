@@ -8,6 +8,7 @@ pub mod load_report;
 pub mod refusal;
 pub mod request_body;
 pub mod routing;
+pub mod source;
 
 pub use body::Body;
 pub use refusal::{Cause, Refusal};

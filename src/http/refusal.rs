@@ -27,7 +27,7 @@ pub struct Facts {
     pub grpc_status: u8,
     pub outcome: Outcome,
     /// What `fallback_when` calls it; `None` if no fallback may hide it.
-    pub trouble: Option<FallbackTrigger>,
+    pub trigger: Option<FallbackTrigger>,
     pub proxy_status: &'static str,
     pub title: &'static str,
     pub detail: &'static str,
@@ -42,7 +42,7 @@ const fn status(code: u16) -> StatusCode {
 }
 
 macro_rules! causes {
-    ($($cause:ident $name:literal: $status:literal $title:literal, $grpc:ident, $outcome:ident, $trouble:expr, $proxy:literal, $detail:literal;)*) => {
+    ($($cause:ident $name:literal: $status:literal $title:literal, $grpc:ident, $outcome:ident, $trigger:expr, $proxy:literal, $detail:literal;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Cause {
             $($cause,)*
@@ -57,7 +57,7 @@ macro_rules! causes {
                         status: status($status),
                         grpc_status: grpc::$grpc,
                         outcome: Outcome::$outcome,
-                        trouble: $trouble,
+                        trigger: $trigger,
                         proxy_status: concat!("tidegate; error=", $proxy),
                         title: $title,
                         detail: $detail,
@@ -137,7 +137,7 @@ causes! {
 impl Cause {
     pub fn blames_upstream(self) -> bool {
         self != Self::RequestDropped
-            && matches!(self.facts().trouble, Some(FallbackTrigger::Error | FallbackTrigger::Timeout))
+            && matches!(self.facts().trigger, Some(FallbackTrigger::Error | FallbackTrigger::Timeout))
     }
 }
 

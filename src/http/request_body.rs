@@ -1,6 +1,6 @@
 //! A request's body. It streams through with backpressure while a bounded copy is kept, so a second attempt either
-//! sends all of it again or is not made. It also keeps the client's account: the time spent waiting for it, and
-//! whether a failure was its fault.
+//! sends all of it again or is not made. It also records how long the gateway waited for the client, and
+//! whether a failure was the client's fault.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -12,11 +12,11 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 
 use super::Cause;
 use super::activity::Activity;
 use super::body::{SMALL_BODY, append};
+use super::source::Source;
 use crate::base::clock::{self, Alarm};
 use crate::base::system::budget::{self, Purpose};
 use crate::policy::concurrency::Priority;
@@ -36,10 +36,10 @@ pub struct Rules {
 
 /// The default has no body.
 #[derive(Clone, Default)]
-pub struct RequestBody(Option<Rc<RefCell<Source>>>);
+pub struct RequestBody(Option<Rc<RefCell<State>>>);
 
 #[derive(Default)]
-struct Source {
+struct State {
     client: Option<Client>,
     length: Option<u64>,
     received: u64,
@@ -59,7 +59,7 @@ struct Source {
 
 /// What is needed only until the body has arrived.
 struct Client {
-    incoming: Incoming,
+    source: Source,
     activity: Rc<Activity>,
     rules: Rules,
     patience: Micros,
@@ -72,15 +72,15 @@ struct Client {
 }
 
 impl RequestBody {
-    pub fn from_client(incoming: Incoming, activity: &Rc<Activity>, rules: Rules) -> Result<Self, Cause> {
-        if incoming.is_end_stream() {
+    pub fn from_client(source: Source, activity: &Rc<Activity>, rules: Rules) -> Result<Self, Cause> {
+        if source.is_end_stream() {
             return Ok(Self(None));
         }
-        let length = incoming.size_hint().exact();
+        let length = source.size_hint().exact();
         activity.uploads.update(|count| count + 1);
         let (activity, alarm) = (activity.clone(), Alarm::default());
         let client = Client {
-            incoming,
+            source,
             activity,
             rules,
             patience: rules.timeout,
@@ -93,24 +93,24 @@ impl RequestBody {
             return Err(Cause::BodyTooLarge);
         }
         let keep = if length.is_some_and(|length| length > rules.keep as u64) { 0 } else { rules.keep };
-        Ok(Self::of(Source { client: Some(client), length, keep, ..Source::default() }))
+        Ok(Self::of(State { client: Some(client), length, keep, ..State::default() }))
     }
 
     pub fn whole(bytes: Vec<u8>) -> Self {
         match bytes.len() as u64 {
             0 => Self(None),
-            length => Self::of(Source { length: Some(length), received: length, kept: bytes, ..Source::default() }),
+            length => Self::of(State { length: Some(length), received: length, kept: bytes, ..State::default() }),
         }
     }
 
-    fn of(source: Source) -> Self {
-        Self(Some(Rc::new(RefCell::new(source))))
+    fn of(state: State) -> Self {
+        Self(Some(Rc::new(RefCell::new(state))))
     }
 
     /// It decides how long the body gets memory when that is short.
     pub fn with_priority(self, priority: Priority) -> Self {
-        if let Some(source) = &self.0 {
-            source.borrow_mut().priority = priority;
+        if let Some(state) = &self.0 {
+            state.borrow_mut().priority = priority;
         }
         self
     }
@@ -120,21 +120,21 @@ impl RequestBody {
     }
 
     pub fn is_arriving(&self) -> bool {
-        self.0.as_ref().is_some_and(|source| source.borrow().client.is_some())
+        self.0.as_ref().is_some_and(|state| state.borrow().client.is_some())
     }
 
     /// There is a body, and none of it has been asked of the client yet.
     pub fn is_unasked(&self) -> bool {
-        self.0.as_ref().is_some_and(|source| source.borrow().client.as_ref().is_some_and(|client| !client.is_asked))
+        self.0.as_ref().is_some_and(|state| state.borrow().client.as_ref().is_some_and(|client| !client.is_asked))
     }
 
     /// All that has arrived is sent on, and the rest is being waited for.
     pub fn is_awaited(&self) -> bool {
-        self.0.as_ref().is_some_and(|source| source.borrow().waiting_since.is_some())
+        self.0.as_ref().is_some_and(|state| state.borrow().waiting_since.is_some())
     }
 
     pub fn can_send(&self) -> bool {
-        self.0.as_ref().is_none_or(|source| source.borrow().is_intact())
+        self.0.as_ref().is_none_or(|state| state.borrow().is_intact())
     }
 
     /// The body from its first byte, if none of it is lost.
@@ -142,43 +142,43 @@ impl RequestBody {
         let Some(shared) = &self.0 else {
             return Some(Reader { upload: Self(None), number: 0, position: 0, ended: true, permission: None });
         };
-        let mut source = shared.borrow_mut();
-        if !source.is_intact() {
+        let mut state = shared.borrow_mut();
+        if !state.is_intact() {
             return None;
         }
-        source.reader += 1;
-        source.stop_waiting();
-        if let Some(waker) = source.reader_waker.take() {
+        state.reader += 1;
+        state.stop_waiting();
+        if let Some(waker) = state.reader_waker.take() {
             waker.wake();
         }
-        Some(Reader { upload: self.clone(), number: source.reader, position: 0, ended: false, permission: None })
+        Some(Reader { upload: self.clone(), number: state.reader, position: 0, ended: false, permission: None })
     }
 
     /// Receives the whole body and shows it to `look`, unless it is larger than what is kept. It can still be sent.
     pub async fn inspect<T>(&self, look: impl FnOnce(&[u8]) -> T) -> Result<Option<T>, Cause> {
         let Some(shared) = &self.0 else { return Ok(Some(look(&[]))) };
         poll_fn(|cx| {
-            let mut source = shared.borrow_mut();
-            while source.client.is_some() && source.is_intact() && source.kept.len() <= source.keep && source.keep > 0 {
-                if let Some(data) = ready!(source.poll_client(cx))?
-                    && !append(source.priority.into(), &mut source.kept, &data)
+            let mut state = shared.borrow_mut();
+            while state.client.is_some() && state.is_intact() && state.kept.len() <= state.keep && state.keep > 0 {
+                if let Some(data) = ready!(state.poll_client(cx))?
+                    && !append(state.priority.into(), &mut state.kept, &data)
                 {
                     // To call it too large would let it past the limits that go by a key in it.
-                    (source.fault, source.client, source.kept) = (Some(Cause::Overloaded), None, Vec::new());
+                    (state.fault, state.client, state.kept) = (Some(Cause::Overloaded), None, Vec::new());
                     return Poll::Ready(Err(Cause::Overloaded));
                 }
             }
             Poll::Ready(Ok(()))
         })
         .await?;
-        let source = shared.borrow();
-        Ok((source.client.is_none() && source.is_intact()).then(|| look(&source.kept)))
+        let state = shared.borrow();
+        Ok((state.client.is_none() && state.is_intact()).then(|| look(&state.kept)))
     }
 
     /// The whole body, unless it is larger than what is kept. Attempts that are still sending it are cut off.
     pub async fn take_over(&self) -> Result<Option<Vec<u8>>, Cause> {
         drop(self.open());
-        let purpose = self.0.as_ref().map_or(Priority::default(), |source| source.borrow().priority).into();
+        let purpose = self.0.as_ref().map_or(Priority::default(), |state| state.borrow().priority).into();
         let copy = |body: &[u8]| {
             let fits = body.len() <= SMALL_BODY || budget::try_charge(purpose, COPIES_TO_STORE * body.len());
             if fits { Ok(body.to_vec()) } else { Err(Cause::Overloaded) }
@@ -188,8 +188,8 @@ impl RequestBody {
 
     /// From here on the request is one half of a stream, which may be silent while the other half talks.
     pub fn treat_as_stream(&self, idle_timeout: Micros) {
-        if let Some(source) = &self.0
-            && let Some(client) = &mut source.borrow_mut().client
+        if let Some(state) = &self.0
+            && let Some(client) = &mut state.borrow_mut().client
         {
             client.stream_timeout = Some(idle_timeout);
         }
@@ -197,24 +197,24 @@ impl RequestBody {
 
     /// No further attempt will be made, so no more needs to be kept.
     pub fn stop_keeping(&self) {
-        if let Some(source) = &self.0 {
-            source.borrow_mut().keep = 0;
+        if let Some(state) = &self.0 {
+            state.borrow_mut().keep = 0;
         }
     }
 
     /// Notes traffic in the other direction at `time`, and gives the time of the latest in either.
     pub fn latest_traffic(&self, time: Micros) -> Micros {
-        self.0.as_ref().map_or(time, |source| {
-            let mut source = source.borrow_mut();
-            source.last_traffic = source.last_traffic.max(time);
-            source.last_traffic
+        self.0.as_ref().map_or(time, |state| {
+            let mut state = state.borrow_mut();
+            state.last_traffic = state.last_traffic.max(time);
+            state.last_traffic
         })
     }
 
     pub fn time_on_client(&self) -> Micros {
-        self.0.as_ref().map_or(0, |source| {
-            let source = source.borrow();
-            source.time_on_client + source.waiting_since.map_or(0, |since| clock::now() - since)
+        self.0.as_ref().map_or(0, |state| {
+            let state = state.borrow();
+            state.time_on_client + state.waiting_since.map_or(0, |since| clock::now() - since)
         })
     }
 
@@ -223,7 +223,7 @@ impl RequestBody {
     }
 }
 
-impl Source {
+impl State {
     fn is_intact(&self) -> bool {
         self.fault.is_none() && self.kept.len() as u64 == self.received
     }
@@ -249,7 +249,7 @@ impl Source {
         let polled = self.receive(&mut client, cx);
         match &polled {
             Poll::Ready(Err(cause)) => self.fault = Some(*cause),
-            Poll::Ready(Ok(data)) if data.is_none() || client.incoming.is_end_stream() => client.finished = true,
+            Poll::Ready(Ok(data)) if data.is_none() || client.source.is_end_stream() => client.finished = true,
             _ => self.client = Some(client),
         }
         polled
@@ -257,7 +257,7 @@ impl Source {
 
     fn receive(&mut self, client: &mut Client, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Cause>> {
         client.is_asked = true;
-        let Poll::Ready(frame) = Pin::new(&mut client.incoming).poll_frame(cx) else {
+        let Poll::Ready(frame) = Pin::new(&mut client.source).poll_frame(cx) else {
             let since = *self.waiting_since.get_or_insert_with(clock::now);
             let deadline =
                 client.stream_timeout.map_or(since + client.patience, |idle| since.max(self.last_traffic) + idle);
@@ -315,33 +315,33 @@ impl Body for Reader {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cause>>> {
         let this = self.get_mut();
         let Some(shared) = this.upload.0.as_ref().filter(|_| !this.ended) else { return Poll::Ready(None) };
-        let mut source = shared.borrow_mut();
-        if source.reader != this.number {
+        let mut state = shared.borrow_mut();
+        if state.reader != this.number {
             return Poll::Ready(Some(Err(Cause::ConnectionLost)));
         }
         if let Some(permission) = &mut this.permission {
             // The client asked for this wait, so it does not count as the upstream's time.
-            source.waiting_since.get_or_insert_with(clock::now);
-            source.reader_waker = Some(cx.waker().clone());
+            state.waiting_since.get_or_insert_with(clock::now);
+            state.reader_waker = Some(cx.waker().clone());
             let is_granted = ready!(permission.as_mut().poll(cx));
             this.permission = None;
-            source.stop_waiting();
+            state.stop_waiting();
             if !is_granted {
                 this.ended = true;
                 return Poll::Ready(Some(Err(Cause::ConnectionLost)));
             }
         }
-        let data = if this.position < source.received {
-            Bytes::copy_from_slice(&source.kept)
-        } else if let Some(data) = ready!(source.poll_client(cx))? {
-            source.keep_or_forget(&data);
+        let data = if this.position < state.received {
+            Bytes::copy_from_slice(&state.kept)
+        } else if let Some(data) = ready!(state.poll_client(cx))? {
+            state.keep_or_forget(&data);
             data
         } else {
             this.ended = true;
-            return Poll::Ready(source.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers))));
+            return Poll::Ready(state.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers))));
         };
-        this.position = source.received;
-        this.ended = source.client.is_none() && source.trailers.is_none();
+        this.position = state.received;
+        this.ended = state.client.is_none() && state.trailers.is_none();
         Poll::Ready(Some(Ok(Frame::data(data))))
     }
 
@@ -350,7 +350,7 @@ impl Body for Reader {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let length = self.upload.0.as_ref().map_or(Some(0), |source| source.borrow().length);
+        let length = self.upload.0.as_ref().map_or(Some(0), |state| state.borrow().length);
         length.map_or_else(SizeHint::default, |length| SizeHint::with_exact(length - self.position))
     }
 }

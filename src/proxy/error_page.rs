@@ -17,12 +17,12 @@ pub fn render(refusal: Refusal, status: StatusCode, request: &Request) -> Respon
     let facts = refusal.cause.facts();
     let seconds = refusal.retry_after.map(|wait| wait.div_ceil(SECOND).max(1));
     let wants_html = || request.headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"text/html"));
-    let (content_type, body) = match request.is_grpc {
-        true => (const { HeaderValue::from_static("application/grpc") }, Bytes::new()),
-        false if wants_html() => {
-            (const { HeaderValue::from_static("text/html; charset=utf-8") }, page(facts, status, seconds).into())
-        }
-        false => (const { HeaderValue::from_static("application/problem+json") }, problem(facts, status)),
+    let (content_type, body) = if request.is_grpc {
+        (const { HeaderValue::from_static("application/grpc") }, Bytes::new())
+    } else if wants_html() {
+        (const { HeaderValue::from_static("text/html; charset=utf-8") }, page(facts, status, seconds).into())
+    } else {
+        (const { HeaderValue::from_static("application/problem+json") }, problem(facts, status))
     };
     let mut response = Response::new(body.into());
     let mut out = headers::spare_map();

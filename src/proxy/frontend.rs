@@ -1,104 +1,54 @@
-//! What happens to every request around its route's stages: it is read and routed, its answer gets the gateway's
-//! headers, and it is counted and logged exactly once, also when its client leaves first.
+//! Routes each request and runs its phases. Every request is recorded once, even if its client leaves while the guard
+//! stack is at work.
 
-mod admission;
-
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use http::header::{ALLOW, CONNECTION, CONTENT_LENGTH};
+use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode, Version};
 use http_body::Body as _;
-use hyper::body::Incoming;
 
-use super::exchange::Exchange;
-use super::{Components, Route, Stage, cors, error_page, limit_headers};
+use super::completion::{Completion, Disposition};
+use super::{Route, admission, error_page};
 use crate::base::clock;
-use crate::config::{Config, Networks, RateLimitHeaders};
-use crate::features::auth::jwt::Verifier;
-use crate::features::fallback::queue::Queue;
-use crate::features::fallback::queue::relay::Relay;
-use crate::features::fallback::stale::StaleCache;
+use crate::config::plan::RoutePlan;
+use crate::config::{Config, Networks};
+use crate::features::cors;
+use crate::features::fallback::queue;
+use crate::features::fallback::tickets::Tickets;
+use crate::features::headers::request_id;
+use crate::features::phases::{Components, Exchange};
 use crate::http::activity::Activity;
-use crate::http::headers::{self, X_REQUEST_ID};
-use crate::http::request_body::{RequestBody, Rules};
+use crate::http::request_body::RequestBody;
 use crate::http::routing::client::Standing;
-use crate::http::routing::{Miss, Peer, Request, Router, keys};
-use crate::http::{Answer, Cause, Response, grpc};
+use crate::http::routing::{Miss, Peer, Request, Router};
+use crate::http::source::Source;
+use crate::http::{Answer, Cause, Response, grpc, headers};
 use crate::policy::Micros;
-use crate::telemetry::access_log::{AccessLog, Entry, LimitEntry, OpenLine};
+use crate::telemetry::access_log::{AccessLog, OpenLine};
 use crate::telemetry::logging::Throttle;
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::route_metrics::{Outcome, RouteMetrics};
 
-/// How much of a body is kept where retries, fallbacks or keys may need it, and where only a lost connection can.
-const KEPT_FOR_RESENDING: usize = 1 << 20;
-const KEPT_OTHERWISE: usize = 64 << 10;
-
 pub struct Frontend {
     /// In the order of their names.
     pub routes: Vec<Route>,
+    /// Counts the requests that have no route.
     pub unrouted: Arc<RouteMetrics>,
     router: Router,
-    verifier: Option<Arc<Verifier>>,
+    tickets: Option<Tickets>,
     pub(super) trusted_proxies: Networks,
-    pub(super) queue: Option<Arc<Queue>>,
-    pub(super) relay: Option<Arc<Relay>>,
-    stale: Option<Arc<StaleCache>>,
-    request_id: bool,
+    adds_request_id: bool,
     preserves_header_case: bool,
-    limit_headers: RateLimitHeaders,
-    body_timeout: Micros,
     access_log: Option<Arc<AccessLog>>,
 }
 
 pub struct Handled {
     pub response: Response,
-    /// To be kept until the body has been sent.
+    /// Keep this until the body has been sent. Dropping it writes the line.
     pub log_line: Option<Box<OpenLine>>,
-}
-
-/// A request that has yet to be counted.
-struct Open<'a> {
-    frontend: &'a Frontend,
-    exchange: Exchange<'a>,
-    arrived: Micros,
-    is_counted: bool,
-}
-
-/// What the metrics and the log say became of a request.
-#[derive(Clone, Copy)]
-struct Fate {
-    status: StatusCode,
-    outcome: Outcome,
-    cause: Option<Cause>,
-}
-
-impl From<Cause> for Fate {
-    fn from(cause: Cause) -> Self {
-        Self { status: cause.facts().status, outcome: cause.facts().outcome, cause: Some(cause) }
-    }
-}
-
-impl Fate {
-    /// With the response that the client is to get. `served` is the outcome if there was an answer.
-    fn of(
-        answer: Answer,
-        served: Outcome,
-        rate_limited_status: Option<StatusCode>,
-        request: &Request,
-    ) -> (Self, Response) {
-        match answer {
-            Ok(response) => (Self { status: response.status(), outcome: served, cause: None }, response),
-            Err(refusal) => {
-                let mut fate = Self::from(refusal.cause);
-                fate.status =
-                    rate_limited_status.filter(|_| refusal.cause == Cause::RateLimited).unwrap_or(fate.status);
-                (fate, error_page::render(refusal, fate.status, request))
-            }
-        }
-    }
 }
 
 impl Frontend {
@@ -109,23 +59,17 @@ impl Frontend {
         previous: Option<&Self>,
     ) -> Self {
         let live_flags = components.flags.values().filter(|flag| flag.may_be_on()).cloned().collect();
-        let route = |(name, route): (&String, _)| {
-            let plan = crate::config::plan::RoutePlan::compile(config, name, route);
-            Route::new(&plan, components, &live_flags, previous.and_then(|previous| previous.route(name)))
+        let route = |plan: RoutePlan| {
+            Route::new(&plan, config, components, &live_flags, previous.and_then(|previous| previous.route(plan.name)))
         };
         Self {
-            routes: config.routes.iter().map(route).collect(),
+            routes: RoutePlan::compile_all(config).into_iter().map(route).collect(),
             unrouted: previous.map_or_else(|| Arc::new(RouteMetrics::new("")), |previous| previous.unrouted.clone()),
             router: Router::new(config.routes.values()),
-            verifier: components.verifier.clone(),
-            queue: components.queue.clone(),
-            relay: components.relay.clone(),
-            stale: components.stale.clone(),
+            tickets: Tickets::new(components),
             trusted_proxies: config.trusted_proxies.clone(),
-            request_id: config.request_id,
+            adds_request_id: config.request_id,
             preserves_header_case: config.clients.preserve_header_case,
-            limit_headers: config.rate_limit_headers,
-            body_timeout: config.clients.body_timeout,
             access_log,
         }
     }
@@ -142,254 +86,240 @@ impl Frontend {
         self.router.find(request, &request.method).is_err_and(|miss| miss.cause() == Cause::AmbiguousPath)
     }
 
-    pub async fn handle(&self, request: http::Request<Incoming>, peer: Rc<Peer>, activity: &Rc<Activity>) -> Handled {
+    pub async fn handle(&self, request: http::Request<Source>, peer: Rc<Peer>, activity: &Rc<Activity>) -> Handled {
         let arrived = clock::now();
-        let (mut head, incoming) = request.into_parts();
-        let header_case = self.preserves_header_case.then(|| std::mem::take(&mut head.extensions));
-        let mut request = Request::new(head, peer, &self.trusted_proxies);
-        request.header_case = header_case;
-        request.id = self.request_id.then(|| request.id.take().unwrap_or_else(new_request_id));
-        if request.client.standing == Standing::UntrustedProxy {
-            warn_of_untrusted_proxy(&request);
-        }
+        let (head, source) = request.into_parts();
+        let mut request = self.read_head(head, peer);
+
+        // Routing.
         let found = match self.ticket_in(&request) {
             None => self.find_route(&request, arrived),
-            Some(ticket) => Err(self.answered(
-                Box::pin(self.answer_ticket(ticket, &request)).await,
-                &request,
-                &self.unrouted,
-                arrived,
-            )),
+            Some((tickets, ticket)) => {
+                let cors_of = |route: &str| self.route(route)?.config.cors.as_ref();
+                let answer = Box::pin(tickets.answer(ticket, &request, cors_of)).await;
+                Err(self.answer_directly(answer, &request, &self.unrouted, arrived))
+            }
         };
         let route = match found {
             Ok(route) => route,
             Err(handled) => {
-                activity.left_unread.set(!incoming.is_end_stream());
+                activity.left_unread.set(!source.is_end_stream());
                 return *handled;
             }
         };
-
         request.upgrade = request.upgrade_among(&route.config.upgrades);
-        let keep = if route.resends || !route.body_parts.is_empty() { KEPT_FOR_RESENDING } else { KEPT_OTHERWISE };
-        let rules = Rules { max_size: route.config.max_body_size, keep, timeout: self.body_timeout };
-        let reservation = admission::reserve_request(route, &request, incoming.size_hint().lower(), arrived);
-        let mut upload = RequestBody::from_client(incoming, activity, rules).and_then(|upload| match reservation {
-            Some(_) => Ok(upload.with_priority(route.config.priority)),
-            None => Err(Cause::Overloaded),
-        });
-        let mut now = arrived;
-        if route.reads_token || !route.body_parts.is_empty() {
-            upload = Box::pin(self.identify(&mut request, route, upload)).await;
-            now = clock::now();
-        }
-
-        let exchange = Exchange::new(&request, route, upload.clone().unwrap_or_default(), now);
-        let mut open = Open { frontend: self, exchange, arrived, is_counted: false };
-        let answer = match upload {
-            Ok(upload) => {
-                if let Some(timeout) = route.stream_timeout.filter(|_| request.is_grpc) {
-                    upload.treat_as_stream(timeout);
-                    open.exchange.grpc_deadline = grpc::Deadline::of(&request.headers, arrived);
-                }
-                let answer = route.stages.call(&mut open.exchange).await;
-                drop(reservation);
-                answer.and_then(|response| admission::reserve_answer(response, &open.exchange))
+        let reservation = admission::reserve_request(route, &request, source.size_hint().lower(), arrived);
+        let body = match RequestBody::from_client(source, activity, route.body_rules) {
+            Ok(body) if reservation.is_some() => body.with_priority(route.config.priority),
+            refused => {
+                let answer = Err(refused.err().unwrap_or(Cause::Overloaded).into());
+                return InProgress::new(self, route, &request, RequestBody::default(), arrived, arrived).finish(answer);
             }
-            Err(cause) => Err(cause.into()),
         };
-        open.finish(answer)
+
+        // Request filters.
+        let (passed, now) = match route.request_filters.pass_if_empty() {
+            Some(passed) => (passed, arrived),
+            None => match route.request_filters.run(&mut request, &body).await {
+                ControlFlow::Continue(passed) => (passed, clock::now()),
+                ControlFlow::Break(answer) => {
+                    return InProgress::new(self, route, &request, body, arrived, clock::now()).finish(answer);
+                }
+            },
+        };
+
+        // The guard stack.
+        let mut in_progress = InProgress::new(self, route, &request, body, arrived, now);
+        let exchange = &mut in_progress.exchange;
+        if let Some(timeout) = route.stream_timeout.filter(|_| request.is_grpc) {
+            exchange.request_body.treat_as_stream(timeout);
+            exchange.grpc_deadline = grpc::Deadline::of(&request.headers, arrived);
+        }
+        let answer = route.guards.serve(passed, exchange).await;
+        drop(reservation);
+        let answer = answer.and_then(|response| admission::reserve_answer(response, exchange));
+
+        // Response filters, and the completion record.
+        in_progress.finish(answer)
     }
 
-    /// The request's route, or the answer to one that needs no stages.
+    fn read_head(&self, mut head: Parts, peer: Rc<Peer>) -> Request {
+        let header_case = self.preserves_header_case.then(|| std::mem::take(&mut head.extensions));
+        let mut request = Request::new(head, peer, &self.trusted_proxies);
+        request.header_case = header_case;
+        request.id = self.adds_request_id.then(|| request.id.take().unwrap_or_else(request_id::generate));
+        if request.client.standing == Standing::UntrustedProxy {
+            warn_of_untrusted_proxy(&request);
+        }
+        request
+    }
+
+    fn ticket_in<'a>(&'a self, request: &'a Request) -> Option<(&'a Tickets, &'a str)> {
+        Some((self.tickets.as_ref()?, Tickets::named_by(request)?))
+    }
+
+    /// The request's route, or else the gateway's own answer to it.
     fn find_route(&self, request: &Request, arrived: Micros) -> Result<&Route, Box<Handled>> {
-        let refused = |cause: Cause| self.answered(Err(cause.into()), request, &self.unrouted, arrived);
+        let refuse = |cause: Cause| self.answer_directly(Err(cause.into()), request, &self.unrouted, arrived);
         if request.is_for_gateway() {
-            let answer = if request.method == Method::OPTIONS {
-                Ok(Response::default())
-            } else {
-                Err(Cause::Unsupported.into())
-            };
-            return Err(self.answered(answer, request, &self.unrouted, arrived));
+            if request.method != Method::OPTIONS {
+                return Err(refuse(Cause::Unsupported));
+            }
+            return Err(self.answer_directly(Ok(Response::default()), request, &self.unrouted, arrived));
         }
         if let Some(cause) = request.defect {
-            return Err(refused(cause));
+            return Err(refuse(cause));
         }
         if let Some(method) = cors::preflight_method(request)
             && let Ok(index) = self.router.find(request, &method)
             && let Some(rules) = &self.routes[index].config.cors
         {
             let preflight = cors::answer_preflight(rules, request, &method);
-            return Err(self.answered(Ok(preflight), request, &self.routes[index].metrics, arrived));
+            return Err(self.answer_directly(Ok(preflight), request, &self.routes[index].metrics, arrived));
         }
         match self.router.find(request, &request.method) {
             Ok(index) => Ok(&self.routes[index]),
             Err(Miss::WrongMethod(allowed)) => {
-                let mut handled = refused(Cause::WrongMethod);
+                let mut handled = refuse(Cause::WrongMethod);
                 handled.response.headers_mut().insert(ALLOW, headers::list(allowed.iter().map(Method::as_str)));
                 Err(handled)
             }
-            Err(miss) => Err(refused(miss.cause())),
+            Err(miss) => Err(refuse(miss.cause())),
         }
     }
 
-    /// Counts a request that needed no stages.
-    fn answered(&self, answer: Answer, request: &Request, metrics: &RouteMetrics, arrived: Micros) -> Box<Handled> {
-        let (fate, response) = Fate::of(answer, Outcome::Proxied, None, request);
-        metrics.record(fate.status, fate.outcome, clock::now() - arrived);
-        let log_line = self.begin_log_line(request, metrics.route(), None, fate, arrived);
-        Box::new(Handled { response: complete(response, request), log_line })
+    /// Completes a request that is answered during routing, and so meets no filter or guard.
+    fn answer_directly(
+        &self,
+        answer: Answer,
+        request: &Request,
+        route: &RouteMetrics,
+        arrived: Micros,
+    ) -> Box<Handled> {
+        let (disposition, mut response) = render(answer, Outcome::Proxied, None, request);
+        request_id::echo(request, &mut response);
+        fit_to_protocol(request, &mut response);
+        // Anyone who has a ticket can read its result, so it stays out of the log.
+        let masked_path = self.ticket_in(request).map(|_| queue::LOCATION);
+        let latency = clock::now() - arrived;
+        let completion = Completion { request, masked_path, route, exchange: None, disposition, arrived, latency };
+        Box::new(Handled { response, log_line: completion.record(self.access_log.as_ref()) })
     }
 
-    /// Counts and logs a request whose head hyper could not read, and has answered itself.
+    /// Records a request whose head hyper could not read. hyper has already answered it.
     pub fn note_unreadable(&self, cause: Cause, peer: Rc<Peer>) {
-        static COMPLAINTS: Throttle = Throttle::new();
-        let (fate, facts) = (Fate::from(cause), cause.facts());
-        if COMPLAINTS.is_due() {
+        static WARNINGS: Throttle = Throttle::new();
+        let facts = cause.facts();
+        if WARNINGS.is_due() {
             tracing::warn!("refused a request from {} ({}): {}", peer.address, facts.name, facts.detail);
         }
         METRICS.unreadable_requests.with_label_values(&[facts.name]).inc();
-        self.unrouted.record(fate.status, fate.outcome, 0);
         let (mut unknown, ()) = http::Request::new(()).into_parts();
         unknown.method = Method::from_bytes(b"-").unwrap_or_default();
-        let request = Request::new(unknown, peer, &self.trusted_proxies);
-        self.begin_log_line(&request, "", None, fate, clock::now());
-    }
-
-    /// A write that went through makes the stale copies of its path untrue, whichever route keeps them.
-    pub(super) fn note_write(&self, request: &Request, status: StatusCode) {
-        if let Some(copies) = self.stale.as_ref().filter(|_| !request.method.is_safe() && status.as_u16() < 400) {
-            copies.forget(request);
-        }
-    }
-
-    /// Reads the token and the body fields that the route's keys need.
-    async fn identify(
-        &self,
-        request: &mut Request,
-        route: &Route,
-        upload: Result<RequestBody, Cause>,
-    ) -> Result<RequestBody, Cause> {
-        let upload = upload?;
-        if let Some(verifier) = self.verifier.as_ref().filter(|_| route.reads_token) {
-            request.claims = verifier.claims(request).await;
-        }
-        if !route.body_parts.is_empty() && !request.is_grpc {
-            let fields = upload.inspect(|body| keys::body_fields(request, body, &route.body_parts)).await?;
-            request.body_fields = fields.unwrap_or_default();
-        }
-        Ok(upload)
-    }
-
-    fn begin_log_line(
-        &self,
-        request: &Request,
-        route: &str,
-        exchange: Option<&Exchange>,
-        fate: Fate,
-        arrived: Micros,
-    ) -> Option<Box<OpenLine>> {
-        let log = self.access_log.as_ref()?;
-        let limits =
-            exchange.iter().flat_map(|exchange| &exchange.charges).filter(|charge| charge.is_judged()).map(|charge| {
-                let entry = LimitEntry {
-                    key: charge.key.0,
-                    tier: charge.tier.label.as_deref(),
-                    decision: charge.decision().name(),
-                };
-                (&*charge.limit.name, entry)
-            });
-        Some(Box::new(log.begin(&Entry {
-            time: arrived,
-            time_us: arrived,
-            client: request.client.address,
-            method: request.method.as_str(),
-            host: &if request.defect.is_some() { "".into() } else { request.host_name() },
-            // A ticket is all that it takes to read a result.
-            path: self.ticket_in(request).map_or(request.target.path(), |_| crate::features::fallback::queue::LOCATION),
-            protocol: match request.version {
-                Version::HTTP_2 => "HTTP/2",
-                Version::HTTP_10 => "HTTP/1.0",
-                _ => "HTTP/1.1",
-            },
-            route,
-            status: fate.status.as_u16(),
-            outcome: fate.outcome.name(),
-            error: fate.cause.map(|cause| cause.facts().name),
-            upstream: exchange.and_then(|exchange| Some(&*exchange.upstream?.name)),
-            request_id: request.id.as_ref().and_then(|id| id.to_str().ok()),
-            latency_us: exchange.map_or(0, |exchange| exchange.now() - arrived),
-            limits: &limits.collect::<smallvec::SmallVec<[_; 4]>>(),
-        })))
+        let completion = Completion {
+            request: &Request::new(unknown, peer, &self.trusted_proxies),
+            masked_path: None,
+            route: &self.unrouted,
+            exchange: None,
+            disposition: cause.into(),
+            arrived: clock::now(),
+            latency: 0,
+        };
+        completion.record(self.access_log.as_ref());
     }
 }
 
-impl Open<'_> {
+/// A routed request. If it is dropped before it is finished, it is recorded as one whose client left.
+struct InProgress<'a> {
+    frontend: &'a Frontend,
+    route: &'a Route,
+    exchange: Exchange<'a>,
+    arrived: Micros,
+    is_recorded: bool,
+}
+
+impl<'a> InProgress<'a> {
+    fn new(
+        frontend: &'a Frontend,
+        route: &'a Route,
+        request: &'a Request,
+        body: RequestBody,
+        arrived: Micros,
+        now: Micros,
+    ) -> Self {
+        Self { frontend, route, exchange: Exchange::new(request, route, body, now), arrived, is_recorded: false }
+    }
+
     fn finish(&mut self, answer: Answer) -> Handled {
-        let Exchange { request, route, ref upload, ref charges, is_fallback, .. } = self.exchange;
-        upload.stop_keeping();
-        let served = if is_fallback { Outcome::Fallback } else { Outcome::Proxied };
-        let (fate, mut response) = Fate::of(answer, served, route.config.rate_limited_status, request);
-        if request.expects_continue && upload.is_unasked() {
-            // The client may now send its body or leave it out, so where its next request begins is not known.
+        self.exchange.is_refused = answer.is_err();
+        let Exchange { request, ref request_body, is_fallback, .. } = self.exchange;
+        request_body.stop_keeping();
+        let if_served = if is_fallback { Outcome::Fallback } else { Outcome::Proxied };
+        let (disposition, mut response) = render(answer, if_served, self.route.config.rate_limited_status, request);
+        if request.expects_continue && request_body.is_unasked() {
+            // The client may now send its body or leave it out, so we cannot tell where its next request begins.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        if response.body().is_from_upstream() || !is_fallback {
-            self.frontend.note_write(request, fate.status);
-        }
-        if !is_fallback && !request.method.is_safe() && fate.status.is_success() {
-            route.metrics.writes_served.fetch_add(1, Relaxed);
-        }
-        limit_headers::add(self.frontend.limit_headers, charges, response.headers_mut());
-        if let Some(rules) = &route.config.cors {
-            cors::mark(rules, request, response.headers_mut());
-        }
-        let mut response = complete(response, request);
-        route.config.response_headers.apply(response.headers_mut());
-        if is_fallback || self.exchange.is_incomplete {
-            // After the edits: no CDN may keep a stand-in, whatever the route says of its real answers.
-            response.headers_mut().insert(http::header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        }
-        Handled { response, log_line: self.count(fate) }
+        self.route.response_filters.run(&self.exchange, &mut response);
+        fit_to_protocol(request, &mut response);
+        Handled { response, log_line: self.record(disposition) }
     }
 
-    fn count(&mut self, fate: Fate) -> Option<Box<OpenLine>> {
-        self.is_counted = true;
-        let exchange = &self.exchange;
-        exchange.route.metrics.record(fate.status, fate.outcome, exchange.now() - self.arrived);
-        self.frontend.begin_log_line(exchange.request, exchange.route.name(), Some(exchange), fate, self.arrived)
+    fn record(&mut self, disposition: Disposition) -> Option<Box<OpenLine>> {
+        self.is_recorded = true;
+        let completion = Completion {
+            request: self.exchange.request,
+            masked_path: None,
+            route: &self.route.metrics,
+            exchange: Some(&self.exchange),
+            disposition,
+            arrived: self.arrived,
+            latency: self.exchange.now() - self.arrived,
+        };
+        completion.record(self.frontend.access_log.as_ref())
     }
 }
 
-impl Drop for Open<'_> {
+impl Drop for InProgress<'_> {
     fn drop(&mut self) {
-        if !self.is_counted {
+        if !self.is_recorded {
             self.exchange.read_clock();
-            self.count(Cause::ClientLeft.into());
+            self.record(Cause::ClientLeft.into());
         }
     }
 }
 
-fn complete(mut response: Response, request: &Request) -> Response {
-    *response.version_mut() = Version::HTTP_11;
-    if let Some(id) = &request.id {
-        response.headers_mut().insert(&X_REQUEST_ID, id.clone());
+/// Turns a refusal into an error page. A response stays as it is, and gets the outcome `if_served`.
+fn render(
+    answer: Answer,
+    if_served: Outcome,
+    rate_limited_status: Option<StatusCode>,
+    request: &Request,
+) -> (Disposition, Response) {
+    match answer {
+        Ok(response) => (Disposition { status: response.status(), outcome: if_served, cause: None }, response),
+        Err(refusal) => {
+            let mut disposition = Disposition::from(refusal.cause);
+            if let Some(status) = rate_limited_status.filter(|_| refusal.cause == Cause::RateLimited) {
+                disposition.status = status;
+            }
+            (disposition, error_page::render(refusal, disposition.status, request))
+        }
     }
+}
+
+/// Sets the version, agrees to an upgrade, and takes the body off the answer to a HEAD.
+fn fit_to_protocol(request: &Request, response: &mut Response) {
+    *response.version_mut() = Version::HTTP_11;
     if let Some(protocol) = request.upgrade.as_ref().filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         headers::add_upgrade(protocol, response.headers_mut());
     }
     if request.method == Method::HEAD && !response.body().is_end_stream() {
-        let length = std::mem::take(response.body_mut()).size_hint().exact();
-        if let Some(length) = length {
+        let body = std::mem::take(response.body_mut());
+        if let Some(length) = body.size_hint().exact() {
             response.headers_mut().insert(CONTENT_LENGTH, headers::number(length));
         }
     }
-    response
-}
-
-fn new_request_id() -> HeaderValue {
-    let mut digits = [0; 32];
-    _ = hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut digits);
-    headers::value(|text| text.extend_from_slice(&digits))
 }
 
 fn warn_of_untrusted_proxy(request: &Request) {

@@ -1,143 +1,21 @@
-//! A request's way through the gateway. Each route's stages are composed once, at load, and this file alone knows
-//! their order:
+//! Takes a request through its phases:
 //!
 //! ```text
-//! fallback( flag → rate limits → in flight → parts( breaker → concurrency → retry → forward ) )
+//! router → request filters → guard stack → response filters → completion record
 //! ```
+//!
+//! `frontend.rs` runs the phases, `filters.rs` lists the filters, and `guards.rs` assembles the guard stack.
 
-mod cors;
+mod admission;
+mod completion;
 pub mod decision;
-mod delivery;
 mod error_page;
-mod exchange;
-mod forwarded;
+mod filters;
 mod frontend;
-pub mod limit_headers;
+mod guards;
+mod redelivery;
 mod route;
-mod stages;
-mod tickets;
 
-use std::sync::Arc;
-
-use tower::ServiceBuilder;
-
-pub use delivery::Attempted;
 pub use frontend::{Frontend, Handled};
-pub use route::{Components, Route};
-pub use stages::retry_after;
-
-use crate::config::breakers::BreakerScope;
-use crate::config::plan::{BulkheadOwner, BulkheadPlan, DestinationPlan, RoutePlan, StepPlan, TargetPlan};
-use crate::http::Answer;
-use crate::upstream::breaker::Breaker;
-use exchange::Exchange;
-use stages::*;
-
-/// Like a tower service, except that it borrows the request. That lets a stage call the next one twice, and lets the
-/// whole pipeline be one future with no allocation between stages.
-trait Stage {
-    fn call<'a>(&'a self, exchange: &mut Exchange<'a>) -> impl Future<Output = Answer>;
-}
-
-/// Where a request ends up, with all that guards it but rate limits.
-type UpstreamStack = Destination<CircuitBreaker<Concurrency<Retry<Forward>>>>;
-/// A fallback's or a part's target.
-type LimitedUpstreamStack = RateLimits<InFlight<UpstreamStack>>;
-type Stages = Fallback<Degrade<RateLimits<InFlight<Parts<UpstreamStack, LimitedUpstreamStack>>>>, LimitedUpstreamStack>;
-
-/// Turns a route's plan into stages, by looking up the live limit, breaker or upstream for each name in it.
-struct Builder<'a> {
-    plan: &'a RoutePlan<'a>,
-    components: &'a Components,
-}
-
-impl Builder<'_> {
-    fn stages(&self) -> Stages {
-        let Self { plan, components } = *self;
-        let parts =
-            || plan.parts.iter().map(|(part, target)| Part::new(plan.name, part, self.limited(target), components));
-        let main = ServiceBuilder::new()
-            .layer_fn(|next| Degrade::new(components.flags_named(&plan.config.degrade_on), next))
-            .layer_fn(|next| self.rate_limits(&plan.main.rate_limits, next))
-            .layer_fn(|next| self.in_flight(&plan.main.in_flight_limits, next))
-            .layer_fn(|next| Parts::new(parts().collect(), next))
-            .service(self.destination(&plan.main));
-        let steps = plan
-            .config
-            .fallback
-            .iter()
-            .zip(&plan.fallback)
-            .filter_map(|(config, step)| Some(Step::new(plan.name, config.kind(), self.fallback_action(step)?)));
-        Fallback {
-            when: plan.config.fallback_when.clone(),
-            steps: steps.collect(),
-            breaker: self.breaker(&plan.main),
-            backlog: Backlog::new(&plan.main, components),
-            next: main,
-        }
-    }
-
-    fn limited(&self, target: &TargetPlan) -> LimitedUpstreamStack {
-        self.rate_limits(&target.rate_limits, self.in_flight(&target.in_flight_limits, self.destination(target)))
-    }
-
-    fn destination(&self, target: &TargetPlan) -> UpstreamStack {
-        let plan = match &target.destination {
-            DestinationPlan::Respond(answer) => return Destination::Respond((*answer).clone()),
-            DestinationPlan::Upstream(plan) => plan,
-        };
-        let (upstream, breaker) = (&self.components.upstreams[plan.name], self.breaker(target));
-        let circuit = breaker.as_ref().zip(plan.breaker.as_ref()).and_then(|(breaker, plan)| {
-            // When every server's circuit is open, one server is tried anyway. So a breaker with a circuit for each
-            // server needs one here too, but only while an operator holds it open or closed.
-            let is_needed = plan.config.scope != BreakerScope::Server || breaker.config.settings.forced.is_some();
-            is_needed.then(|| (breaker.clone(), breaker.circuit(&plan.circuit)))
-        });
-        let bulkhead = |plan: &BulkheadPlan| {
-            let all = match plan.owner {
-                BulkheadOwner::Route => &self.components.route_bulkheads,
-                BulkheadOwner::Upstream => &self.components.upstream_bulkheads,
-            };
-            (all[plan.name].clone(), plan.fair_by.to_vec())
-        };
-        let stages = ServiceBuilder::new()
-            .layer_fn(|next| CircuitBreaker::new(circuit.clone(), next))
-            .layer_fn(|next| Concurrency::new(plan.bulkheads.iter().map(bulkhead).collect(), next))
-            .layer_fn(|next| Retry::new(upstream, breaker.clone(), plan.timeout, next))
-            .service(Forward::new(upstream, breaker.clone(), plan.path.cloned(), plan.is_main));
-        Destination::Upstream(stages)
-    }
-
-    fn fallback_action(&self, step: &StepPlan) -> Option<FallbackAction<LimitedUpstreamStack>> {
-        let Self { plan, components } = *self;
-        let main_upstream = plan.main.upstream().map(|upstream| components.upstreams[upstream.name].clone());
-        Some(match step {
-            StepPlan::Respond(target) => FallbackAction::Respond(self.limited(target)),
-            StepPlan::Upstream { route_limits, target } => FallbackAction::Upstream {
-                target: self.rate_limits(route_limits, self.limited(target)),
-                breaker: self.breaker(target),
-                backlog: Backlog::new(target, components),
-            },
-            StepPlan::Stale(rules) => {
-                let (copies, rules) = (components.stale.clone()?, (*rules).clone());
-                FallbackAction::Stale(Keeper { copies, rules, upstream: main_upstream })
-            }
-            StepPlan::Queue { rate_limits, config } => {
-                let enqueue = Enqueue::new(components.queue.clone()?, config, main_upstream?, components);
-                FallbackAction::Queue(self.rate_limits(rate_limits, enqueue))
-            }
-        })
-    }
-
-    fn rate_limits<S>(&self, names: &[&str], next: S) -> RateLimits<S> {
-        RateLimits::new(names.iter().map(|name| self.components.limits[*name].clone()).collect(), next)
-    }
-
-    fn in_flight<S>(&self, names: &[&str], next: S) -> InFlight<S> {
-        InFlight { limits: names.iter().map(|name| self.components.in_flight_limits[*name].clone()).collect(), next }
-    }
-
-    fn breaker(&self, target: &TargetPlan) -> Option<Arc<Breaker>> {
-        Some(self.components.breakers[target.breaker()?.name].clone())
-    }
-}
+pub use redelivery::Attempted;
+pub use route::Route;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::Gateway;
 use crate::base::clock;
 use crate::config::flags::Triggers;
+use crate::features::phases::Components;
 use crate::policy::breaker::State;
 use crate::policy::load_scale::Load;
 use crate::policy::{MILLISECOND, Micros};
-use crate::proxy::Components;
 
 const LOOK_EVERY: Micros = 100 * MILLISECOND;
 

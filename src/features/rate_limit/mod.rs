@@ -2,12 +2,14 @@
 
 mod callers;
 mod charge;
+pub mod headers;
 mod in_flight;
 mod lease_cache;
 mod outage;
 mod scaling;
 mod settle;
 mod shared;
+pub mod stages;
 mod standings;
 mod tuning;
 

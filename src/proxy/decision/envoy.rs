@@ -6,7 +6,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::messages::{self, Descriptor, OK, OVER_LIMIT, Pair, RateLimit, Status};
-use super::{Bill, Decider, descriptor, exceeds_capacity};
+use super::{Charges, Decider, descriptor, exceeds_capacity};
 use crate::base::clock;
 use crate::features::rate_limit::{Charge, Limit};
 use crate::http::headers;
@@ -18,18 +18,18 @@ const MAX_HITS: u64 = u32::MAX as u64;
 
 impl<'a> Decider<'a> {
     pub(super) async fn decide(self, question: &messages::Request) -> messages::Response {
-        let mut bill = Bill::default();
+        let mut owed = Charges::default();
         // Each descriptor's number, with the position of a charge that it made and its hits.
         let mut made = SmallVec::<[(usize, usize, u64); 4]>::new();
         // The positions of the charges whose hits are their descriptor's own.
         let mut usage = SmallVec::<[usize; 4]>::new();
-        let mut refunds = Bill::default();
+        let mut refunds = Charges::default();
         for (number, descriptor) in question.descriptors.iter().enumerate() {
             let hits = descriptor.hits_addend.unwrap_or(question.hits_addend.max(1).into()).min(MAX_HITS);
             for limit in self.limits_of(&question.domain, descriptor) {
                 let Some((charge, key)) = descriptor::charge(limit, &descriptor.entries, hits.max(1)) else { continue };
                 if !descriptor.is_negative_hits {
-                    let index = bill.add(charge, key);
+                    let index = owed.add(charge, key);
                     made.push((number, index, hits));
                     usage.extend((descriptor.hits_addend > Some(0) && !usage.contains(&index)).then_some(index));
                 } else if hits > 0 {
@@ -40,27 +40,27 @@ impl<'a> Decider<'a> {
         for refund in &refunds.charges {
             Box::pin(refund.refund_latest(clock::now())).await;
         }
-        let outcome = bill.settle().await;
+        let outcome = owed.settle().await;
         // Envoy reports what a response used as a descriptor's own hits, and does not say that it is too late to refuse.
-        let usage = || usage.iter().map(|index| &bill.charges[*index]);
+        let usage = || usage.iter().map(|index| &owed.charges[*index]);
         if usage().any(|charge| is_over(charge) || (charge.is_judged() && !charge.verdict.admitted)) {
             for charge in usage().filter(|charge| !charge.is_paid()) {
                 Box::pin(charge.take_regardless(clock::now())).await;
             }
         }
         // A descriptor whose own `hits_addend` is 0 only asks whether anything is left.
-        for (index, charge) in bill.charges.iter_mut().enumerate() {
+        for (index, charge) in owed.charges.iter_mut().enumerate() {
             if made.iter().all(|(_, other, hits)| *other != index || *hits == 0) {
                 charge.refund(clock::now());
             }
         }
         let status = |number| {
-            let own = made.iter().filter(|(other, ..)| *other == number).map(|(_, index, _)| &bill.charges[*index]);
+            let own = made.iter().filter(|(other, ..)| *other == number).map(|(_, index, _)| &owed.charges[*index]);
             let tightest =
                 own.filter(|charge| charge.is_enforced()).min_by_key(|charge| (!is_over(charge), charge.remaining()));
             tightest.map_or(Status { code: OK, ..Status::default() }, status_of)
         };
-        let standing = self.standing(&bill, outcome);
+        let standing = self.limit_headers(&owed, outcome);
         let pairs = standing.iter().map(|(name, value)| Pair {
             key: Bytes::copy_from_slice(name.as_ref()),
             value: Bytes::copy_from_slice(value.as_bytes()),

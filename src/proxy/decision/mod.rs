@@ -11,16 +11,17 @@ use std::rc::Rc;
 
 use http::HeaderMap;
 use http::header::RETRY_AFTER;
-use hyper::body::Incoming;
 
 use crate::base::clock;
 use crate::config::Config;
+use crate::features::phases::Components;
 use crate::features::rate_limit::{self, Charge};
 use crate::http::activity::Activity;
 use crate::http::routing::keys::Key;
+use crate::http::source::Source;
 use crate::http::{Cause, Refusal, Response, headers};
 use crate::policy::SECOND;
-use crate::proxy::{Components, Frontend, limit_headers};
+use crate::proxy::Frontend;
 
 #[derive(Clone, Copy)]
 pub struct Decider<'a> {
@@ -39,15 +40,15 @@ pub struct Decided {
     pub owes_grpc_status: bool,
 }
 
-/// What one question owes, each charge with its key.
+/// The charges for one call, each with its key.
 #[derive(Default)]
-struct Bill<'a> {
+struct Charges<'a> {
     charges: Vec<Charge<'a>>,
     keys: Vec<Key>,
 }
 
 impl Decider<'_> {
-    pub async fn handle(self, request: http::Request<Incoming>, activity: &Rc<Activity>) -> Decided {
+    pub async fn handle(self, request: http::Request<Source>, activity: &Rc<Activity>) -> Decided {
         if over_grpc::is_call(&request) {
             return self.answer_grpc(request, activity).await;
         }
@@ -56,10 +57,10 @@ impl Decider<'_> {
         Decided { response: self.answer_http(head).await, owes_grpc_status: false }
     }
 
-    /// The headers that tell the caller where it stands.
-    fn standing(self, bill: &Bill, outcome: Result<(), Refusal>) -> HeaderMap {
+    /// The rate limit headers and `Retry-After`.
+    fn limit_headers(self, owed: &Charges, outcome: Result<(), Refusal>) -> HeaderMap {
         let mut out = headers::spare_map();
-        limit_headers::add(self.config.rate_limit_headers, &bill.charges, &mut out);
+        rate_limit::headers::add(self.config.rate_limit_headers, &owed.charges, &mut out);
         if let Some(wait) = outcome.err().and_then(|refusal| refusal.retry_after) {
             out.insert(RETRY_AFTER, headers::number(wait.div_ceil(SECOND).max(1)));
         }
@@ -67,7 +68,7 @@ impl Decider<'_> {
     }
 }
 
-impl<'a> Bill<'a> {
+impl<'a> Charges<'a> {
     /// Gives the charge's position. A counter that is named twice is charged once.
     fn add(&mut self, charge: Charge<'a>, key: Key) -> usize {
         let same =
@@ -107,7 +108,7 @@ impl<'a> Bill<'a> {
     }
 }
 
-/// A route's cost is checked when the file is loaded; one that comes with a question has to be checked here.
+/// A route's cost is checked when the file is loaded; one that comes with a call has to be checked here.
 fn exceeds_capacity(charge: &Charge) -> bool {
     let shards = charge.limit.config.shards();
     charge.is_enforced() && charge.cost > charge.tier.rule.shard(shards - 1, shards).capacity()

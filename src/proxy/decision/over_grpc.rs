@@ -5,13 +5,13 @@ use std::rc::Rc;
 use bytes::{BufMut, Bytes};
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-use hyper::body::Incoming;
 use prost::Message;
 
 use super::messages::{self, HealthRequest, HealthResponse, NOT_SERVING, SERVING};
 use super::{Decided, Decider};
 use crate::http::activity::Activity;
 use crate::http::request_body::{RequestBody, Rules};
+use crate::http::source::Source;
 use crate::http::{Cause, Response, grpc, headers};
 
 const SERVICE: &str = "envoy.service.ratelimit.v3.RateLimitService";
@@ -28,13 +28,13 @@ const NO_METHOD: Failure =
     (grpc::UNIMPLEMENTED, "Only ShouldRateLimit of API version 3 and the health service's Check are served.");
 
 /// A front proxy passes its own clients' content type on, so that alone does not make a question a gRPC call.
-pub(super) fn is_call(request: &http::Request<Incoming>) -> bool {
+pub(super) fn is_call(request: &http::Request<Source>) -> bool {
     request.headers().get(CONTENT_TYPE).is_some_and(grpc::is_grpc)
         && ["/envoy.", "/grpc."].iter().any(|start| request.uri().path().starts_with(start))
 }
 
 impl Decider<'_> {
-    pub(super) async fn answer_grpc(self, request: http::Request<Incoming>, activity: &Rc<Activity>) -> Decided {
+    pub(super) async fn answer_grpc(self, request: http::Request<Source>, activity: &Rc<Activity>) -> Decided {
         let (mut response, mut out) = (Response::default(), headers::spare_map());
         out.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") });
         let answer = self.call(request, activity).await;
@@ -50,7 +50,7 @@ impl Decider<'_> {
         Decided { response, owes_grpc_status }
     }
 
-    async fn call(self, request: http::Request<Incoming>, activity: &Rc<Activity>) -> Result<Bytes, Failure> {
+    async fn call(self, request: http::Request<Source>, activity: &Rc<Activity>) -> Result<Bytes, Failure> {
         match request.uri().path().strip_prefix('/').and_then(|path| path.split_once('/')) {
             Some((SERVICE, "ShouldRateLimit")) => {
                 let question: messages::Request = self.receive(request, activity).await?;
@@ -70,7 +70,7 @@ impl Decider<'_> {
 
     async fn receive<M: Message + Default>(
         self,
-        request: http::Request<Incoming>,
+        request: http::Request<Source>,
         activity: &Rc<Activity>,
     ) -> Result<M, Failure> {
         let rules =

@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderValue, StatusCode, Version};
 
 use super::messages::Pair;
-use super::{Bill, Decider, descriptor};
+use super::{Charges, Decider, descriptor};
 use crate::config::keys::KeyPart;
 use crate::config::pattern::{Ending, Pattern};
 use crate::features::rate_limit::Limit;
@@ -22,18 +22,19 @@ use crate::http::routing::{Peer, Request, client};
 static ANY_PATH: Pattern = Pattern { segments: Vec::new(), ending: Ending::Prefix };
 
 /// What is wrong with a question.
-type Mistake = (StatusCode, &'static str);
+type BadRequest = (StatusCode, &'static str);
 
-const NO_ENDPOINT: Mistake = (StatusCode::NOT_FOUND, "Ask /check/LIMIT, /auth-request/LIMIT/… or /forward-auth/LIMIT.");
-const NO_LIMIT: Mistake = (StatusCode::NOT_FOUND, "No rate limit has one of the names in this path.");
-const BAD_COST: Mistake = (StatusCode::BAD_REQUEST, "The cost is a whole number from 1 up.");
-const NOT_FROM_NGINX: Mistake =
+const NO_ENDPOINT: BadRequest =
+    (StatusCode::NOT_FOUND, "Ask /check/LIMIT, /auth-request/LIMIT/… or /forward-auth/LIMIT.");
+const NO_LIMIT: BadRequest = (StatusCode::NOT_FOUND, "No rate limit has one of the names in this path.");
+const BAD_COST: BadRequest = (StatusCode::BAD_REQUEST, "The cost is a whole number from 1 up.");
+const NOT_FROM_NGINX: BadRequest =
     (StatusCode::BAD_REQUEST, "Ask /auth-request/LIMIT/$remote_addr/$request_method/$host$request_uri.");
-const NOT_FROM_TRAEFIK: Mistake = (
+const NOT_FROM_TRAEFIK: BadRequest = (
     StatusCode::BAD_REQUEST,
     "Send a valid X-Forwarded-For, X-Forwarded-Method, X-Forwarded-Host and X-Forwarded-Uri.",
 );
-const AMBIGUOUS_PATH: Mistake = (
+const AMBIGUOUS_PATH: BadRequest = (
     StatusCode::BAD_REQUEST,
     "The limit counts by route or parameter, and this path can be read in more than one way.",
 );
@@ -49,7 +50,7 @@ impl<'a> Decider<'a> {
         response
     }
 
-    async fn decide_http(self, head: Parts) -> Result<Response, Mistake> {
+    async fn decide_http(self, head: Parts) -> Result<Response, BadRequest> {
         // Read as sent: dot segments in a client's own path must not lead to another endpoint.
         let target = head.uri.clone();
         let mut pieces = target.path().split('/').skip(1);
@@ -58,17 +59,17 @@ impl<'a> Decider<'a> {
         let mut limits: Vec<&Limit> = limits.collect::<Option<_>>().ok_or(NO_LIMIT)?;
         limits.sort_by_key(|limit| &limit.name);
         let query = target.query().unwrap_or_default();
-        let mut bill = match (endpoint, pieces.next()) {
-            ("check", None) => bill_for_values(&limits, query)?,
-            ("auth-request", _) => self.bill_for(&limits, self.of_nginx(head).ok_or(NOT_FROM_NGINX)?, 1).await?,
+        let mut owed = match (endpoint, pieces.next()) {
+            ("check", None) => charges_for_values(&limits, query)?,
+            ("auth-request", _) => self.charges_for(&limits, self.of_nginx(head).ok_or(NOT_FROM_NGINX)?, 1).await?,
             ("forward-auth", None) => {
-                self.bill_for(&limits, self.of_traefik(head).ok_or(NOT_FROM_TRAEFIK)?, cost_in(query)?).await?
+                self.charges_for(&limits, self.of_traefik(head).ok_or(NOT_FROM_TRAEFIK)?, cost_in(query)?).await?
             }
             _ => return Err(NO_ENDPOINT),
         };
-        let outcome = bill.settle().await;
+        let outcome = owed.settle().await;
         let mut response = Response::default();
-        *response.headers_mut() = self.standing(&bill, outcome);
+        *response.headers_mut() = self.limit_headers(&owed, outcome);
         Ok(match outcome.map_err(|refusal| refusal.cause.facts()) {
             Ok(()) => response,
             // nginx takes any other refusal for a fault, and drops the connection after one with a body.
@@ -109,7 +110,12 @@ impl<'a> Decider<'a> {
         request.defect.is_none().then_some(request)
     }
 
-    async fn bill_for(self, limits: &[&'a Limit], mut request: Request, cost: u64) -> Result<Bill<'a>, Mistake> {
+    async fn charges_for(
+        self,
+        limits: &[&'a Limit],
+        mut request: Request,
+        cost: u64,
+    ) -> Result<Charges<'a>, BadRequest> {
         let parts = || limits.iter().flat_map(|limit| limit.config.parts());
         let reads_route = parts().any(|part| matches!(part, KeyPart::Route | KeyPart::Param(_)));
         if reads_route && self.frontend.has_ambiguous_path(&request) {
@@ -121,29 +127,29 @@ impl<'a> Decider<'a> {
         }
         let route = self.frontend.route_for(&request);
         let (route_name, pattern) = route.map_or(("", &ANY_PATH), |route| (route.name(), &route.config.pattern));
-        let (routed, mut bill) = (Routed { request: &request, route_name, pattern }, Bill::default());
+        let (routed, mut owed) = (Routed { request: &request, route_name, pattern }, Charges::default());
         for charge in limits.iter().filter_map(|limit| limit.charge_for(routed, cost)) {
             let mut key = Key::new();
             routed.write_key(&charge.limit.config.key, &mut key);
-            bill.add(charge, key);
+            owed.add(charge, key);
         }
-        Ok(bill)
+        Ok(owed)
     }
 }
 
 /// The query's fields are read as a descriptor's entries are.
-fn bill_for_values<'a>(limits: &[&'a Limit], query: &str) -> Result<Bill<'a>, Mistake> {
+fn charges_for_values<'a>(limits: &[&'a Limit], query: &str) -> Result<Charges<'a>, BadRequest> {
     let fields = form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| name != "cost");
     let entries: Vec<_> =
         fields.map(|(name, value)| Pair { key: name.into_owned().into(), value: value.into_owned().into() }).collect();
-    let (cost, mut bill) = (cost_in(query)?, Bill::default());
+    let (cost, mut owed) = (cost_in(query)?, Charges::default());
     for (charge, key) in limits.iter().filter_map(|limit| descriptor::charge(limit, &entries, cost)) {
-        bill.add(charge, key);
+        owed.add(charge, key);
     }
-    Ok(bill)
+    Ok(owed)
 }
 
-fn cost_in(query: &str) -> Result<u64, Mistake> {
+fn cost_in(query: &str) -> Result<u64, BadRequest> {
     let written = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "cost");
     written.map_or(Some(1), |(_, cost)| cost.parse().ok().filter(|cost| *cost > 0)).ok_or(BAD_COST)
 }

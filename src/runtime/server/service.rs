@@ -16,6 +16,7 @@ use super::tunnel::Tunnel;
 use crate::base::system::budget::{self, Purpose};
 use crate::http::activity::Serving;
 use crate::http::routing::Peer;
+use crate::http::source::Source;
 use crate::http::{Body, Cause, grpc};
 use crate::proxy::Handled;
 use crate::proxy::decision::Decided;
@@ -55,7 +56,7 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
             return super::boxed(|| async move {
                 let snapshot = connection.worker.snapshot();
                 let Decided { mut response, owes_grpc_status } =
-                    snapshot.decider().handle(request, &connection.activity).await;
+                    snapshot.decider().handle(request.map(Source::from), &connection.activity).await;
                 announce_close(&connection, version, &mut response);
                 Ok(response.map(|body| Reply { body, serving, is_http2, log_line: None, owes_grpc_status }))
             });
@@ -63,7 +64,7 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
         super::boxed(|| async move {
             let snapshot = connection.worker.snapshot();
             let Handled { mut response, mut log_line } =
-                snapshot.frontend.handle(request, peer, &connection.activity).await;
+                snapshot.frontend.handle(request.map(Source::from), peer, &connection.activity).await;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 connection.tunnel.set(Some(Box::new(Tunnel::from(&mut response, log_line.take()))));
             } else {

@@ -1,0 +1,54 @@
+//! The response filters that fallbacks need.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::header::CACHE_CONTROL;
+use http::{HeaderValue, StatusCode};
+
+use super::stale::StaleCache;
+use crate::features::phases::{Exchange, ResponseFilter};
+use crate::http::Response;
+use crate::http::routing::Request;
+
+/// Tells the stale cache and the queue about writes that succeeded.
+pub struct TrackWrites {
+    pub stale: Option<Arc<StaleCache>>,
+}
+
+impl TrackWrites {
+    /// A successful write makes the stale copies of its path wrong, whichever route keeps them.
+    pub fn invalidate_copies(&self, request: &Request, status: StatusCode) {
+        if let Some(stale) = &self.stale
+            && !request.method.is_safe()
+            && status.as_u16() < 400
+        {
+            stale.forget(request);
+        }
+    }
+}
+
+impl ResponseFilter for TrackWrites {
+    fn on_response(&self, exchange: &Exchange, response: &mut Response) {
+        if exchange.request.method.is_safe() || exchange.is_refused {
+            return;
+        }
+        if !exchange.is_fallback || response.body().is_from_upstream() {
+            self.invalidate_copies(exchange.request, response.status());
+        }
+        if !exchange.is_fallback && response.status().is_success() {
+            exchange.route.metrics.writes_served.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+/// Stops caches from keeping a fallback's answer, or one that lacks some of its parts.
+pub struct ForbidCaching;
+
+impl ResponseFilter for ForbidCaching {
+    fn on_response(&self, exchange: &Exchange, response: &mut Response) {
+        if exchange.is_fallback || exchange.is_incomplete {
+            response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The response filter for a route's `response_headers`.
+
+use crate::config::messages::HeaderEdits;
+use crate::features::phases::{Exchange, ResponseFilter};
+use crate::http::Response;
+
+pub struct EditResponseHeaders(HeaderEdits);
+
+impl EditResponseHeaders {
+    /// `None` if there is nothing to edit.
+    pub fn new(edits: &HeaderEdits) -> Option<Self> {
+        (*edits != HeaderEdits::default()).then(|| Self(edits.clone()))
+    }
+}
+
+impl ResponseFilter for EditResponseHeaders {
+    fn on_response(&self, _: &Exchange, response: &mut Response) {
+        self.0.apply(response.headers_mut());
+    }
+}

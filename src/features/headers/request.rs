@@ -1,0 +1,36 @@
+//! Edits the headers of each request that is sent to an upstream. This works on a copy for each try, because keys
+//! read the client's own headers, and a fallback's upstream must not get the values that are set for the main one.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::forwarded;
+use crate::features::phases::Exchange;
+use crate::http::headers;
+
+static TIDEGATE_FLAGS: HeaderName = HeaderName::from_static("tidegate-flags");
+
+/// Writes the headers that the request is sent with, before its upstream's own edits.
+pub fn headers_for<'a>(exchange: &Exchange<'a>, is_main: bool) -> impl Fn(&mut HeaderMap) + use<'a> {
+    let (role, method, flags) = (exchange.role, exchange.method(), flags_header(exchange));
+    let (request, edits) = (exchange.request, &exchange.route.config.request_headers);
+    move |headers| {
+        forwarded::add_headers(request, headers);
+        forwarded::adapt_to_role(role, method, headers);
+        if let Some(flags) = &flags {
+            headers.insert(&TIDEGATE_FLAGS, flags.clone());
+        }
+        if is_main {
+            headers::edit_request(edits, method, headers);
+        } else {
+            headers::withhold(edits, headers);
+        }
+    }
+}
+
+/// The flags that are on for this request, so that the upstream can drop features too.
+fn flags_header(exchange: &Exchange) -> Option<HeaderValue> {
+    let mut names =
+        exchange.route.live_flags.iter().filter(|flag| exchange.is_flagged(flag)).map(|flag| &*flag.name).peekable();
+    names.peek()?;
+    Some(headers::list(names))
+}

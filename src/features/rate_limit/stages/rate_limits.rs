@@ -1,0 +1,84 @@
+//! Charges a request to the limits of its route and its upstream, and holds it until its turn.
+
+use std::sync::Arc;
+
+use crate::base::clock;
+use crate::features::phases::{Exchange, Role, Stage};
+use crate::features::rate_limit::{self, Limit};
+use crate::http::{Answer, load_report};
+use crate::upstream::breaker::effective_status;
+
+pub struct RateLimits<S> {
+    /// In the order of their names, which is the order in which their counters are locked.
+    limits: Vec<Arc<Limit>>,
+    pub next: S,
+}
+
+impl<S> RateLimits<S> {
+    pub fn new(limits: Vec<Arc<Limit>>, next: S) -> Self {
+        debug_assert!(limits.is_sorted_by(|a, b| a.name < b.name));
+        Self { limits, next }
+    }
+
+    fn add_charges<'a>(&'a self, exchange: &mut Exchange<'a>) {
+        let (routed, cost) = (exchange.routed(), exchange.route.config.cost);
+        let waived = if let Role::Redelivery(delivery) = exchange.role { delivery.waived } else { &[] };
+        for limit in self.limits.iter().filter(|limit| cost > 0 && !waived.contains(&limit.name)) {
+            // A fallback may share a limit with the main target; the request pays once.
+            let earlier = exchange.charges.iter_mut().rfind(|charge| std::ptr::eq(charge.limit, &**limit));
+            if !earlier.as_ref().is_some_and(|charge| charge.is_paid()) {
+                if let Some(earlier) = earlier {
+                    earlier.set_aside();
+                }
+                exchange.charges.extend(limit.charge_for(routed, cost));
+            }
+        }
+    }
+}
+
+impl<S: Stage> Stage for RateLimits<S> {
+    async fn call<'a>(&'a self, exchange: &mut Exchange<'a>) -> Answer {
+        let first = exchange.charges.len();
+        self.add_charges(exchange);
+        let now = exchange.now();
+        if !rate_limit::settle_here(&mut exchange.charges[first..], now) {
+            Box::pin(rate_limit::settle_on_stores(&mut exchange.charges[first..])).await;
+            exchange.read_clock();
+        }
+        let now = exchange.now();
+        for charge in exchange.charges[first..].iter().filter(|charge| charge.is_judged() && !charge.verdict.admitted) {
+            charge.limit.note_refused(charge.key, now, || exchange.key(&charge.limit.config.key));
+        }
+        let wait = rate_limit::conclude(&mut exchange.charges[first..], now)?;
+        if wait > 0 {
+            Box::pin(clock::sleep_until(now + wait)).await;
+            exchange.read_clock();
+        }
+        let mut trials: Vec<_> =
+            exchange.charges[first..].iter().filter_map(|charge| charge.limit.begin_trial(exchange.now())).collect();
+        let mut answer = self.next.call(exchange).await;
+        for trial in &mut trials {
+            trial.has_failed = status_of(&answer).is_server_error();
+        }
+        drop(trials);
+        if let Ok(response) = &mut answer
+            && self.limits.iter().filter(|limit| limit.note_load_report(response.headers())).count() > 0
+        {
+            response.headers_mut().remove(&load_report::HEADER);
+        }
+        // A client that hangs up never gets here, and so stays charged.
+        let now = exchange.now();
+        for charge in &mut exchange.charges[first..] {
+            let Some(counted) = &charge.limit.config.count_statuses else { continue };
+            // What a queued request will be answered is not known, so it counts.
+            if !exchange.is_queued && !counted.contains(status_of(&answer)) {
+                charge.refund(now);
+            }
+        }
+        answer
+    }
+}
+
+fn status_of(answer: &Answer) -> http::StatusCode {
+    answer.as_ref().map_or_else(|refusal| refusal.cause.facts().status, effective_status)
+}

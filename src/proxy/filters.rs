@@ -1,0 +1,159 @@
+//! Which filters a route has, and their order.
+//!
+//! A filter that a route option turns on goes in a list, so a route without that option pays nothing for it. The few
+//! that every route has are called directly.
+
+use std::ops::ControlFlow;
+
+use http::StatusCode;
+
+use crate::config::Config;
+use crate::config::keys::KeyPart;
+use crate::config::plan::RoutePlan;
+use crate::features::auth::{BodyFields, TokenClaims};
+use crate::features::cors::CorsHeaders;
+use crate::features::fallback::filters::{ForbidCaching, TrackWrites};
+use crate::features::headers::{EditResponseHeaders, request_id};
+use crate::features::phases::{Components, Exchange, Filtering, RequestFilter, ResponseFilter};
+use crate::features::rate_limit::headers::LimitHeaders;
+use crate::http::request_body::RequestBody;
+use crate::http::routing::Request;
+use crate::http::{Answer, Response};
+
+#[derive(Default)]
+pub struct RequestFilters {
+    filters: Vec<Box<dyn RequestFilter>>,
+    /// Whether any of them reads the body.
+    pub reads_body: bool,
+}
+
+/// Proof that a request has passed its route's request filters. The guard stack asks for it.
+pub struct Passed(());
+
+impl RequestFilters {
+    /// `key_parts` is everything that the route's keys read from a request.
+    pub fn new(key_parts: &[&KeyPart], components: &Components) -> Self {
+        Self::default().then(TokenClaims::new(key_parts, components)).then(BodyFields::new(key_parts))
+    }
+
+    fn then(mut self, filter: Option<impl RequestFilter + 'static>) -> Self {
+        if let Some(filter) = filter {
+            self.reads_body |= filter.reads_body();
+            self.filters.push(Box::new(filter));
+        }
+        self
+    }
+
+    /// Lets a route with no filters skip [`Self::run`].
+    pub fn pass_if_empty(&self) -> Option<Passed> {
+        self.filters.is_empty().then_some(Passed(()))
+    }
+
+    pub async fn run(&self, request: &mut Request, body: &RequestBody) -> ControlFlow<Answer, Passed> {
+        for filter in &self.filters {
+            let decision = match filter.on_request(request, body) {
+                Filtering::Done(flow) => {
+                    flow?;
+                    continue;
+                }
+                Filtering::Waiting(decision) => decision,
+            };
+            decision.await?;
+        }
+        ControlFlow::Continue(Passed(()))
+    }
+
+    pub fn run_for_redelivery(&self, request: &mut Request, body: &[u8]) {
+        for filter in &self.filters {
+            filter.on_redelivery(request, body);
+        }
+    }
+}
+
+pub struct ResponseFilters {
+    writes: TrackWrites,
+    limit_headers: LimitHeaders,
+    optional: Vec<Box<dyn ResponseFilter>>,
+}
+
+impl ResponseFilters {
+    pub fn new(plan: &RoutePlan, config: &Config, components: &Components) -> Self {
+        let writes = TrackWrites { stale: components.stale.clone() };
+        Self { writes, limit_headers: LimitHeaders(config.rate_limit_headers), optional: Vec::new() }
+            .then(plan.config.cors.clone().map(CorsHeaders))
+            .then(EditResponseHeaders::new(&plan.config.response_headers))
+    }
+
+    fn then(mut self, filter: Option<impl ResponseFilter + 'static>) -> Self {
+        if let Some(filter) = filter {
+            self.optional.push(Box::new(filter));
+        }
+        self
+    }
+
+    pub fn run(&self, exchange: &Exchange, response: &mut Response) {
+        self.writes.on_response(exchange, response);
+        self.limit_headers.on_response(exchange, response);
+        request_id::echo(exchange.request, response);
+        for filter in &self.optional {
+            filter.on_response(exchange, response);
+        }
+        // This is last, so that a route's own Cache-Control cannot make a CDN keep a fallback's answer.
+        ForbidCaching.on_response(exchange, response);
+    }
+
+    /// No client gets the answer to a redelivery, so only its effect on the stale cache matters.
+    pub fn run_for_redelivery(&self, request: &Request, status: StatusCode) {
+        self.writes.invalidate_copies(request, status);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use super::*;
+    use crate::features::phases::Flow;
+    use crate::http::Cause;
+    use crate::http::routing::Peer;
+
+    /// Adds its name to the request's `seen` header.
+    struct Marker {
+        name: &'static str,
+        waits: bool,
+        refuses: bool,
+    }
+
+    impl RequestFilter for Marker {
+        fn on_request<'a>(&'a self, request: &'a mut Request, _: &'a RequestBody) -> Filtering<'a> {
+            let mut decide = move || {
+                request.headers.append("seen", http::HeaderValue::from_static(self.name));
+                if self.refuses { Flow::Break(Err(Cause::Unsupported.into())) } else { Flow::Continue(()) }
+            };
+            if !self.waits {
+                return Filtering::Done(decide());
+            }
+            Filtering::wait(async move {
+                tokio::task::yield_now().await;
+                decide()
+            })
+        }
+    }
+
+    #[tokio::test]
+    async fn request_filters_run_in_order_until_one_answers() {
+        for (waits, refuses) in [(false, false), (false, true), (true, false), (true, true)] {
+            let filters = RequestFilters::default()
+                .then(Some(Marker { name: "a", waits: true, refuses: false }))
+                .then(Some(Marker { name: "b", waits, refuses }))
+                .then(Some(Marker { name: "c", waits: false, refuses: false }));
+            let peer = Rc::new(Peer::new([127, 0, 0, 1].into(), false, None));
+            let mut request = Request::new(http::Request::new(()).into_parts().0, peer, &Default::default());
+
+            assert!(filters.pass_if_empty().is_none());
+            assert_eq!(filters.run(&mut request, &RequestBody::default()).await.is_break(), refuses);
+            let seen: String = request.headers.get_all("seen").iter().map(|name| name.to_str().unwrap()).collect();
+            assert_eq!(seen, if refuses { "ab" } else { "abc" });
+        }
+    }
+}
