@@ -1,5 +1,5 @@
-//! What a client's connection is doing, as counters. Requests move them for next to nothing; the connection's
-//! watchdog reads them about once a second, so no request sets a timer for its client.
+//! What a client's connection is doing, as counters. Requests update them cheaply, and the connection's
+//! watchdog reads them about once a second. So no request needs its own timer for its client.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -12,7 +12,7 @@ pub struct Activity {
     pub unsent: Cell<u32>,
     /// Request bodies that are still being read.
     pub uploads: Cell<u32>,
-    /// Moves whenever a request begins or bytes reach the client.
+    /// Goes up whenever a request begins or bytes reach the client.
     pub progress: Cell<u32>,
     /// About how many bytes have been read from the client and not yet been taken by a request.
     pub backlog: Cell<u32>,

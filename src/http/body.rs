@@ -1,5 +1,5 @@
-//! A response's body. Whatever must last as long as the body does (a pooled connection, a breaker's ticket, a
-//! permit) rides along as a [`Watcher`] and is told exactly once how it ended.
+//! A response's body. Anything that must last as long as the body, such as a pooled connection or a permit, is
+//! attached to it as a [`Watcher`]. Each watcher is told exactly once how the body ended.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -17,7 +17,7 @@ use crate::base::clock::{self, Alarm};
 use crate::base::system::budget::{self, Purpose, Reservation};
 use crate::policy::{Micros, SECOND};
 
-/// A client that leaves a body untaken for this long may be why the upstream gives up on sending it.
+/// If the client stops reading for this long, the upstream may give up sending. That is not the upstream's fault.
 const SLOW_READ: Micros = SECOND;
 /// What a request reserves covers a body of this size.
 pub const SMALL_BODY: usize = 16 << 10;
@@ -64,7 +64,7 @@ struct Stream {
     silent_since: Option<Micros>,
     /// When the client was handed a piece that was not the last, until it asks for the next.
     handed_over_at: Option<Micros>,
-    /// From this time on, a failure is the client's doing.
+    /// From this time on, a failure is blamed on the client.
     excused_from: Micros,
     /// The answer refuses an upload, so the upstream may reset the connection where it would have closed it.
     refuses_upload: bool,
@@ -122,7 +122,7 @@ impl Body {
         }
     }
 
-    /// A failure from `time` on says nothing about the upstream.
+    /// From `time` on, a failure does not count against the upstream.
     pub fn excuse_from(&mut self, time: Micros) {
         if let Some(stream) = &mut self.stream {
             stream.excused_from = time;
@@ -144,7 +144,7 @@ impl Body {
         }
     }
 
-    /// False if only the closing of a connection ends it, so that a broken one cannot be told from a whole one.
+    /// False if the body ends only when the connection closes. Then a cut-off body looks like a complete one.
     pub fn is_framed(&self) -> bool {
         self.stream.as_ref().is_none_or(|stream| stream.is_framed)
     }

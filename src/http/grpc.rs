@@ -1,4 +1,4 @@
-//! The little of gRPC that a gateway has to know.
+//! The parts of gRPC that a gateway needs: statuses and deadlines.
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
@@ -39,7 +39,7 @@ const MAX_COUNT: u64 = 99_999_999;
 #[derive(Clone, Copy)]
 pub struct Deadline {
     pub due: Micros,
-    /// Servers give up a little early. From this time on, that is the caller's doing.
+    /// Servers give up a little early. From this time on, a failure is blamed on the caller's deadline.
     pub nearly_due: Micros,
 }
 

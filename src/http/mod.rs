@@ -1,4 +1,4 @@
-//! The vocabulary that the stages share: bodies in both directions, refusals, and what a client's connection is doing.
+//! HTTP as the gateway sees it: requests, bodies, headers, refusals and routing.
 
 pub mod activity;
 pub mod body;

@@ -22,7 +22,7 @@ use crate::base::system::budget::{self, Purpose};
 use crate::policy::concurrency::Priority;
 use crate::policy::{Micros, SECOND};
 
-/// A client that sends more slowly than this uses up its patience, however regularly it drips.
+/// A client that sends more slowly than this times out in the end, even if it never pauses for long.
 const MIN_BYTES_PER_SECOND: u64 = 500;
 /// A body that is taken over is copied, encoded and encrypted.
 const COPIES_TO_STORE: usize = 3;
@@ -62,11 +62,12 @@ struct Client {
     source: Source,
     activity: Rc<Activity>,
     rules: Rules,
-    patience: Micros,
+    /// How much longer the gateway will wait. Waiting lowers it, and data that arrives raises it.
+    time_left: Micros,
     /// In a two-way stream only silence in both directions counts, up to this long.
     stream_timeout: Option<Micros>,
     alarm: Alarm,
-    /// Reading has begun, which is what tells a client that expects it to continue.
+    /// Reading has begun. hyper sends `100 Continue` at the first read.
     is_asked: bool,
     finished: bool,
 }
@@ -83,7 +84,7 @@ impl RequestBody {
             source,
             activity,
             rules,
-            patience: rules.timeout,
+            time_left: rules.timeout,
             stream_timeout: None,
             alarm,
             is_asked: false,
@@ -163,7 +164,7 @@ impl RequestBody {
                 if let Some(data) = ready!(state.poll_client(cx))?
                     && !append(state.priority.into(), &mut state.kept, &data)
                 {
-                    // To call it too large would let it past the limits that go by a key in it.
+                    // Treating the body as too large to read would let it past the limits whose key is in it.
                     (state.fault, state.client, state.kept) = (Some(Cause::Overloaded), None, Vec::new());
                     return Poll::Ready(Err(Cause::Overloaded));
                 }
@@ -202,7 +203,7 @@ impl RequestBody {
         }
     }
 
-    /// Notes traffic in the other direction at `time`, and gives the time of the latest in either.
+    /// Records traffic on the response at `time`. Returns the time of the latest traffic in either direction.
     pub fn latest_traffic(&self, time: Micros) -> Micros {
         self.0.as_ref().map_or(time, |state| {
             let mut state = state.borrow_mut();
@@ -260,7 +261,7 @@ impl State {
         let Poll::Ready(frame) = Pin::new(&mut client.source).poll_frame(cx) else {
             let since = *self.waiting_since.get_or_insert_with(clock::now);
             let deadline =
-                client.stream_timeout.map_or(since + client.patience, |idle| since.max(self.last_traffic) + idle);
+                client.stream_timeout.map_or(since + client.time_left, |idle| since.max(self.last_traffic) + idle);
             self.reader_waker = Some(cx.waker().clone());
             return client.alarm.poll_until(deadline, cx).map(|()| Err(Cause::ClientStalled));
         };
@@ -273,7 +274,7 @@ impl State {
             }
         };
         let earned = data.len() as u64 * SECOND / MIN_BYTES_PER_SECOND;
-        client.patience = (client.patience.saturating_sub(waited) + earned).min(client.rules.timeout);
+        client.time_left = (client.time_left.saturating_sub(waited) + earned).min(client.rules.timeout);
         self.received += data.len() as u64;
         client.activity.note_taken(data.len());
         if self.received > SMALL_BODY as u64 && budget::is_used_up(Purpose::to_finish(self.priority)) {

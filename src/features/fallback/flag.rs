@@ -1,4 +1,4 @@
-//! A degradation flag: on by the file, by an operator or by a trigger, for all callers or a share of them.
+//! A degradation flag. The config, an operator or a trigger turns it on, for all callers or for a share of them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -39,13 +39,13 @@ impl Flag {
         self.config.enabled || self.config.when.is_some()
     }
 
-    /// Each caller has a fixed place in each flag's line, so raising `percent` only adds callers.
+    /// Each caller hashes to a fixed number for this flag, so raising `percent` only adds callers.
     pub fn covers(&self, key: &[u8]) -> bool {
         let place = stable_hash(&(stable_hash(self.name.as_bytes()) ^ stable_hash(key)).to_le_bytes()) % 1_000_000;
         (place as f64) < self.config.percent * 10_000.0
     }
 
-    /// `firing` describes a trigger that holds at the moment.
+    /// Turns the flag on or off by its trigger. `firing` is the reason, if the trigger's condition holds now.
     pub fn follow(&self, firing: Option<String>, now: Micros) {
         let (Some(when), Trigger { is_on, last_fired }, name) = (&self.config.when, &*self.trigger, &self.name) else {
             return;

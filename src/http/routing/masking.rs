@@ -47,7 +47,7 @@ pub fn is_like_token(word: &str) -> bool {
     word.len() >= TOKEN_LENGTH && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.+=".contains(letter))
 }
 
-/// Short, and with nothing that a terminal would obey.
+/// Shortened, and with no control characters.
 pub fn cut(text: &str) -> String {
     let shown = text.chars().take(MAX_SHOWN).map(|letter| if letter.is_control() { ' ' } else { letter });
     shown.chain(text.chars().nth(MAX_SHOWN).map(|_| '…')).collect()

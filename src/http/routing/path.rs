@@ -1,4 +1,4 @@
-//! Reads a path the way lenient backends do, so that no spelling of it reaches one past its route's limits.
+//! Reads a path the way lenient backends do, so that no other spelling of a path avoids its route's limits.
 
 use std::borrow::Cow;
 

@@ -31,10 +31,10 @@ pub struct Router {
     configs: Vec<Route>,
 }
 
-/// What a route has to be sure of.
+/// What must be unambiguous in a request for this route to take it.
 struct Needs {
     client_address: bool,
-    /// It makes keys or another path from the segments.
+    /// The route builds a key or a new path from the segments.
     segments: bool,
 }
 
@@ -100,7 +100,7 @@ impl Router {
     pub fn find(&self, request: &Request, method: &Method) -> Result<usize, Miss> {
         let path = request.target.path();
         let route = self.find_as(request, method, path, None)?;
-        // The listed address is a proxy's. Passing the route over would let any client past one that denies.
+        // Only a proxy's address is known. Skipping the route would let any client past a route that denies it.
         if request.client.standing != Standing::Own && self.routes[route].client_address {
             return Err(Miss::UnknownClient);
         }

@@ -13,7 +13,7 @@ use crate::http::headers;
 use crate::policy::rate::{Period, Rate};
 use crate::policy::{DAY, HOUR, MINUTE, SECOND};
 
-/// More than any limit holds, and little enough to add to.
+/// Larger than any limit, but small enough that sums do not overflow.
 const MAX_HITS: u64 = u32::MAX as u64;
 
 impl<'a> Decider<'a> {

@@ -27,7 +27,7 @@ const NO_SERVICE: Failure = (5, "This port has no such service.");
 const NO_METHOD: Failure =
     (grpc::UNIMPLEMENTED, "Only ShouldRateLimit of API version 3 and the health service's Check are served.");
 
-/// A front proxy passes its own clients' content type on, so that alone does not make a question a gRPC call.
+/// A front proxy passes its own clients' content type on, so that alone does not make a request a gRPC call.
 pub(super) fn is_call(request: &http::Request<Source>) -> bool {
     request.headers().get(CONTENT_TYPE).is_some_and(grpc::is_grpc)
         && ["/envoy.", "/grpc."].iter().any(|start| request.uri().path().starts_with(start))

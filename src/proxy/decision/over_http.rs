@@ -21,7 +21,7 @@ use crate::http::routing::{Peer, Request, client};
 
 static ANY_PATH: Pattern = Pattern { segments: Vec::new(), ending: Ending::Prefix };
 
-/// What is wrong with a question.
+/// What is wrong with a call.
 type BadRequest = (StatusCode, &'static str);
 
 const NO_ENDPOINT: BadRequest =

@@ -26,7 +26,7 @@ const PATIENCE: Micros = 2 * SECOND;
 
 pub struct Jwks {
     wanted: Arc<Notify>,
-    /// When the next fetch may start; never, while the last one failed.
+    /// The earliest time of the next fetch. While fetches are failing this is never, so no request waits for one.
     next_fetch: watch::Receiver<Micros>,
     _task: AbortOnDropHandle<()>,
 }

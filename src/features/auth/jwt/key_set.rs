@@ -1,4 +1,4 @@
-//! The keys that tokens are checked against, and the tokens that have passed. A new set starts with no memory, so
+//! The keys that tokens are checked against, and the tokens that have passed. A new set has an empty cache, so
 //! a withdrawn key stops working at once.
 
 use std::sync::Arc;
@@ -64,7 +64,7 @@ impl KeySet {
         Self::new(keys.into_iter().map(|key| Key { id: None, algorithm: None, key }).collect())
     }
 
-    /// The signing keys of a JWKS document; `None` if it has none. A published secret is no secret, so it is skipped.
+    /// The signing keys of a JWKS document; `None` if it has none. HMAC secrets are skipped, since anyone can read them.
     pub fn from_jwks(document: &[u8]) -> Option<Self> {
         let read = |value: &Value| {
             let jwk: Jwk = serde_json::from_value(value.clone()).ok()?;

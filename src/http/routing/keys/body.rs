@@ -11,8 +11,8 @@ use super::fields::{self, Reading};
 use super::{Request, account_name};
 use crate::config::keys::KeyPart;
 
-/// What `body` holds for each of `parts`. The value is empty if it surely has none, and a part is left out if there
-/// is no telling.
+/// What `body` holds for each of `parts`. The value is empty if the body certainly lacks it. A part is left out if
+/// the body is ambiguous about it.
 pub fn body_fields(request: &Request, body: &[u8], parts: &[KeyPart]) -> Vec<(KeyPart, Vec<u8>)> {
     // JSON is read whatever the Content-Type says, as many backends do. A form needs its type: otherwise a decoy
     // `&user=…` inside a JSON or multipart body would pick the counter.

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode;
 
 pub enum Reading<'a> {
     Absent,
-    /// A backend may find a value, and there is no telling which.
+    /// A backend may find a value, but we cannot tell which one.
     Unclear,
     Value(Cow<'a, [u8]>),
 }
@@ -46,7 +46,7 @@ pub fn agreed<'a>(mut found: impl Iterator<Item = (bool, Cow<'a, [u8]>)>) -> Rea
     if has_exact_name || first.is_empty() { Reading::of(first) } else { Reading::Unclear }
 }
 
-/// CGI and its heirs read `X_Api_Key` as `X-Api-Key`.
+/// CGI, WSGI and Rack read `X_Api_Key` as `X-Api-Key`.
 pub fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Reading<'a> {
     let alike = headers.iter().filter(|(sent, _)| is_alike(sent.as_ref(), name.as_ref(), b"-."));
     agreed(alike.map(|(sent, value)| (sent == name, value.as_bytes().into())))

@@ -25,7 +25,7 @@ use fields::Reading;
 /// changing their layout changes the stored format.
 pub type Key = SmallVec<[u8; 96]>;
 
-/// A request and the route that it met.
+/// A request and its route.
 #[derive(Clone, Copy)]
 pub struct Routed<'a> {
     pub request: &'a Request,
@@ -43,7 +43,7 @@ impl<'a> Routed<'a> {
         }
     }
 
-    /// Whether it surely has a value for none of `parts`. An unclear one is not lacking: that would be a way out.
+    /// Whether all of `parts` are missing. An ambiguous value is not missing, or a caller could use one to skip a limit.
     pub fn lacks_all(self, parts: &[KeyPart]) -> bool {
         !parts.is_empty() && parts.iter().all(|part| matches!(self.read(part), Reading::Absent))
     }

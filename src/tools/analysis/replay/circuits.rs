@@ -45,7 +45,7 @@ impl<'a> Circuits<'a> {
     pub fn new(rules: &Rules<'a>) -> Self {
         let configs = &rules.config.circuit_breakers;
         let alone = |(name, config): (&'a String, &config::Breaker)| {
-            // There is no fleet here to grant the turn to probe.
+            // `single_probe` needs a fleet to pick the gateway that probes, and a replay has none.
             let settings = Settings { single_probe: false, ..config.settings };
             (&**name, Arc::new(Breaker::new(name, &config::Breaker { settings, ..config.clone() }, None)))
         };

@@ -1,4 +1,4 @@
-//! Takes each request through its route's limits and breaker, and settles with them when its answer would have come.
+//! Takes each request through its route's limits and breaker, and tells them the result when its answer would have come.
 
 use smallvec::SmallVec;
 

@@ -29,7 +29,7 @@ pub struct Findings {
     pub against: Option<Box<Comparison>>,
 }
 
-/// The other config's findings, and how many requests fare differently from there.
+/// The other config's findings, and how many requests get a different result under it.
 #[derive(Serialize)]
 pub struct Comparison {
     pub newly_refused: u64,
