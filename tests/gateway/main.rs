@@ -36,6 +36,7 @@ mod keys;
 mod learning;
 mod limits;
 mod log_formats;
+mod manual;
 mod monitoring;
 mod overload;
 mod overrides;
