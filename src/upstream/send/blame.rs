@@ -5,6 +5,7 @@ use std::error::Error;
 use http::StatusCode;
 
 use super::Outgoing;
+use crate::base::system::budget::{self, Purpose};
 use crate::http::{Answer, Cause};
 use crate::policy::{MILLISECOND, Micros};
 use crate::upstream::breaker::effective_status;
@@ -13,6 +14,10 @@ use crate::upstream::breaker::effective_status;
 const SLOW_UPLOAD: Micros = 500 * MILLISECOND;
 
 pub(super) fn cause_of(error: &hyper::Error, request: &Outgoing<'_>, now: Micros) -> Cause {
+    // With no memory left, it is the gateway that has stopped reading.
+    if budget::is_used_up(Purpose::Reading) {
+        return Cause::Overloaded;
+    }
     let upload = request.upload;
     let is_slow_or_large = || upload.time_on_client() >= SLOW_UPLOAD || !upload.can_send();
     let is_out_of_time = request.grpc_deadline.is_some_and(|deadline| now >= deadline.nearly_due);
