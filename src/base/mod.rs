@@ -2,5 +2,6 @@
 
 pub mod clock;
 pub mod free_list;
+pub mod os;
 pub mod state;
 pub mod system;

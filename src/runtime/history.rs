@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::{Gateway, Snapshot};
-use crate::base::{clock, state};
+use crate::base::{clock, os, state};
 use crate::config::forecasting::Forecasting;
 use crate::policy::forecast::{self, Point, Series};
 use crate::policy::{Micros, SECOND};
@@ -136,8 +136,7 @@ fn requests(snapshot: &Snapshot) -> HashMap<String, u64> {
 async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (done, result) = oneshot::channel();
     let thread = std::thread::Builder::new().name("forecast".to_owned()).spawn(move || {
-        // On Linux this lowers one thread, not the process.
-        _ = rustix::process::nice(19);
+        os::lower_thread_priority();
         _ = done.send(work());
     });
     thread.ok()?;

@@ -18,9 +18,9 @@ pub static MEMORY_LIMIT: LazyLock<u64> = LazyLock::new(|| {
     limits.into_iter().chain(own.into_iter().flatten()).min().unwrap_or(u64::MAX)
 });
 
-/// The limit on open files, which the first look at it raises as far as is allowed.
+/// The limit on open files. Reading it for the first time raises it as far as the system allows.
 pub static FILE_LIMIT: LazyLock<usize> = LazyLock::new(|| {
     let allowed = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: allowed, maximum: allowed });
+    _ = setrlimit(Resource::Nofile, Rlimit { current: super::os::highest_file_limit(allowed), maximum: allowed });
     getrlimit(Resource::Nofile).current.unwrap_or(1 << 20) as usize
 });

@@ -1,0 +1,41 @@
+//! Unix systems other than Linux.
+
+use std::path::Path;
+
+use tokio::net::TcpStream;
+
+use crate::policy::{Micros, SECOND};
+
+/// `OPEN_MAX` on macOS, which may refuse a higher limit even when the hard limit is unlimited.
+const MAX_OPEN_FILES: u64 = 10_240;
+
+/// The highest limit on open files that the process can set, given its hard limit. `None` is unlimited.
+pub fn highest_file_limit(hard_limit: Option<u64>) -> Option<u64> {
+    Some(hard_limit.unwrap_or(u64::MAX).min(MAX_OPEN_FILES))
+}
+
+/// Does nothing, because `nice` would slow down the whole process here.
+pub fn lower_thread_priority() {}
+
+/// Does nothing, so the size of the socket's send buffer is the only limit.
+pub fn limit_unsent_bytes(_stream: &TcpStream, _bytes: u32) {}
+
+/// There is no portable event for a file being closed, so any file that has just changed may still be being written.
+pub struct FileWriters;
+
+impl FileWriters {
+    /// A file that has not changed for this long counts as complete.
+    pub const LONGEST_PAUSE: Micros = SECOND;
+
+    pub fn new() -> Option<Self> {
+        Some(Self)
+    }
+
+    pub fn watch(&mut self, _files: &[&Path]) {}
+
+    pub fn read_events(&mut self) {}
+
+    pub fn may_be_writing(&self, _files: &[&Path]) -> bool {
+        true
+    }
+}
