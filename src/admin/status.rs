@@ -47,7 +47,12 @@ pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQ
         "load": *gateway.load.lock(),
         "shed": by_priority(pressure::SHEDDING.counts()),
         "listeners": listeners,
-        "config": {"file": snapshot.loaded.source.name, "version": snapshot.version, "last_reload": *gateway.last_reload.lock()},
+        "config": {
+            "file": snapshot.loaded.source.name,
+            "version": snapshot.version,
+            "generation": snapshot.generation,
+            "last_reload": *gateway.last_reload.lock(),
+        },
         "rules_from": snapshot.config.rules_from.iter().map(|each| source(&each.name)).collect::<Value>(),
         "kubernetes": snapshot.config.kubernetes.as_ref().map(|_| json!({
             "error": gateway.source_errors.lock().get(crate::providers::ingresses::SOURCE),

@@ -1,34 +1,39 @@
-//! A cluster's Ingresses, as the rest of the gateway sees them: something that adds to a config and cannot fail.
-//! Unlike a layer they are never kept in `state_dir`, since they hold private keys and pods' passing addresses.
+//! What the Ingress controller publishes to the rest of the gateway. Publishing cannot fail.
+//!
+//! Routes are added to the config, so a change to them builds a new snapshot. Endpoints and certificates are kept
+//! apart and change in place. None of it is saved in `state_dir`: private keys are secret, and pods' addresses soon
+//! go out of date.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::endpoints::Endpoints;
 use crate::config::Config;
 use crate::runtime::loading::Loaded;
 
-/// What metrics and events call the cluster, as a source of rules.
+/// The cluster's name in metrics and events about rule sources.
 pub const SOURCE: &str = "kubernetes";
 
-/// Every Ingress of the class, as `NAMESPACE/NAME`, with what is wrong with it.
+/// The problems of each Ingress of the gateway's class, by `NAMESPACE/NAME`.
 pub type Problems = BTreeMap<String, Vec<String>>;
-pub type AddIngresses = Arc<dyn Fn(&mut Config) -> Problems + Send + Sync>;
+/// Adds the Ingresses' routes to a config, and publishes their upstreams' endpoints.
+pub type AddIngresses = Arc<dyn Fn(&mut Config, &Endpoints) -> Problems + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Ingresses {
     pub problems: Arc<Problems>,
     pub(crate) add: AddIngresses,
-    /// The file and its layers alone.
-    own: Arc<Config>,
+    /// The config from the file and the rule sources, without the Ingresses.
+    base: Arc<Config>,
 }
 
 impl Loaded {
     pub(crate) fn with_ingresses(self, add: Option<AddIngresses>) -> Self {
-        let own = self.ingresses.as_ref().map_or(&self.config, |ingresses| &ingresses.own).clone();
-        let Some(add) = add.filter(|_| own.kubernetes.is_some()) else { return self };
-        let mut config = Config::clone(&own);
-        let problems = Arc::new(add(&mut config));
-        Self { config: Arc::new(config), ingresses: Some(Ingresses { problems, add, own }), ..self }
+        let base = self.ingresses.as_ref().map_or(&self.config, |ingresses| &ingresses.base).clone();
+        let Some(add) = add.filter(|_| base.kubernetes.is_some()) else { return self };
+        let (mut config, endpoints) = (Config::clone(&base), Arc::new(Endpoints::default()));
+        let problems = Arc::new(add(&mut config, &endpoints));
+        Self { config: Arc::new(config), endpoints, ingresses: Some(Ingresses { problems, add, base }), ..self }
     }
 
     pub fn awaits_ingresses(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Where config comes from: the file, rule sources and Kubernetes.
 
+pub mod endpoints;
 pub mod file;
 pub mod ingresses;
 #[cfg(feature = "kubernetes")]

@@ -9,6 +9,7 @@ use super::Listeners;
 use crate::config::files::Files;
 use crate::config::{Config, Layer, Problems, Source};
 use crate::features::fallback::queue::Queue;
+use crate::providers::endpoints::Endpoints;
 use crate::providers::ingresses::{AddIngresses, Ingresses};
 use crate::providers::sources;
 use crate::telemetry::access_log::AccessLog;
@@ -27,6 +28,7 @@ pub struct Loaded {
     pub layers: Vec<Layer>,
     pub ingresses: Option<Ingresses>,
     pub config: Arc<Config>,
+    pub endpoints: Arc<Endpoints>,
     pub warnings: Problems,
     pub access_log: Option<Arc<AccessLog>>,
     pub queue: Option<Arc<Queue>>,
@@ -80,7 +82,8 @@ impl Loading {
             .with_context(|| format!("{}: access_log: cannot open the file", source.name))?;
         let queue = open_queue(&config, self.queue)
             .with_context(|| format!("{}: state_dir: cannot open the queue", source.name))?;
-        let loaded = Loaded { source, layers, ingresses: None, config: Arc::new(config), warnings, access_log, queue };
+        let (config, endpoints) = (Arc::new(config), Arc::default());
+        let loaded = Loaded { source, layers, ingresses: None, config, endpoints, warnings, access_log, queue };
         Ok((loaded.with_ingresses(self.ingresses), listeners))
     }
 }

@@ -35,6 +35,8 @@ pub struct Snapshot {
     pub loaded: Loaded,
     /// The same wherever the file's text and its layers are the same.
     pub version: String,
+    /// How many snapshots this process has built, including this one.
+    pub generation: u64,
     /// Without the overrides, which `components` have.
     pub config: Arc<Config>,
     pub overrides: Overrides,
@@ -72,7 +74,9 @@ impl Snapshot {
                 Arc::new(InFlightLimit::new(limit, old.in_flight_limits.get(name).map(Arc::as_ref)))
             }),
             upstreams: each(&config.upstreams, |name, upstream| {
-                Upstream::start(name, upstream, &config.dns_servers, old.upstreams.get(name))
+                let discovered = loaded.endpoints.get(name);
+                let servers = discovered.as_ref().unwrap_or(&upstream.servers);
+                Upstream::start(name, upstream, servers, &config.dns_servers, old.upstreams.get(name))
             }),
             breakers: each(&config.circuit_breakers, |name, breaker| {
                 Arc::new(Breaker::new(name, &overrides.breaker(name, breaker), old.breakers.get(name).map(Arc::as_ref)))
@@ -104,6 +108,7 @@ impl Snapshot {
         let is_ready = Box::new(move || *phase.borrow() == Phase::Serving);
         Self {
             version: hex::encode(&digest.finalize()[..6]),
+            generation: previous.map_or(1, |previous| previous.generation + 1),
             loaded,
             config,
             overrides,

@@ -41,6 +41,8 @@ pub struct Upstream {
     outliers: Option<Arc<Outliers>>,
     dns_servers: Vec<SocketAddr>,
     connector: Arc<Connector>,
+    /// The servers in the config, or those that a provider has discovered.
+    endpoints: Mutex<Vec<config::Server>>,
     members: ArcSwap<Members>,
     turn: AtomicUsize,
     /// Those answered, and those that failed.
@@ -72,27 +74,30 @@ impl Upstream {
     pub fn start(
         name: &str,
         config: &config::Upstream,
+        endpoints: &[config::Server],
         dns_servers: &[SocketAddr],
         previous: Option<&Arc<Self>>,
     ) -> Arc<Self> {
         if let Some(same) =
             previous.filter(|previous| previous.config == *config && previous.dns_servers == dns_servers)
         {
+            same.set_endpoints(endpoints);
             return same.clone();
         }
         let counters =
             ["answered", "failed"].map(|result| METRICS.upstream_requests.with_label_values(&[name, result]));
-        Self::launch(name, config, dns_servers, previous, Some(counters))
+        Self::launch(name, config, endpoints, dns_servers, previous, Some(counters))
     }
 
     /// A server that the gateway calls on its own behalf, and that the upstreams' metrics leave out.
     pub fn own(name: &str, config: &config::Upstream, dns_servers: &[SocketAddr]) -> Arc<Self> {
-        Self::launch(name, config, dns_servers, None, None)
+        Self::launch(name, config, &config.servers, dns_servers, None, None)
     }
 
     fn launch(
         name: &str,
         config: &config::Upstream,
+        endpoints: &[config::Server],
         dns_servers: &[SocketAddr],
         previous: Option<&Arc<Self>>,
         attempts: Option<[IntCounter; 2]>,
@@ -107,13 +112,14 @@ impl Upstream {
             outliers: (config.outlier_detection && attempts.is_some()).then(outliers),
             dns_servers: dns_servers.to_vec(),
             connector: connector.cloned().unwrap_or_else(|| Arc::new(Connector::new(config))),
+            endpoints: Mutex::new(endpoints.to_vec()),
             members: previous.map(|previous| previous.members.load_full()).unwrap_or_default().into(),
             turn: AtomicUsize::new(0),
             attempts,
             resolving: Arc::default(),
             tasks: Mutex::default(),
         });
-        upstream.update_members(|origin| Some(vec![origin.host().parse().ok()?]));
+        upstream.update_members(literal_address);
 
         let mut tasks = upstream.tasks.lock();
         if config.servers.iter().any(|server| dns::is_name(&server.origin)) {
@@ -126,6 +132,15 @@ impl Upstream {
         }
         drop(tasks);
         upstream
+    }
+
+    /// Replaces the servers that a provider has discovered, which must be IP addresses. Servers that stay keep their
+    /// connections, their health and their outlier records.
+    pub fn set_endpoints(&self, endpoints: &[config::Server]) {
+        let before = std::mem::replace(&mut *self.endpoints.lock(), endpoints.to_vec());
+        if before != endpoints {
+            self.update_members(literal_address);
+        }
     }
 
     pub fn servers(&self) -> Vec<Arc<Server>> {
@@ -151,7 +166,7 @@ impl Upstream {
     fn update_members(&self, addresses_of: impl Fn(&Origin) -> Option<Vec<IpAddr>>) {
         let old = self.servers();
         let mut list = Vec::new();
-        for config::Server { origin, weight } in &self.config.servers {
+        for config::Server { origin, weight } in self.endpoints.lock().iter() {
             let known = || old.iter().filter(|server| server.origin == *origin);
             let mut addresses =
                 addresses_of(origin).unwrap_or_else(|| known().map(|server| server.address.ip()).collect());
@@ -177,4 +192,9 @@ impl Upstream {
         }
         self.members.store(Arc::new(Members { list, schedule, detects_outliers }));
     }
+}
+
+/// `None` if the origin's host is a name.
+fn literal_address(origin: &Origin) -> Option<Vec<IpAddr>> {
+    Some(vec![origin.host().parse().ok()?])
 }

@@ -1,6 +1,8 @@
 //! The Ingress controller, against a real API server and under the shipped RBAC. An API server is slow to start, so
 //! the scenarios share one.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -55,6 +57,11 @@ impl Scene {
         eventually(text, || self.gateway.status()["kubernetes"]["ingresses"][ingress].to_string().contains(text));
     }
 
+    /// Goes up each time that the routes are built.
+    fn generation(&self) -> u64 {
+        self.gateway.status()["config"]["generation"].as_u64().unwrap()
+    }
+
     fn statuses(&self, at: &str, times: usize) -> Vec<u16> {
         (0..times).map(|_| self.get(at).status).collect()
     }
@@ -71,6 +78,7 @@ fn ingresses_become_routes() {
     cluster.set_pods("blog", "web", &[(blog.address, true)]);
     let scene = Scene { gateway: cluster.gateway(CONFIG), cluster, shop, _blog: blog };
     traffic_follows_ingresses_and_pods(&scene);
+    a_change_of_pods_rebuilds_no_route(&scene);
     annotations_set_limits_breakers_and_fallbacks(&scene);
     a_bad_ingress_is_reported_and_harms_no_other(&scene);
     a_closed_path_is_served_by_no_other_ingress(&scene);
@@ -107,6 +115,36 @@ fn traffic_follows_ingresses_and_pods(scene: &Scene) {
 
     cluster.kubectl(&["delete", "ingress", "main", "--namespace=shop"]);
     eventually("it is gone", || scene.get("shop.test/").status == 404);
+}
+
+fn a_change_of_pods_rebuilds_no_route(scene: &Scene) {
+    let (cluster, before) = (&scene.cluster, scene.generation());
+    let [staying, sick, joining] = ["staying", "sick", "joining"].map(Upstream::named);
+    sick.set_status(500);
+    // Only the first round of health checks falls within the test.
+    let checked = json!({"tidegate/health-check": "{path: /health, interval: 1h, unhealthy_after: 1}"});
+    let mut object = ingress("shop/pool", "pool.test/", checked);
+    object["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"] = "pool".into();
+    cluster.set_pods("shop", "pool", &[(staying.address, true), (sick.address, true)]);
+    cluster.apply(&[service("shop", "pool")]);
+    cluster.apply(&[object]);
+    scene.gateway.await_log(&format!("{} fails its health check", sick.address));
+    // Each worker has its own pool, so the same client connection is used throughout.
+    let mut wire = scene.gateway.connect();
+    let mut answers = || (0..6).map(|_| wire.send("GET /", &["Host: pool.test"], b"").text()).collect::<BTreeSet<_>>();
+    let only = |names: &[&str]| names.iter().map(|name| name.to_string()).collect::<BTreeSet<_>>();
+    assert_eq!(answers(), only(&["staying"]));
+    let (generation, connections) = (scene.generation(), staying.connections());
+    assert!(generation > before);
+
+    cluster.set_pods("shop", "pool", &[(staying.address, true), (sick.address, true), (joining.address, true)]);
+    eventually("the new pod is used", || answers() == only(&["staying", "joining"]));
+    assert_eq!((scene.generation(), staying.connections(), sick.hits()), (generation, connections, 1));
+
+    assert_eq!(scene.gateway.admin("PUT /api/rate_limits/three", r#"{"rate": "3/h"}"#).status, 200);
+    assert!(scene.generation() > generation);
+    assert_eq!(answers(), only(&["staying", "joining"]), "a later snapshot has the latest pods");
+    assert_eq!(scene.gateway.admin("DELETE /api/rate_limits/three", "").status, 200);
 }
 
 fn annotations_set_limits_breakers_and_fallbacks(scene: &Scene) {
@@ -270,10 +308,16 @@ fn secrets_become_certificates(scene: &Scene) {
     ]);
     scene.await_problem("shop/main", "no such Secret");
     assert!(!is_signed_by("thief"));
+    let mut generations = Vec::new();
     for authority in ["first", "renewed"] {
         scene.cluster.apply(&[secret("shop", authority)]);
         eventually("the certificate is served", || is_signed_by(authority));
+        eventually("no problem is left", || {
+            scene.gateway.status()["kubernetes"]["ingresses"]["shop/main"] == json!([])
+        });
+        generations.push(scene.generation());
     }
+    assert_eq!(generations[0], generations[1], "a renewed certificate rebuilds no route");
     let mut broken = secret("shop", "broken");
     broken["stringData"]["tls.key"] = "nonsense".into();
     scene.cluster.apply(&[broken]);

@@ -44,12 +44,13 @@ impl fmt::Display for Backend {
     }
 }
 
-pub struct Endpoints<'a> {
+/// The cluster's EndpointSlices, grouped by Service.
+pub struct Pods<'a> {
     cluster: &'a Cluster,
     slices: HashMap<Id, Vec<Arc<EndpointSlice>>>,
 }
 
-impl<'a> Endpoints<'a> {
+impl<'a> Pods<'a> {
     pub fn of(cluster: &'a Cluster) -> Self {
         let mut slices = HashMap::<_, Vec<_>>::new();
         cluster.slices.all().for_each(|slice| slices.entry(service_of(&slice)).or_default().push(slice));

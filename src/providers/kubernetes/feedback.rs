@@ -25,7 +25,7 @@ const CALL_TIMEOUT: Micros = 5 * SECOND;
 /// How soon a load balancer's new address is noticed.
 const LOOK_EVERY: Micros = 10 * SECOND;
 
-pub async fn give(gateway: &Gateway, cluster: &Cluster, client: Client, watched: &Watched) {
+pub async fn report(gateway: &Gateway, cluster: &Cluster, client: Client, watched: &Watched) {
     let instance = Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
     let recorder = Recorder::new(client.clone(), Reporter { controller: "tidegate".to_owned(), instance });
     let (mut changes, mut told) = (gateway.changes.subscribe(), None::<Arc<Problems>>);

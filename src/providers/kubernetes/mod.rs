@@ -11,6 +11,7 @@ mod nginx;
 mod translate;
 mod watch;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,12 +25,12 @@ use crate::config::kubernetes::Watched;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::runtime::Gateway;
 use translate::Translator;
-use watch::{Change, Cluster};
+use watch::{Change, Cluster, Id};
 
 /// A rollout changes many objects at once; this gathers them into one snapshot.
-const GATHER: Micros = 100 * MILLISECOND;
+const BATCH_WINDOW: Micros = 100 * MILLISECOND;
 /// A watch never says that it is back, but one that is not fails again well within this time.
-const QUIET_WHEN_GOOD: Micros = 6 * SECOND;
+const RECOVERY_TIME: Micros = 6 * SECOND;
 
 pub(crate) async fn follow(gateway: Arc<Gateway>, watched: Watched) {
     let client = loop {
@@ -41,7 +42,7 @@ pub(crate) async fn follow(gateway: Arc<Gateway>, watched: Watched) {
     };
     let (cluster, changes) = Cluster::watch(&client, &watched);
     let cluster = Arc::new(cluster);
-    tokio::join!(keep_up(&gateway, &cluster, changes), feedback::give(&gateway, &cluster, client, &watched));
+    tokio::join!(apply_changes(&gateway, &cluster, changes), feedback::report(&gateway, &cluster, client, &watched));
 }
 
 async fn connect() -> anyhow::Result<Client> {
@@ -50,11 +51,12 @@ async fn connect() -> anyhow::Result<Client> {
     Ok(config.try_into()?)
 }
 
-async fn keep_up(gateway: &Gateway, cluster: &Arc<Cluster>, mut changes: watch::Changes) {
+async fn apply_changes(gateway: &Gateway, cluster: &Arc<Cluster>, mut changes: watch::Changes) {
     let translator = Arc::new(Mutex::new(Translator::default()));
     let (seen, translating) = (cluster.clone(), translator.clone());
-    let add: AddIngresses = Arc::new(move |config| translating.lock().add(&seen, config));
-    let (mut due, mut good_at) = (None, Some(clock::now() + QUIET_WHEN_GOOD));
+    let add: AddIngresses = Arc::new(move |config, endpoints| translating.lock().add(&seen, config, endpoints));
+    let mut pending = Pending::default();
+    let (mut due, mut good_at) = (None, Some(clock::now() + RECOVERY_TIME));
     let at = |time: Option<Micros>| async move {
         match time {
             Some(time) => clock::sleep_until(time).await,
@@ -63,21 +65,21 @@ async fn keep_up(gateway: &Gateway, cluster: &Arc<Cluster>, mut changes: watch::
     };
     loop {
         tokio::select! {
-            Some(change) = changes.next() => match change {
-                Change::Failed(why) => {
-                    good_at = Some(clock::now() + QUIET_WHEN_GOOD);
-                    // Each watch words the same outage differently.
+            Some(change) = changes.next() => {
+                if let Change::Failed(why) = change {
+                    good_at = Some(clock::now() + RECOVERY_TIME);
+                    // Each watch words the same outage differently, so only the first error is reported.
                     if !gateway.source_errors.lock().contains_key(SOURCE) {
                         gateway.note_source(SOURCE, Err(why));
                     }
+                } else if pending.add(change, &translator.lock()) {
+                    due = due.or(Some(clock::now() + BATCH_WINDOW));
                 }
-                Change::Used(object) if !translator.lock().uses(&object) => {}
-                _ => due = due.or(Some(clock::now() + GATHER)),
-            },
+            }
             () = at(due) => {
                 due = None;
                 if cluster.is_listed() {
-                    gateway.apply_ingresses(add.clone()).await;
+                    std::mem::take(&mut pending).publish(gateway, cluster, &translator, &add).await;
                 }
             }
             () = at(good_at) => {
@@ -88,14 +90,55 @@ async fn keep_up(gateway: &Gateway, cluster: &Arc<Cluster>, mut changes: watch::
     }
 }
 
-impl Gateway {
-    async fn apply_ingresses(&self, add: AddIngresses) {
-        let _changing = self.changing.lock().await;
-        let old = self.snapshot.load_full();
-        let loaded = old.loaded.clone();
-        if let Ok(loaded) = tokio::task::spawn_blocking(move || loaded.with_ingresses(Some(add))).await {
-            self.swap_in(loaded, old.overrides.clone());
-            self.snapshot.load().drop_unused_metrics();
+/// The changes in the cluster that have not been published yet.
+#[derive(Default)]
+struct Pending {
+    routes: bool,
+    /// The Services whose endpoints have changed.
+    endpoints: HashSet<Id>,
+    secrets: HashSet<Id>,
+}
+
+impl Pending {
+    /// Returns false if no Ingress is affected.
+    fn add(&mut self, change: Change, translator: &Translator) -> bool {
+        match change {
+            Change::Ingresses => self.routes = true,
+            Change::Service(service) if translator.uses_service(&service) => self.routes = true,
+            Change::Endpoints(service) if translator.uses_service(&service) => _ = self.endpoints.insert(service),
+            Change::Secret(secret) if translator.certificates.uses(&secret) => _ = self.secrets.insert(secret),
+            _ => return false,
+        }
+        true
+    }
+
+    async fn publish(
+        mut self,
+        gateway: &Gateway,
+        cluster: &Cluster,
+        translator: &Mutex<Translator>,
+        add: &AddIngresses,
+    ) {
+        let _changing = gateway.changing.lock().await;
+        let old = gateway.snapshot.load_full();
+        for secret in &self.secrets {
+            // A Secret's problem is reported on the Ingresses that use it, and those reports are made with the routes.
+            self.routes |= translator.lock().certificates.refresh(secret, cluster);
+        }
+        if self.routes {
+            // This publishes all endpoints and certificates too.
+            let (loaded, add) = (old.loaded.clone(), add.clone());
+            if let Ok(loaded) = tokio::task::spawn_blocking(move || loaded.with_ingresses(Some(add))).await {
+                gateway.swap_in(loaded, old.overrides.clone());
+                gateway.snapshot.load().drop_unused_metrics();
+            }
+            return;
+        }
+        if !self.secrets.is_empty() {
+            translator.lock().certificates.publish(&old.config);
+        }
+        for (upstream, servers) in translator.lock().endpoints_of(&self.endpoints, cluster) {
+            old.update_endpoints(&upstream, servers);
         }
     }
 }

@@ -10,14 +10,15 @@ use kube::ResourceExt;
 use super::annotations::{self, Annotations, Settings};
 use super::certificates::{self, Certificates};
 use super::claims::{self, Claim, Seniority};
-use super::endpoints::{Backend, Endpoints};
+use super::endpoints::{Backend, Pods};
 use super::watch::{Cluster, Id, id_of};
 use super::{closing, nginx};
 use crate::config::Config;
 use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern};
 use crate::config::routes::{Route, Target};
-use crate::config::upstreams::Upstream;
+use crate::config::upstreams::{Server, Upstream};
+use crate::providers::endpoints::Endpoints;
 use crate::providers::ingresses::Problems;
 
 /// What is remembered from one round to the next.
@@ -26,8 +27,9 @@ pub struct Translator {
     /// By the Ingress's UID.
     last_good: HashMap<Option<String>, Annotations>,
     seniority: Seniority,
-    certificates: Certificates,
-    used: HashSet<Id>,
+    pub certificates: Certificates,
+    /// For each Service in use, the name and the Service port of each upstream that sends to it.
+    upstreams: HashMap<Id, Vec<(String, String)>>,
 }
 
 struct Tenant<'a> {
@@ -40,15 +42,27 @@ struct Tenant<'a> {
 }
 
 impl Translator {
-    pub fn uses(&self, object: &Id) -> bool {
-        self.used.contains(object)
+    pub fn uses_service(&self, service: &Id) -> bool {
+        self.upstreams.contains_key(service)
     }
 
-    pub fn add(&mut self, cluster: &Cluster, config: &mut Config) -> Problems {
+    /// The current servers of each upstream that sends to one of `services`.
+    pub fn endpoints_of(&self, services: &HashSet<Id>, cluster: &Cluster) -> Vec<(String, Vec<Server>)> {
+        let (pods, mut endpoints) = (Pods::of(cluster), Vec::new());
+        for service in services {
+            for (upstream, port) in self.upstreams.get(service).into_iter().flatten() {
+                endpoints.push((upstream.clone(), pods.servers(service, port).unwrap_or_default()));
+            }
+        }
+        endpoints
+    }
+
+    pub fn add(&mut self, cluster: &Cluster, config: &mut Config, endpoints: &Endpoints) -> Problems {
         let ingresses = cluster.ingresses();
         let uids: HashSet<_> = ingresses.iter().map(|ingress| ingress.uid()).collect();
         self.last_good.retain(|uid, _| uids.contains(uid));
-        self.used.clear();
+        self.upstreams.clear();
+        self.certificates.clear_hosts();
         let mut tenants: Vec<Tenant> = ingresses.iter().map(|ingress| self.read(ingress, config)).collect();
         let mut claims = Vec::new();
         for (place, tenant) in tenants.iter_mut().enumerate().filter(|(_, tenant)| tenant.settings.is_some()) {
@@ -63,7 +77,7 @@ impl Translator {
             }
         }
 
-        let (endpoints, mut by_host) = (Endpoints::of(cluster), HashMap::new());
+        let pods = Pods::of(cluster);
         let serves_tls = config.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.watched.secrets);
         let mut granted = Vec::new();
         for (claim, refusal) in self.seniority.settle(claims, config) {
@@ -81,23 +95,17 @@ impl Translator {
             if tenant.closes(&claim) {
                 close(&claim, tenant, conditions, config);
             } else {
-                self.add_route(&claim, tenant, &endpoints, config);
+                self.add_route(&claim, tenant, &pods, config, endpoints);
             }
             let secret = certificates::secret_for(tenant.ingress, &claim.host).filter(|_| !claim.host.is_empty());
             if secret.is_some() && !serves_tls {
                 tenant.problems.push("its `tls` is not served: no listener has `tls: kubernetes`".to_owned());
             } else if let Some(name) = secret {
-                let id = (claim.namespace, name.clone());
-                let parsed = self.certificates.get(&id, cluster);
-                tenant.problems.extend(parsed.problem.iter().map(|why| format!("Secret {name}: {why}")));
-                parsed.key.iter().for_each(|key| _ = by_host.entry(claim.host.clone()).or_insert(key.clone()));
-                self.used.insert(id);
+                let problem = self.certificates.add_host(&claim.host, (claim.namespace, name.clone()), cluster);
+                tenant.problems.extend(problem.map(|why| format!("Secret {name}: {why}")));
             }
         }
-        self.certificates.retain(|id| self.used.contains(id));
-        if let Some(kubernetes) = &config.kubernetes {
-            kubernetes.certificates.replace(by_host);
-        }
+        self.certificates.publish(config);
         tenants.into_iter().map(Tenant::report).collect()
     }
 
@@ -130,7 +138,14 @@ impl Translator {
         tenant
     }
 
-    fn add_route(&mut self, claim: &Claim, tenant: &mut Tenant, endpoints: &Endpoints, config: &mut Config) {
+    fn add_route(
+        &mut self,
+        claim: &Claim,
+        tenant: &mut Tenant,
+        pods: &Pods,
+        config: &mut Config,
+        endpoints: &Endpoints,
+    ) {
         let (Some(Settings { template, backends, .. }), Ok(main)) = (&tenant.settings, &claim.backend) else { return };
         let route = Route {
             target: Target::Upstream { name: main.upstream_name(&tenant.name), path: None },
@@ -140,13 +155,16 @@ impl Translator {
         config.rate_limits.extend(template.rate_limits.clone());
         config.circuit_breakers.extend(template.circuit_breakers.clone());
         for backend @ Backend { service, port } in backends.iter().chain([main]) {
-            config.upstreams.entry(backend.upstream_name(&tenant.name)).or_insert_with(|| {
-                let service = (claim.namespace.clone(), service.clone());
-                let servers = endpoints.servers(&service, port);
-                tenant.problems.extend(servers.as_ref().err().map(|why| format!("backend {backend}: {why}")));
-                self.used.insert(service);
-                Upstream { servers: servers.unwrap_or_default(), ..template.upstream.clone() }
-            });
+            let name = backend.upstream_name(&tenant.name);
+            if config.upstreams.contains_key(&name) {
+                continue;
+            }
+            let service = (claim.namespace.clone(), service.clone());
+            let servers = pods.servers(&service, port);
+            tenant.problems.extend(servers.as_ref().err().map(|why| format!("backend {backend}: {why}")));
+            endpoints.set(&name, servers.unwrap_or_default());
+            self.upstreams.entry(service).or_default().push((name.clone(), port.clone()));
+            config.upstreams.insert(name, Upstream { servers: Vec::new(), ..template.upstream.clone() });
         }
         config.routes.insert(route_name(&tenant.name, claim, &config.routes), route);
     }

@@ -27,9 +27,12 @@ pub type Id = (String, String);
 pub type Changes = SelectAll<LocalBoxStream<'static, Change>>;
 
 pub enum Change {
+    /// An Ingress has changed, or some kind of object was listed anew.
     Ingresses,
-    /// A Secret, a Service or its endpoints: this matters only if an Ingress uses it.
-    Used(Id),
+    Service(Id),
+    /// An EndpointSlice of this Service has changed.
+    Endpoints(Id),
+    Secret(Id),
     Failed(String),
 }
 
@@ -69,10 +72,10 @@ impl Cluster {
         let cluster = Self {
             ingress_class: watched.ingress_class.clone(),
             ingresses: watches.add(None, |_| Change::Ingresses),
-            services: watches.add(None, |service| Change::Used(id_of(service))),
-            slices: watches.add(None, |slice| Change::Used(service_of(slice))),
+            services: watches.add(None, |service| Change::Service(id_of(service))),
+            slices: watches.add(None, |slice| Change::Endpoints(service_of(slice))),
             secrets: if watched.secrets {
-                watches.add(Some("type=kubernetes.io/tls"), |secret| Change::Used(id_of(secret)))
+                watches.add(Some("type=kubernetes.io/tls"), |secret| Change::Secret(id_of(secret)))
             } else {
                 Objects(Vec::new())
             },
