@@ -208,3 +208,36 @@ fn counters_stored_in_format_v1_still_open() {
         assert_eq!(Subject::on(&store).one(counter, rule, START, 1, TAKE).verdict.remaining, 2);
     }
 }
+
+/// `stored/format-1/config.yaml` says how these values were made. Each is copied to the key of this file's own limit.
+#[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
+fn counters_of_each_algorithm_in_format_v1_keep_what_was_used() {
+    let (redis, consul) = (Redis::start(), Consul::start());
+    let subjects = [("Redis", Subject::on(&redis.store())), ("Consul", Subject::on(&consul.store()))];
+    let (counter, name) = (Fingerprint::of(&[b"test", b"", b""]), "5e24f8de4e99c6c0bc4dbca48127d453");
+    for (algorithm, label, burst, left) in [
+        (Algorithm::TokenBucket, "token_bucket", Some(10), 7),
+        (Algorithm::LeakyBucket, "leaky_bucket", Some(1), 0),
+        (Algorithm::FixedWindow, "fixed_window", None, 7),
+        (Algorithm::SlidingWindow, "sliding_window", None, 7),
+    ] {
+        let line_in = |file: &str| {
+            let text = crate::project::read(format!("tests/gateway/stored/format-1/{file}"));
+            text.lines().find(|line| line.contains(label)).unwrap().to_owned()
+        };
+        let bytes = hex::decode(line_in("redis.txt").split_once(' ').unwrap().1).unwrap();
+        let escaped: String = bytes.iter().map(|byte| format!("\\{byte:03}")).collect();
+        redis.cli(&format!("eval redis.call('set','tidegate:v1:limit:test:{name}','{escaped}') 0"));
+        let pair: serde_json::Value = serde_json::from_str(&line_in("consul.jsonl")).unwrap();
+        let value = String::from_utf8(BASE64_STANDARD.decode(pair["Value"].as_str().unwrap()).unwrap()).unwrap();
+        assert_eq!(consul.call(&format!("PUT /v1/kv/tidegate/v1/{name}/limit:test"), &value).status, 200);
+
+        let written_at = serde_json::from_str::<serde_json::Value>(&value).unwrap()["at"].as_u64().unwrap();
+        let rule = Rule { burst, ..rule(algorithm, "10/day") };
+        for (store, subject) in &subjects {
+            let reply = subject.one(counter, rule, written_at + 60 * SECOND, 1, Action::Take { most: 10 });
+            assert_eq!(reply.taken, left, "{label} on {store}");
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! Changing the rules under traffic.
 
+mod upgrade;
+
 use std::io::Write;
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
