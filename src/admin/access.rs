@@ -1,5 +1,5 @@
-//! Who may use the admin API: the holder of the token or, when there is none, a program on this machine that speaks
-//! to it directly. Never a web page from elsewhere.
+//! Decides who may use the admin API. With a token, that is whoever sends it. Without one, it is a program on this
+//! machine that connects directly. Requests from web pages on other origins are always refused.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -58,7 +58,7 @@ pub async fn authorize(
     }
 }
 
-/// Metrics need no token, but a scrape that comes to the admin port by way of a route or a rebound name does.
+/// Metrics need no token, unless the scrape reaches the admin port through a proxy or through DNS rebinding.
 pub async fn refuse_detours(
     State(admin): State<Admin>,
     Extension(caller): Extension<Caller>,
@@ -67,7 +67,7 @@ pub async fn refuse_detours(
 ) -> Response {
     let (config, headers) = (admin.gateway.snapshot.load().config.admin.clone(), request.headers());
     let is_relayed = headers.contains_key("x-forwarded-for") && headers.contains_key("x-forwarded-host");
-    // Only a browser can be rebound, and every browser names its languages.
+    // DNS rebinding works only on browsers, and every browser sends `Accept-Language`.
     let is_rebound =
         config.listen.ip().is_loopback() && headers.contains_key(ACCEPT_LANGUAGE) && !is_local(caller, headers);
     if (is_relayed || is_rebound) && !config.token.is_some_and(|token| has_token(headers, &token.0)) {
@@ -87,13 +87,13 @@ fn is_from_another_origin(headers: &HeaderMap) -> bool {
 
 fn has_token(headers: &HeaderMap, token: &str) -> bool {
     let sent = headers.get(AUTHORIZATION).and_then(headers::bearer_token).unwrap_or_default();
-    // Digests are compared, so that the time taken does not even give the length away.
+    // Comparing digests keeps the timing from revealing even the token's length.
     Sha256::digest(sent)[..].ct_eq(&Sha256::digest(token)[..]).into()
 }
 
 fn is_local(caller: Caller, headers: &HeaderMap) -> bool {
     let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
-    // A page whose own name was rebound to 127.0.0.1 still sends that name.
+    // After DNS rebinding to 127.0.0.1, a page still sends its own name in `Host`.
     let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let host_is_loopback = host.is_some_and(|host| {
         host.host().eq_ignore_ascii_case("localhost")

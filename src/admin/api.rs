@@ -15,7 +15,7 @@ use crate::policy::{Micros, SECOND};
 use crate::runtime::Snapshot;
 use crate::runtime::overrides::{Change, changed_rule};
 
-/// Long enough for a fleet to hear of it, and short enough that a gateway that starts later does not.
+/// How long a breaker's reset is kept: long enough to reach the fleet, but not a gateway that starts later.
 const RESET_LIFE: Micros = 5 * SECOND;
 
 pub async fn reload(State(admin): State<Admin>, Extension(caller): Extension<Caller>) -> Reply {
@@ -47,7 +47,7 @@ pub async fn delete(
     Path((kind, name)): Path<(String, String)>,
 ) -> Reply {
     let snapshot = admin.gateway.snapshot.load_full();
-    // An override can outlive what it was for.
+    // An override can still exist after its flag, limit or breaker has left the config.
     if snapshot.overrides.get(&kind, &name).is_none() {
         status::of(&kind, &name, &snapshot)?;
     }
@@ -96,7 +96,7 @@ async fn set(
     Ok(Json(status))
 }
 
-/// Any Content-Type will do: `curl -d` does not say JSON.
+/// Any Content-Type is accepted, because `curl -d` does not send `application/json`.
 fn read_change(kind: &str, name: &str, body: &[u8], snapshot: &Snapshot) -> Result<(Change, Option<Micros>), String> {
     let (example, names): (_, &[&str]) = match kind {
         "flags" => (r#"{"enabled": true}"#, &["enabled", "percent", "ttl"]),

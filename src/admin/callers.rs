@@ -28,7 +28,7 @@ pub fn most_refused(limit: &Limit) -> Value {
     callers.map(|caller| describe(&caller.key, caller.count, caller.latest)).collect()
 }
 
-/// GET looks, and DELETE empties.
+/// GET shows the counter, and DELETE resets it.
 pub async fn counter(
     State(admin): State<Admin>,
     Extension(caller): Extension<Caller>,
@@ -58,7 +58,7 @@ fn describe((tier, verdict): &(&Tier, Verdict)) -> Value {
     json!({"tier": tier.label, "rate": tier.rule.rate.to_string(), "remaining": verdict.remaining, "retry_after": retry_after})
 }
 
-/// In the tier that the key puts the caller in. Where the key does not say, in the one that it has used most of.
+/// The caller's usage in its own tier. If the key does not determine the tier, the most used tier is taken.
 fn own_standing(limit: &Limit, key: &Key, standings: &[(&Tier, Verdict)]) -> Value {
     let by = limit.config.tiers.as_ref().map(|tiers| &tiers.by);
     let Some((_, piece)) = limit.config.key.iter().zip(keys::pieces(key)).find(|(part, _)| Some(*part) == by) else {

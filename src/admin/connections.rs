@@ -1,5 +1,5 @@
-//! The admin port's connections. When there are too many, the one that has gone longest without a request makes room,
-//! so that idle clients cannot keep a health probe out.
+//! The admin port's connections. When there are too many, the one that has been idle longest is closed, so that idle
+//! clients cannot lock out a health probe.
 
 use std::cell::Cell;
 use std::net::SocketAddr;
@@ -42,7 +42,7 @@ impl Connections {
             let (stream, peer) = acceptor.next().await;
             self.make_room();
             self.serve(stream, peer);
-            // In a burst, each connection gets to be read before later ones can displace it.
+            // Yield, so that in a burst each connection is read before later ones can displace it.
             tokio::task::yield_now().await;
         }
     }

@@ -1,4 +1,4 @@
-//! The demo's buttons. A gateway that is not the demo has neither them nor their paths.
+//! The faults that the dashboard's buttons inject in the demo. Outside the demo, these API paths do not exist.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,7 +25,7 @@ pub struct DemoFault {
 }
 
 impl DemoFault {
-    /// One that is already on is never cut short.
+    /// Starting a fault that is already on never shortens it.
     pub fn start(&self, length: Micros) {
         self.until.fetch_max(clock::now() + length, Relaxed);
     }

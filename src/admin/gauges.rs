@@ -1,4 +1,4 @@
-//! Gauges are read off the live state when somebody scrapes, so requests never pay for them.
+//! Gauges are computed from the live state at each scrape, so they add no work to requests.
 
 use super::Admin;
 use crate::base::clock;

@@ -26,7 +26,8 @@ impl Selection {
         self.most
     }
 
-    /// With `most`, what needs attention comes first whatever its name: a search must not hide an outage.
+    /// With `most`, items that need attention come first even if their names do not match, so a search cannot hide an
+    /// outage.
     pub fn of<'a, T>(
         &self,
         named: impl Iterator<Item = (&'a str, T)> + Clone,

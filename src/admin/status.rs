@@ -26,7 +26,7 @@ use crate::upstream::breaker::Breaker;
 use crate::upstream::bulkhead::Bulkhead;
 use crate::upstream::{Server, Upstream};
 
-/// For this long after it last refused a request, something needs attention.
+/// A limit or other guard needs attention for this long after it last refused a request.
 const LATELY: Micros = 10 * SECOND;
 
 pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQuery(query): RawQuery) -> Reply {
@@ -94,7 +94,7 @@ fn listings(select: &Selection, gateway: &Gateway, snapshot: &Snapshot) -> [(&'s
     ]
 }
 
-/// One of the things that can be overridden.
+/// The status of one flag, rate limit or circuit breaker.
 pub fn of(kind: &str, name: &str, snapshot: &Snapshot) -> Result<Value, Problem> {
     let components = &snapshot.components;
     match kind {

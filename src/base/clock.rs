@@ -25,7 +25,7 @@ pub fn now() -> Micros {
     time + micros(instant.elapsed())
 }
 
-/// What the wall clock calls `time`. Unlike [`now`], it can jump either way.
+/// Converts a time from [`now`] to the wall clock. Unlike [`now`], the result can jump forwards or backwards.
 pub fn wall_time(time: Micros) -> Micros {
     time.saturating_add_signed(WALL_OFFSET.load(Relaxed))
 }
@@ -81,8 +81,8 @@ struct Timer {
 
 thread_local!(static SPARE_TIMERS: FreeList<Timer, 1024> = const { FreeList::none() });
 
-/// A deadline that is almost never reached. It borrows a timer that an earlier alarm left running and moves it only
-/// when it rings too soon, so a request that ends in time never touches the timer wheel.
+/// A cheap timer for deadlines that are almost never reached. It reuses a timer that an earlier alarm left running, and
+/// resets it only if it fires too early. A request that ends in time therefore never touches tokio's timer wheel.
 #[derive(Default)]
 pub struct Alarm(Option<Timer>);
 

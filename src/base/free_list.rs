@@ -1,9 +1,9 @@
-//! Things that a thread keeps to use again. The last one given back, which is still in the cache, is taken first.
+//! Per-thread pools of objects to reuse. The one returned last is taken first, because it is still in the CPU's cache.
 
 use std::cell::RefCell;
 use std::thread::LocalKey;
 
-/// Lives in a `thread_local!`, and keeps at most `MOST`.
+/// Declare it in a `thread_local!`. It keeps at most `MOST` objects.
 pub struct FreeList<T, const MOST: usize>(RefCell<Vec<T>>);
 
 impl<T, const MOST: usize> FreeList<T, MOST> {

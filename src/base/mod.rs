@@ -1,4 +1,4 @@
-//! What everything else stands on: the clock, free lists, state files and what the machine allows.
+//! The lowest layer: the clock, free lists, state files, resource limits and calls that differ between systems.
 
 pub mod clock;
 pub mod free_list;

@@ -19,7 +19,7 @@ pub fn make_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// Replaces the file whole or not at all, and returns once that is on disk.
+/// Replaces the file atomically, and returns once it is on disk.
 pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     make_folder(folder)?;
@@ -44,7 +44,7 @@ pub async fn save(path: PathBuf, format: u32, data: &impl Serialize) -> io::Resu
     tokio::task::spawn_blocking(move || write(&path, text.as_bytes())).await?
 }
 
-/// The default if nothing was ever saved. Damage is logged, and what it touched is left out.
+/// Returns the default if nothing was ever saved. Damaged entries are logged and left out.
 pub fn load<T: DeserializeOwned + Default>(path: &Path, format: u32) -> anyhow::Result<T> {
     let (data, damage) = recover(path, format)?;
     if let Some(damage) = damage {
@@ -53,7 +53,7 @@ pub fn load<T: DeserializeOwned + Default>(path: &Path, format: u32) -> anyhow::
     Ok(data)
 }
 
-/// As `load`, but gives the report of any damage to the caller.
+/// Like `load`, but returns the report of any damage instead of logging it.
 pub fn recover<T: DeserializeOwned + Default>(path: &Path, format: u32) -> anyhow::Result<(T, Option<String>)> {
     let bytes = match std::fs::read(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {

@@ -1,5 +1,6 @@
-//! Tells a receiver when trouble begins and when it ends. Each receiver has a task of its own on the main thread, so
-//! a slow one holds up neither traffic nor another. Trouble that comes and goes stays one alert for longer each time.
+//! Sends an alert when a problem begins and when it ends. Each receiver has its own task on the main thread, so a slow
+//! one delays neither traffic nor other receivers. Each time that a problem comes back, it must stay away for longer
+//! before its alert is resolved.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use crate::telemetry::metrics::METRICS;
 use crate::upstream::Upstream;
 
 const LOOK_EVERY: Micros = 100 * MILLISECOND;
-/// How long trouble must be over before that is said; it grows with each relapse.
+/// How long a problem must be gone before its alert is resolved. This grows each time that the problem returns.
 const SHORTEST_CALM: Micros = SECOND;
 const LONGEST_CALM: Micros = 5 * MINUTE;
 /// Alertmanager forgets an alert that is not sent again.
@@ -163,7 +164,7 @@ async fn post_all(gateway: &Gateway, receiver: &Receiver, unsent: &Mutex<VecDequ
                 );
             }
         }
-        // A wait that cannot be read comes as the longest there is.
+        // A `Retry-After` that cannot be parsed is reported as the longest possible wait.
         let asked_pause = answer.ok().and_then(|response| retry_after(&response.map(Into::into)));
         if let Some(pause) = asked_pause.filter(|pause| failures > 0 && *pause != Micros::MAX) {
             clock::sleep(pause.min(LONGEST_PAUSE)).await;

@@ -16,10 +16,10 @@ use crate::telemetry::events::{self, Kind};
 
 const FILE: &str = "history.json";
 const FORMAT: u32 = 1;
-/// Four weeks of five minutes, for the busiest routes.
+/// At the default step of five minutes, this is four weeks. Only the busiest routes are kept.
 const STEPS_KEPT: usize = 8_064;
 const ROUTES_KEPT: usize = 50;
-/// A day of five minutes.
+/// At the default step of five minutes, this is one day.
 const STEPS_AHEAD: usize = 288;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub struct Outlook {
     pub recent: Series,
     /// Empty until the history is long enough.
     pub ahead: Vec<Point>,
-    /// The highest of those within `lead`.
+    /// The highest forecast rate within the next `lead`.
     pub peak: Option<f64>,
 }
 

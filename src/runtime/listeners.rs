@@ -49,7 +49,7 @@ impl Listeners {
     }
 }
 
-/// Takes the socket that can go on serving as `wanted` out of `old`.
+/// If a socket in `old` can be reused for `wanted`, removes it from `old` and returns it.
 fn keep(wanted: &config::Listener, old: &mut Vec<&Listener>, config: &Config) -> Option<Listener> {
     let takes_same_families = |old: &Listener| {
         old.address.ip() != Ipv6Addr::UNSPECIFIED
@@ -59,7 +59,7 @@ fn keep(wanted: &config::Listener, old: &mut Vec<&Listener>, config: &Config) ->
     Some(Listener { config: wanted.clone(), ..old.remove(index).clone() })
 }
 
-/// "[::]" takes IPv4 too, unless the file gives IPv4 a listener of its own on that port.
+/// "[::]" accepts IPv4 too, unless the config has a separate IPv4 listener on that port.
 fn is_only_ipv6(address: SocketAddr, config: &Config) -> bool {
     config.listeners.iter().any(|other| other.address.is_ipv4() && other.address.port() == address.port())
 }

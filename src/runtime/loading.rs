@@ -1,4 +1,5 @@
-//! All of a reload that can fail: reading the config, and opening what it needs. Nothing in force is touched.
+//! The steps of a reload that can fail: reading the config, and opening its sockets and files. They do not affect the
+//! running gateway.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ pub enum Origin {
     Text(Source),
 }
 
-/// A valid config, what it was made of, and what was opened for it.
+/// A valid config, the texts that it was read from, and the files that were opened for it.
 #[derive(Clone)]
 pub struct Loaded {
     pub source: Source,
@@ -44,7 +45,7 @@ pub(super) struct Loading {
 }
 
 impl Loading {
-    /// Also gives the files that it read, good or bad.
+    /// Also returns the files that it read, even if loading failed.
     pub async fn run(self) -> (anyhow::Result<(Loaded, Listeners)>, Files) {
         let work = tokio::task::spawn_blocking(move || {
             let mut files = Files::default();

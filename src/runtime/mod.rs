@@ -1,5 +1,5 @@
-//! Holds the rules in force and changes them. A change is a transaction: everything that can fail is done first,
-//! then a new snapshot is built from the old one's live state and swapped in.
+//! Holds the current config and changes it. A change is a transaction: everything that can fail is done first, then a
+//! new snapshot is built from the old one's live state and swapped in.
 
 mod alerts;
 mod dispatcher;
@@ -60,22 +60,22 @@ pub struct Gateway {
     pub listeners: watch::Sender<Listeners>,
     pub phase: watch::Sender<Phase>,
     pub last_reload: Mutex<Option<Reload>>,
-    /// The container's, as of the last second.
+    /// The container's CPU and memory use, measured every second.
     pub load: Mutex<Load>,
     pub traffic: Mutex<Traffic>,
     pub fleet: Mutex<fleet::View>,
     /// By route.
     pub outlooks: Mutex<BTreeMap<String, history::Outlook>>,
-    /// What is wrong with each rule source that is in trouble.
+    /// The current error of each rule source that is failing.
     pub source_errors: Mutex<BTreeMap<String, String>>,
     /// Read-locked by each delivery from the queue.
     pub delivering: tokio::sync::RwLock<()>,
     origin: Origin,
-    /// The files that the last load read, good or bad.
+    /// The files that the last load read, whether or not it succeeded.
     pub(crate) files: Mutex<Files>,
-    /// Held for the length of a change.
+    /// Serialises changes to the snapshot.
     pub(crate) changing: tokio::sync::Mutex<()>,
-    /// Rung after each new snapshot.
+    /// Notified after each new snapshot.
     pub(crate) changes: watch::Sender<()>,
 }
 
@@ -138,7 +138,7 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// Runs a task for each item that the rules in force ask for, and ends it when they no longer do.
+    /// Runs a task for each item that `wanted` finds in the current snapshot, and cancels it when the item is gone.
     pub fn keep_running<T, F>(self: &Arc<Self>, wanted: fn(&Snapshot) -> Vec<T>, run: fn(Arc<Self>, T) -> F)
     where
         T: Clone + PartialEq + 'static,
@@ -169,7 +169,7 @@ impl Gateway {
             let version = self.snapshot.load().version.clone();
             events::notice(Kind::Config, "config", format!("config reloaded ({reason}): version {version}"));
         } else {
-            // A bad edit must not keep a renewed certificate or a new API key out.
+            // Reload the last good text, so that a bad edit does not block a renewed certificate or a new API key.
             files.merge(self.load(Origin::Text(source), layers).await.1);
             let message = format!("config not reloaded ({reason}); the old rules stay in force: {}", errors.join("; "));
             events::trouble(Kind::Config, "config", message);
@@ -181,7 +181,7 @@ impl Gateway {
         if errors.is_empty() { Ok(()) } else { Err(errors) }
     }
 
-    /// Puts the config in force, or gives its errors. Hold `changing`.
+    /// Applies the config, or returns its errors. The caller must hold `changing`.
     pub(crate) async fn load(&self, origin: Origin, layers: Vec<Layer>) -> (Vec<String>, Files) {
         let (old, listeners) = (self.snapshot.load_full(), self.listeners.borrow().clone());
         let ingresses = old.loaded.ingresses.as_ref().map(|ingresses| ingresses.add.clone());
@@ -219,7 +219,7 @@ impl Gateway {
         self.listeners.send_modify(|listeners| listeners.clients.clear());
     }
 
-    /// What a fleet and alerts call this gateway.
+    /// This gateway's name in a fleet and in alerts.
     pub fn name(&self) -> String {
         let given = self.snapshot.load().config.fleet.as_ref().and_then(|fleet| fleet.name.clone());
         let port = self.listeners.borrow().admin.as_ref().map_or(0, |admin| admin.address.port());

@@ -1,5 +1,5 @@
-//! What operators have changed through the admin API. It is laid over the config at every reload, kept in
-//! `state_dir`, and merged with a fleet's: for each thing, the later change wins.
+//! Changes that operators have made through the admin API. They are applied on top of the config at every reload, saved
+//! in `state_dir`, and shared with the fleet. When two change the same thing, the later one wins.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -47,7 +47,7 @@ pub enum Change {
     Breaker {
         is_open: bool,
     },
-    /// Done once by each gateway that hears of it in time.
+    /// Each gateway that receives this before it expires resets the breaker once.
     ResetBreaker,
 }
 
@@ -129,7 +129,7 @@ impl Overrides {
         self.get(kind, name)?.change.as_ref()
     }
 
-    /// Gives the paths of those that ended just now.
+    /// Returns the paths of the overrides that this call has ended.
     fn end_expired(&mut self, now: Micros) -> Vec<String> {
         self.0.retain(|_, each| each.change.is_some() || now < each.until.unwrap_or(each.at) + REMEMBERED_FOR);
         let expired = self.0.iter_mut().filter(|(_, each)| each.until.is_some_and(|until| now >= until));
@@ -150,7 +150,7 @@ pub fn changed_rule(file: Rule, rate: Option<&str>, burst: Option<u64>) -> Resul
 }
 
 impl Gateway {
-    /// False if it is in force but could not be saved.
+    /// Returns false if the override was applied but could not be saved.
     pub async fn set_override(&self, path: String, change: Option<Change>, ttl: Option<Micros>, caller: &str) -> bool {
         let (snapshot, now) = (self.snapshot.load_full(), clock::now());
         // Later than what it replaces, even if that came from a gateway whose clock is ahead.
@@ -159,7 +159,7 @@ impl Gateway {
         self.merge_overrides(vec![(path, Override { change, at, until: ttl.map(|ttl| now + ttl), by })]).await
     }
 
-    /// Takes those of `news` that are later than what it has, and ends what has expired.
+    /// Applies each of `news` that is later than the override that it replaces, and ends those that have expired.
     pub(super) async fn merge_overrides(&self, news: Vec<(String, Override)>) -> bool {
         let _changing = self.changing.lock().await;
         let (old, now) = (self.snapshot.load_full(), clock::now());

@@ -1,5 +1,5 @@
-//! The rules in force at one moment, ready to serve. Whatever has live state takes it over, by name, from the
-//! snapshot before.
+//! One version of the config, built and ready to serve. Limits, upstreams and other components take over their live
+//! state from those of the same name in the previous snapshot.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicIsize;
@@ -33,11 +33,11 @@ static KEY_BYTES_LEFT: LazyLock<Arc<AtomicIsize>> =
 
 pub struct Snapshot {
     pub loaded: Loaded,
-    /// The same wherever the file's text and its layers are the same.
+    /// A hash of the config's text and its rule sources, so it is equal on gateways with the same config.
     pub version: String,
     /// How many snapshots this process has built, including this one.
     pub generation: u64,
-    /// Without the overrides, which `components` have.
+    /// The config as written. Overrides are applied only in `components`.
     pub config: Arc<Config>,
     pub overrides: Overrides,
     pub components: Components,

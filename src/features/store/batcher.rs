@@ -1,4 +1,4 @@
-//! Carries asks to a store with one call in flight, so that all that arrive meanwhile share the next round trip.
+//! Batches requests to a store. One call is in flight at a time, and all requests that arrive meanwhile share the next.
 
 use std::sync::Weak;
 

@@ -1,4 +1,4 @@
-//! What a shared store is asked, in terms that every kind of store answers alike.
+//! The requests to a shared store and its replies, which are the same for every kind of store.
 
 use std::sync::Arc;
 
@@ -7,10 +7,10 @@ use sha2::{Digest, Sha256};
 use crate::policy::Micros;
 use crate::policy::limiter::{Rule, Verdict};
 
-/// Part of every key's name. A release that changes what is stored under a name moves this on.
+/// Part of every key's name. A release that changes the stored values must raise it.
 pub(super) const FORMAT: &str = "v1";
 
-/// Stands for a caller's key, which no store ever sees.
+/// A hash of a caller's key. The key itself is never sent to a store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fingerprint([u8; 16]);
 
@@ -45,12 +45,12 @@ pub struct StoreRequest {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Takes the cost, and more up to `most` as far as that needs no further wait. The asks of one group are all
-    /// charged or none is, unless the store is a cluster.
+    /// Takes the cost, and then more up to `most` as long as that adds no wait. The requests of one group are all
+    /// charged or none is, except on a Redis cluster.
     Take {
         most: u64,
     },
-    /// The same, but its refusal does not hold the rest of the group back.
+    /// Like `Take`, but if it is refused the rest of the group is still charged.
     TakeIfFree {
         most: u64,
     },
@@ -66,7 +66,7 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reply {
-    /// On the cost alone.
+    /// The verdict for the cost itself, without any extra amount that was taken.
     pub verdict: Verdict,
     pub taken: u64,
     /// The store's time.
@@ -75,15 +75,15 @@ pub struct Reply {
     pub was_restored: bool,
 }
 
-/// Asks that stand or fall together.
+/// Requests that are charged together or not at all.
 pub type Group = smallvec::SmallVec<[StoreRequest; 1]>;
 
-/// An entry on a board: a small named map that gateways share, and whose entries expire.
+/// An entry of a shared map, which is a small named map in the store whose entries expire.
 pub struct SharedEntry<'a> {
     pub name: &'a str,
     pub value: &'a [u8],
     pub ttl: Micros,
-    /// Leaves an entry that has another value as it is, which makes the entry a lock.
+    /// Does not overwrite an entry that has another value, so the entry works as a lock.
     pub is_claim: bool,
 }
 

@@ -1,4 +1,4 @@
-//! One user's connection to a shared store, of whichever kind. No round trip outlasts the store's timeout.
+//! A connection to a shared store of any kind. Every round trip is limited by the store's timeout.
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -39,7 +39,7 @@ impl Session {
         Self { backend }
     }
 
-    /// A reply to each ask, in order. `now` takes the place of the store's clock, for tests.
+    /// Returns a reply to each request, in order. Tests pass `now` to replace the store's clock.
     pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<Reply>, Failure> {
         match &mut self.backend {
             Backend::Redis(session) => session.decide(groups, now).await,
@@ -47,7 +47,7 @@ impl Session {
         }
     }
 
-    /// Puts `posts` on a board, and gives all that is on it then.
+    /// Writes `entries` to a shared map, and returns the whole map.
     pub async fn board(&mut self, board: &str, posts: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
         match &mut self.backend {
             Backend::Redis(session) => session.board(board, posts).await,
@@ -55,7 +55,7 @@ impl Session {
         }
     }
 
-    /// Keeps up the clock that gateways share, where the store has none. Call this twice a second.
+    /// Maintains the gateways' shared clock, for a store that has no clock. Call this twice a second.
     pub(super) async fn keep_time(&mut self) -> Result<(), Failure> {
         match &mut self.backend {
             Backend::Redis(_) => Ok(()),
@@ -71,7 +71,7 @@ impl Session {
         }
     }
 
-    /// What this kind of store needs done about once a second.
+    /// The store's periodic cleanup. Call this about once a second.
     pub(super) async fn upkeep(&mut self) {
         match &mut self.backend {
             Backend::Redis(session) => session.follow_master().await,
@@ -80,7 +80,7 @@ impl Session {
     }
 }
 
-/// The time is waited out in slices, so that a pause of this process is not taken for the store's.
+/// Waits in short slices, so that a pause of this process is not mistaken for a slow store.
 pub(super) async fn in_time<T>(timeout: Micros, work: impl Future<Output = T>) -> Result<T, Failure> {
     const SLICES: u64 = 4;
     let mut work = pin!(work);

@@ -1,5 +1,5 @@
-//! A named shared store at work. Once a call fails the store counts as down and nobody waits for it; a heartbeat
-//! finds out when it is back, and how many gateways use it.
+//! One of the config's shared stores. After a call fails, the store counts as down and no request waits for it. A
+//! heartbeat finds out when it is back, and how many gateways use it.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -19,14 +19,15 @@ use crate::policy::{MILLISECOND, MINUTE, Micros, SECOND};
 use crate::telemetry::events::{self, Kind};
 use crate::telemetry::metrics::METRICS;
 
-/// Tells this process from every other gateway.
+/// A random ID that distinguishes this process from every other gateway.
 pub static GATEWAY_ID: LazyLock<String> = LazyLock::new(|| format!("{:016x}", fastrand::u64(..)));
 
 const HEARTBEAT: Micros = 500 * MILLISECOND;
 const RETRY: Micros = 200 * MILLISECOND;
 /// A gateway counts as present for this long after a heartbeat.
 const PRESENCE: Micros = 3 * SECOND;
-/// Requests in one round trip. A Redis script blocks its server; a Consul call is slow but does the work here.
+/// The most requests in one round trip. Redis is blocked while a script runs. A Consul call is slow, but its decisions
+/// are computed in the gateway.
 const REDIS_BATCH: usize = 512;
 const CONSUL_BATCH: usize = 8192;
 
@@ -37,7 +38,7 @@ pub struct Store {
     pub config: config::Store,
     pub(super) calls: Histogram,
     blank_session: Session,
-    /// Workers share one lane to Consul, or they would lose check-and-sets to each other. To Redis each has its own.
+    /// Workers share one batcher for Consul, or their check-and-sets would conflict. For Redis, each has its own.
     common_lane: Option<Batcher>,
     is_up: AtomicBool,
     outage: Mutex<Option<Outage>>,
@@ -48,7 +49,7 @@ pub struct Store {
 struct Outage {
     why: Failure,
     began: Micros,
-    /// What was being asked: on a cluster, these keys may lie on the one node that is down.
+    /// The requests that failed. On a cluster, their keys may be on the only node that is down.
     suspects: Vec<Group>,
 }
 
@@ -94,17 +95,17 @@ impl Store {
         self.outage.lock().as_ref().map(|outage| outage.began)
     }
 
-    /// How many were last seen on this store and prefix, this one included.
+    /// How many gateways were last seen on this store and prefix, including this one.
     pub fn gateways(&self) -> usize {
         self.gateways.load(Relaxed)
     }
 
-    /// A connection of the caller's own, for work beside the requests.
+    /// A separate connection, for background work.
     pub fn session(&self) -> Session {
         self.blank_session.clone()
     }
 
-    /// The asks leave at once, whether or not the result is awaited. `None` if the store failed.
+    /// The requests are sent at once, even if the result is not awaited. `None` if the store failed.
     pub fn ask(self: &Arc<Self>, asks: Group) -> impl Future<Output = Option<Replies>> + use<> {
         let (reply_to, replies) = oneshot::channel();
         self.send(Job { asks, since: clock::now(), reply_to: Some(reply_to) });
@@ -138,7 +139,7 @@ impl Store {
         }
         suspects.truncate(64);
         for ask in suspects.iter_mut().flatten() {
-            // What was known of its counter may be out of date when it is asked again.
+            // The request is repeated only as a probe, so it must not charge or restore a counter.
             (ask.action, ask.used_if_lost) = (Action::Peek, 0);
         }
         *outage = Some(Outage { why: why.to_owned(), began: clock::now(), suspects });
@@ -181,7 +182,7 @@ async fn heartbeat(store: Weak<Store>, mut session: Session) {
     let mut has_failed = false;
     while let Some(store) = store.upgrade() {
         let result = store.beat(&mut session).await;
-        // A first failure may be no more than a slow connect; requests will find out if it is more.
+        // One failure may be only a slow connect. If the store is really down, requests will notice.
         if let (Err(why), true) = (&result, has_failed) {
             store.fail(why, Vec::new());
         }

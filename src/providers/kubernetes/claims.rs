@@ -1,6 +1,6 @@
-//! Who gets which requests. The file comes first. A host then belongs to the namespace that first used it, unless
-//! `kubernetes.hosts` names its namespaces; those share it, as all share "any host", and none may reach under a path
-//! that another one serves.
+//! Resolves conflicts over hosts and paths. The config file always wins. Otherwise a host belongs to the namespace that
+//! used it first. A host in `kubernetes.hosts` is shared by the namespaces listed there, and rules with no host are
+//! shared by all. On a shared host, a namespace cannot add a path under one that another namespace serves.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,14 +14,14 @@ use crate::config::pattern::{Ending, Pattern, Segment, covering, parse_host};
 
 /// One path of an Ingress.
 pub struct Claim {
-    /// The Ingress's place among all.
+    /// The Ingress's index in the list of all Ingresses.
     pub ingress: usize,
     pub namespace: String,
     /// Empty for any host; a leading dot stands for `*.`.
     pub host: String,
     pub path: String,
     pub pattern: Pattern,
-    /// Its pattern means what its path says.
+    /// The path is plain text, so `pattern` matches exactly what it should.
     pub is_plain: bool,
     /// Its Ingress tells ingress-nginx to read its paths as regular expressions.
     pub may_be_regex: bool,
@@ -35,7 +35,7 @@ impl std::fmt::Display for Claim {
     }
 }
 
-/// Each of its paths, or why its host cannot be read.
+/// A claim for each of the Ingress's paths, or an error if its host is invalid.
 pub fn of(ingress: &Ingress, place: usize) -> Vec<Result<Claim, String>> {
     let Some(spec) = &ingress.spec else { return Vec::new() };
     let may_be_regex = nginx::uses_regex(ingress.annotations());
@@ -81,7 +81,7 @@ pub fn of(ingress: &Ingress, place: usize) -> Vec<Result<Claim, String>> {
     claims
 }
 
-/// Stands for a path that is no pattern, when claims are compared.
+/// A literal pattern for a path that cannot be parsed. It is used only to compare claims.
 fn as_written(path: &str) -> Pattern {
     let segments = path.split('/').filter(|segment| !segment.is_empty());
     Pattern { segments: segments.map(|segment| Segment::Literal(segment.into())).collect(), ending: Ending::Prefix }
@@ -93,7 +93,8 @@ impl Claim {
     }
 }
 
-/// The round in which each claim was first seen, so that editing an old Ingress cannot oust a newer one.
+/// Records the translation in which each claim first appeared, so that editing an old Ingress cannot take a host from a
+/// newer one.
 #[derive(Default)]
 pub struct Seniority {
     round: u64,
@@ -101,7 +102,8 @@ pub struct Seniority {
 }
 
 impl Seniority {
-    /// `claims` come oldest Ingress first, which settles ties. Gives each back, with why it is refused if it is.
+    /// Returns each claim with the reason why it is refused, if it is. `claims` must be ordered by the age of their
+    /// Ingress, oldest first, which breaks ties.
     pub fn settle(&mut self, claims: Vec<Claim>, config: &Config) -> Vec<(Claim, Option<&'static str>)> {
         let no_pins = BTreeMap::new();
         let pins = config.kubernetes.as_ref().map_or(&no_pins, |kubernetes| &kubernetes.hosts);

@@ -1,5 +1,6 @@
-//! What a closed path covers. ingress-nginx may read a path as a regular expression or as a plain prefix, in any
-//! letter case, and tries longer paths first. Whatever it could have sent to the path is closed.
+//! Works out which requests a closed path must answer with 503. ingress-nginx may read a path as a regular expression
+//! or as a plain prefix, in any letter case, and tries longer paths first. Every request that it could have matched to
+//! the path is refused.
 
 use regex_lite::{Regex, RegexBuilder, escape};
 
@@ -9,15 +10,15 @@ use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern, Segment};
 
 const REGEX_SIGNS: [char; 12] = ['*', '+', '?', '[', ']', '(', ')', '{', '|', '^', '$', '\\'];
-/// Every request to the host may be tried against it.
+/// Limits the cost of matching, because every request to the host may be tested against the expression.
 const MAX_REGEX_BYTES: usize = 64 << 10;
 
 pub fn looks_like_regex(path: &str) -> bool {
     path.contains(REGEX_SIGNS)
 }
 
-/// `granted` are all claims that are served, the most senior first, and `place` is the closed one's among them.
-/// `None` if its pattern covers all that it may mean.
+/// The conditions of an extra route for the closed claim `granted[place]`, or `None` if the claim's own pattern is
+/// enough. `granted` holds all accepted claims, the oldest first.
 pub fn conditions(granted: &[Claim], place: usize, config: &Config) -> Option<Match> {
     let claim = &granted[place];
     let is_exact = matches!(claim.pattern.ending, Ending::Exact { .. }) && !claim.may_be_regex;
@@ -42,7 +43,7 @@ pub fn conditions(granted: &[Claim], place: usize, config: &Config) -> Option<Ma
     })
 }
 
-/// An expression that cannot be compiled covers all that starts as it does.
+/// If the path cannot be compiled as an expression, the result matches every path with the same literal prefix.
 fn covering(path: &str) -> Option<Regex> {
     let compile =
         |text: String| RegexBuilder::new(&text).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build().ok();

@@ -1,4 +1,4 @@
-//! A Service's port → the addresses of its pods.
+//! Finds the addresses of the pods behind a Service's port.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -57,7 +57,7 @@ impl<'a> Pods<'a> {
         Self { cluster, slices }
     }
 
-    /// The pods that are ready; if there is none, those that still serve while they shut down.
+    /// The pods that are ready. If none is, the pods that are still serving while they shut down.
     pub fn servers(&self, service: &Id, port: &str) -> Result<Vec<Server>, &'static str> {
         let found = self.cluster.services.get(service).ok_or("there is no such Service")?;
         let spec = found.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"));

@@ -1,5 +1,5 @@
-//! Tells an Ingress's author how it fares: problems go to the log and to Kubernetes events, and the address of
-//! `publish_service` goes into its status.
+//! Reports on each Ingress. Its problems go to the log and to Kubernetes events, and the address of `publish_service`
+//! goes into its status.
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! The Ingress controller. It watches the cluster, and adds its Ingresses to the config whenever either changes.
-//! While the API server is out of reach, what was last seen stays in force.
+//! The Ingress controller. It watches the cluster and publishes routes, endpoints and certificates as they change.
+//! While the API server is unreachable, what was last published stays in force.
 
 mod annotations;
 mod certificates;
@@ -27,9 +27,9 @@ use crate::runtime::Gateway;
 use translate::Translator;
 use watch::{Change, Cluster, Id};
 
-/// A rollout changes many objects at once; this gathers them into one snapshot.
+/// A rollout changes many objects at once. Changes within this time are published together.
 const BATCH_WINDOW: Micros = 100 * MILLISECOND;
-/// A watch never says that it is back, but one that is not fails again well within this time.
+/// A watch does not report that it has recovered. If it has not, it fails again well within this time.
 const RECOVERY_TIME: Micros = 6 * SECOND;
 
 pub(crate) async fn follow(gateway: Arc<Gateway>, watched: Watched) {

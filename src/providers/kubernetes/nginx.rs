@@ -1,4 +1,5 @@
-//! ingress-nginx's annotations: limits are honoured, a guard closes its Ingress, and every other one is named.
+//! Reads ingress-nginx's annotations. Limits are applied. An unsupported annotation that restricts access closes its
+//! Ingress. Any other is ignored with a warning.
 
 use serde_json::{Value, json};
 
@@ -7,7 +8,7 @@ use super::annotations::Annotations;
 pub const REFUSAL_STATUS: u16 = 503;
 const PREFIX: &str = "nginx.ingress.kubernetes.io/";
 const USUAL_MULTIPLIER: u64 = 5;
-/// How the prefixes of controllers' annotations end.
+/// The domains that Ingress controllers use in their annotations' prefixes.
 const CONTROLLERS: [&str; 5] =
     ["ingress.kubernetes.io", "nginx.org", "nginx.com", "haproxy.org", "haproxy-ingress.github.io"];
 const GUARD_STARTS: [&str; 12] = [
@@ -79,8 +80,8 @@ fn is_on(annotations: &Annotations, name: &str) -> bool {
     matches!(get(annotations, name), Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
 }
 
-/// An annotation without which the Ingress would expose more than its author meant. Other controllers' count too,
-/// since an Ingress may have been written for any.
+/// Finds an unsupported annotation without which the Ingress would expose more than its author meant. Other
+/// controllers' annotations count too, because the Ingress may have been written for one of them.
 pub fn lost_guard(annotations: &Annotations) -> Option<String> {
     let guards = |key: &str| {
         let Some((prefix, name)) = key.split_once('/') else { return false };

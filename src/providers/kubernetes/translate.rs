@@ -1,6 +1,6 @@
-//! Ingresses → routes, upstreams, limits and certificates. Each Ingress is read by itself, so what is wrong with one
-//! stays with it. One that cannot be served as written keeps its last good annotations; if it has none, its paths
-//! answer 503, so that they do not fall through to a route that lacks its guards.
+//! Translates Ingresses into routes, upstreams, limits, endpoints and certificates. Each Ingress is read separately, so
+//! its errors affect no other. An invalid Ingress keeps its last good annotations. If it has none, it is closed: its
+//! paths answer 503, so that requests do not fall through to a route that lacks its guards.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -21,7 +21,7 @@ use crate::config::upstreams::{Server, Upstream};
 use crate::providers::endpoints::Endpoints;
 use crate::providers::ingresses::Problems;
 
-/// What is remembered from one round to the next.
+/// Holds the state that is kept between translations.
 #[derive(Default)]
 pub struct Translator {
     /// By the Ingress's UID.
@@ -34,7 +34,7 @@ pub struct Translator {
 
 struct Tenant<'a> {
     ingress: &'a Ingress,
-    /// No name in Kubernetes has an underscore, so this and what is named after it are its own.
+    /// `NAMESPACE_NAME`. Kubernetes names have no underscores, so names with this prefix belong to this Ingress alone.
     name: String,
     settings: Option<Settings>,
     is_closed: bool,
@@ -175,7 +175,7 @@ fn placed(claim: &Claim, template: &Route) -> Route {
     Route { pattern: claim.pattern.clone(), hosts, ..template.clone() }
 }
 
-/// Adds routes that answer 503: one for the path in any spelling, and one for what else it may mean.
+/// Adds routes that answer 503: one for the path itself, and one for what else ingress-nginx might match with it.
 fn close(claim: &Claim, tenant: &Tenant, conditions: Option<Match>, config: &mut Config) {
     let Ok(Settings { template, .. }) = annotations::read(&Annotations::new(), &tenant.name, config) else { return };
     let plain = Route { strict: false, ..placed(claim, &template.route) };
@@ -187,7 +187,7 @@ fn close(claim: &Claim, tenant: &Tenant, conditions: Option<Match>, config: &mut
 }
 
 impl Tenant<'_> {
-    /// Whether a request that fell through to another Ingress would escape something.
+    /// Whether a request would bypass a rule if it fell through to another Ingress.
     fn has_guards(&self) -> bool {
         self.is_closed || self.settings.as_ref().is_some_and(|settings| settings.has_rules)
     }

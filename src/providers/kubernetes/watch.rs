@@ -19,7 +19,7 @@ use crate::config::kubernetes::Watched;
 use crate::policy::SECOND;
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-/// Also how long a connection that died in silence goes unnoticed.
+/// The length of one watch request. A connection that dies silently goes unnoticed for at most this long.
 const WATCH_SECONDS: u32 = 60;
 
 /// A namespace and a name.
@@ -66,7 +66,7 @@ pub fn service_of(slice: &EndpointSlice) -> Id {
 }
 
 impl Cluster {
-    /// It stays current for as long as the changes are read.
+    /// The copy stays up to date only while the stream of changes is polled.
     pub fn watch(client: &Client, watched: &Watched) -> (Self, Changes) {
         let mut watches = Watches { client, namespaces: &watched.namespaces, changes: SelectAll::new() };
         let cluster = Self {
@@ -87,7 +87,7 @@ impl Cluster {
         self.ingresses.is_listed() && self.services.is_listed() && self.slices.is_listed() && self.secrets.is_listed()
     }
 
-    /// Those of the gateway's class, the oldest first.
+    /// The Ingresses of the gateway's class, the oldest first.
     pub fn ingresses(&self) -> Vec<Arc<Ingress>> {
         let is_ours = |ingress: &Arc<Ingress>| {
             let class = ingress.spec.as_ref().and_then(|spec| spec.ingress_class_name.as_ref());
@@ -143,7 +143,7 @@ async fn change_of<K: Object>(event: watcher::Result<watcher::Event<K>>, describ
         Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => Some(describe(&object)),
         Ok(watcher::Event::InitDone) => Some(Change::Ingresses),
         Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => None,
-        // History that has been compacted away is no fault: the watcher lists again.
+        // 410 means that the API server has compacted its history. That is normal, and the watcher lists again.
         Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
         Err(error) => {
             clock::sleep(SECOND + fastrand::u64(..SECOND)).await;

@@ -24,7 +24,7 @@ impl Watch {
         Self { agent: Agent::new(name, agent, dns_servers), path: format!("/v1/kv/{}", segments.join("/")), index: 0 }
     }
 
-    /// The value when it changes, or after a while in any case; a short while if `is_impatient`.
+    /// Returns the value when it changes, or after a timeout. `is_impatient` shortens the timeout.
     pub async fn next(&mut self, is_impatient: bool) -> Fetched {
         // Consul asks its clients to bound their rate, since a query can come back at once with nothing new.
         clock::sleep(if self.index == 0 { 0 } else { 100 * MILLISECOND }).await;

@@ -17,7 +17,7 @@ use crate::telemetry::metrics::METRICS;
 
 const FILE: &str = "rules.json";
 const FORMAT: u32 = 1;
-/// The log has them all.
+/// The most warnings to put in an event. The log has all of them.
 const WARNINGS_IN_EVENT: usize = 5;
 
 /// `None` if the source has no such key.
@@ -38,7 +38,8 @@ pub(crate) async fn follow(gateway: Arc<Gateway>, RuleSource { name, format, pla
         Place::Consul { agent, key } => Watch::Consul(consul::Watch::new(&name, &agent, &key, &dns_servers)),
         Place::Nacos(nacos) => Watch::Nacos(Box::new(nacos::Watch::new(&name, nacos, &dns_servers))),
     };
-    // Rules that were refused, and the version that they did not fit. They are tried again when either changes.
+    // The last rules that were refused, and the config's version at that time. They are tried again when either
+    // changes.
     let mut refused = None;
     loop {
         let is_troubled = gateway.source_errors.lock().contains_key(&name);

@@ -1,5 +1,5 @@
-//! Follows one configuration in Nacos. It is read twice a second over HTTP, the one way that every version of the
-//! server offers: before 3.0 by the v1 API, from 3.2 by the v3 client API, which has no listener.
+//! Follows one configuration in Nacos by polling it twice a second over HTTP, the only method that every version
+//! offers. Servers before 3.0 have the v1 API. Servers from 3.2 have the v3 client API, which cannot wait for a change.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ impl Watch {
         if matches!(first, Ok(Some(_))) {
             return first;
         }
-        // This may be the API that the server lacks.
+        // The server may not have this version of the API, so try the other next time.
         self.uses_v3 = !self.uses_v3;
         let second = self.read().await;
         if matches!(second, Ok(Some(_))) {
@@ -63,7 +63,7 @@ impl Watch {
         self.token.take_if(|token| clock::now() >= token.renew_at);
         let had_token = self.token.is_some();
         let fetched = self.read_once().await;
-        // A token can end before its time, as when the server restarts.
+        // A token can become invalid before it expires, for example when the server restarts.
         if had_token && self.token.is_none() { self.read_once().await } else { fetched }
     }
 

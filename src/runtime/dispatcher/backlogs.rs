@@ -1,4 +1,4 @@
-//! Tells the fleet which resources have writes waiting here, and hears the same of the other gateways.
+//! Publishes which resources have queued writes on this gateway, and reads the same from the other gateways.
 
 use crate::base::clock;
 use crate::features::fallback::queue::Queue;
@@ -11,13 +11,13 @@ use crate::telemetry::events::{self, Kind};
 
 const TICK: Micros = 100 * MILLISECOND;
 
-/// This gateway's own entry on the board.
+/// This gateway's entry in the shared map.
 #[derive(Default)]
 struct Entry {
     value: Vec<u8>,
     revision: u64,
     is_cut_short: bool,
-    /// When it must be posted next.
+    /// When it must be written again.
     due: Micros,
 }
 

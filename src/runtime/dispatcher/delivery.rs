@@ -1,7 +1,7 @@
-//! Gets one queued request delivered, or onto the dead-letter list.
+//! Delivers one queued request, or moves it to the dead-letter list.
 //!
-//! A request that is not safe to repeat is marked on disk before it is sent. Found marked after a crash, it goes to
-//! the list: nobody knows whether it arrived.
+//! A request that is not safe to repeat is marked on disk before it is sent. If the mark is found after a crash, the
+//! request becomes a dead letter, because nobody knows whether it arrived.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::runtime::{Gateway, Phase};
 use crate::telemetry::events::{self, Kind};
 use crate::telemetry::metrics::METRICS;
 
-/// It doubles up to five seconds.
+/// The pause before a retry. It doubles each time, up to five seconds.
 const FIRST_PAUSE: Micros = 160 * MILLISECOND;
 /// A request is given up after this many failures while its upstream serves others.
 const STRIKES: u32 = 5;
@@ -34,20 +34,21 @@ pub(super) struct Delivery<'a> {
     pub number: u64,
     /// No other request of its route is being delivered.
     pub is_alone: bool,
-    /// Requests of its route in a row that were given up at their first failure.
+    /// How many requests in a row on this route became dead letters at their first failure.
     pub casualties: &'a Cell<u32>,
 }
 
 enum Try {
     /// It is off the queue; `true` if it was delivered.
     Settled(bool),
-    /// It is off the queue, since the upstream failed and it is not safe to repeat. With the wait that was asked for.
+    /// It became a dead letter, because the upstream failed and it is not safe to repeat. Holds any `Retry-After`.
     DeadLetter(Option<Micros>),
     /// An earlier write to its resource has yet to be delivered.
     HeldUp,
     /// It was not sent, or the upstream asked for it later.
     Postponed(Option<Micros>),
-    /// The upstream had it and failed, and it is safe to repeat. An outage is a failure that says nothing of it.
+    /// The upstream failed, and the request is safe to repeat. `is_outage` means that the upstream is down, so the
+    /// failure does not count against this request.
     Failed { why: String, is_outage: bool, retry_after: Option<Micros> },
 }
 
@@ -57,13 +58,13 @@ impl Delivery<'_> {
         loop {
             let asked_for = match self.try_once(None, failures).await {
                 Try::Settled(_) => return self.casualties.set(0),
-                // The next would most likely fare the same, and the whole backlog after it.
+                // Pause, or the whole backlog would probably fail in the same way and become dead letters.
                 Try::DeadLetter(retry_after) => {
                     let pause =
                         retry::backoff(SECOND, self.casualties.replace(self.casualties.get() + 1), fastrand::f64());
                     return clock::sleep(pause.max(retry_after.unwrap_or(0).min(MINUTE))).await;
                 }
-                // It gives its place up, since what it waits for may be a retried dead letter that needs one.
+                // Free this delivery slot, because the earlier write may be a retried dead letter that needs it.
                 Try::HeldUp => return self.await_turn().await,
                 Try::Postponed(wait) => wait,
                 Try::Failed { why, is_outage, retry_after } => {
@@ -74,7 +75,8 @@ impl Delivery<'_> {
                         self.settle(State::Dead, Some(reason), None).await;
                         return;
                     }
-                    // With no other traffic to go by, the next request in line shows whether the upstream works.
+                    // With no other traffic on the route, try the next request in line to learn whether the upstream
+                    // works.
                     if failures >= STRIKES && !is_outage && self.is_alone && self.next_gets_through().await {
                         strikes = STRIKES;
                         continue;
@@ -108,7 +110,8 @@ impl Delivery<'_> {
         matches!(Self { number, ..self }.try_once(Some(self.number), 0).await, Try::Settled(true))
     }
 
-    /// The route's live and queued writes that went well. Reads prove nothing: they may not need what is down.
+    /// Counts the route's successful writes, live and queued. Reads are left out, because they may not use the part
+    /// that is down.
     fn successes(self) -> u64 {
         let live = self
             .gateway
@@ -120,7 +123,7 @@ impl Delivery<'_> {
         live + METRICS.queue_requests.with_label_values(&[self.route, "delivered"]).get()
     }
 
-    /// `passed` is a request that this one is tried ahead of, which is done only if it is safe to repeat.
+    /// `passed` is an earlier request that this one is tried ahead of. That is done only if this one is safe to repeat.
     async fn try_once(self, passed: Option<u64>, failures: u32) -> Try {
         let _delivering = self.gateway.delivering.read().await;
         let (Ok(record), Phase::Serving) =
@@ -189,7 +192,7 @@ impl Delivery<'_> {
             }) => {
                 return self.postpone(is_marked.get(), retry_after).await;
             }
-            // An earlier send under the same idempotency key may still be at work.
+            // The upstream may still be processing an earlier attempt with the same idempotency key.
             Some(Attempted::Answered { status: StatusCode::CONFLICT, retry_after, .. })
                 if is_repeatable
                     && failures < 2 * STRIKES
@@ -201,7 +204,7 @@ impl Delivery<'_> {
                 return give_up(&format!("the upstream rejected it with {status}"), Some(result)).await;
             }
             Some(Attempted::Unanswered { refusal, may_have_arrived: false }) => {
-                // A breaker may be reset, and a flag turned off, long before they say.
+                // Cap the wait, because a breaker may be reset or a flag turned off long before its `Retry-After`.
                 let wait = refusal
                     .retry_after
                     .map(|wait| if refusal.cause == Cause::RateLimited { wait } else { wait.min(SECOND / 4) });

@@ -1,4 +1,4 @@
-//! Delivers what is on the queue: one courier to each route that has a backlog, oldest request first.
+//! Delivers queued requests. Each route that has a backlog gets one task, which starts with the oldest request.
 
 mod backlogs;
 mod claims;
@@ -50,7 +50,7 @@ async fn dispatch(gateway: &Arc<Gateway>, queue: &Arc<Queue>, claims: &Claims) {
     }
 }
 
-/// Delivers out of turn what live writes are waiting for. They ask again for any that is left out.
+/// Delivers early the requests that live writes are waiting for. If one is skipped, its live write asks again.
 async fn expedite(gateway: &Arc<Gateway>, queue: &Arc<Queue>, claims: &Claims) {
     let places = Arc::new(Semaphore::new(MAX_EXPEDITED));
     loop {
@@ -113,7 +113,7 @@ async fn tidy(queue: Arc<Queue>) {
     }
 }
 
-/// On a full disk, compacts the database each time that the requests on it have halved, and otherwise once an hour.
+/// Compacts the database once an hour. While the disk is full, it also does so each time that the backlog has halved.
 async fn reclaim(queue: &Queue) {
     let (mut most, mut due) = (0, 0);
     loop {

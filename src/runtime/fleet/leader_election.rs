@@ -1,5 +1,5 @@
-//! The work that one gateway does for the whole fleet: probing an upstream that was down, and tuning a rate. Only a
-//! gateway that has the traffic for it asks for the lock.
+//! Elects one gateway to do a job for the whole fleet: probing an upstream that was down, or tuning a rate. A gateway
+//! asks for a job's lock only if it has traffic for that job.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub async fn contend(gateway: &Gateway, mut locks: Locks) {
         let recovered: Vec<String> =
             probing.extract_if(.., |_, circuit| circuit.state(now) == State::Closed).map(|(name, _)| name).collect();
         locks.open_to_all(&recovered).await;
-        // A failed probe keeps the lock while it waits, so the fleet probes once in each timeout.
+        // After a failed probe the lock is kept while the breaker is open, so the fleet probes only once per timeout.
         probing.retain(|_, circuit| circuit.state(now) == State::Open || now < circuit.since() + 10 * TICK);
         let breakers = snapshot.components.breakers.values().filter(|breaker| breaker.config.settings.single_probe);
         for circuit in breakers
@@ -35,7 +35,7 @@ pub async fn contend(gateway: &Gateway, mut locks: Locks) {
         probing.retain(|name, circuit| won.get(name).map(|until| circuit.grant_probing(*until)).is_some());
         gateway.fleet.lock().led_limits =
             tuning.into_iter().filter(|limit| won.contains_key(&format!("tune:{limit}"))).collect();
-        // Unevenly, so that gateways that split a vote do not split the next one too.
+        // The jitter keeps gateways that split one vote from splitting the next one too.
         clock::sleep(TICK / 2 + fastrand::u64(..TICK)).await;
     }
 }

@@ -1,5 +1,5 @@
-//! Leases on names. With several independent stores this is Redlock: a lease is held if most of them granted it, for
-//! its lifetime less the time that asking took and a margin for their clocks.
+//! Named locks that expire. With several independent stores this is Redlock: a lock is held if a majority granted it.
+//! It is valid for its lifetime, minus the time taken to acquire it and a margin for clock drift.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::policy::{Micros, SECOND};
 
 const LIFE: Micros = 3 * SECOND;
 const DRIFT: Micros = LIFE / 50;
-/// Stands in a lock's place when whoever held it has found that nobody need wait.
+/// A lock's holder writes this value to tell the other gateways that they need not wait.
 const OPEN_TO_ALL: &[u8] = b"open";
 
 pub struct Locks(Vec<(Arc<Store>, Session)>);
@@ -23,8 +23,8 @@ impl Locks {
         Self(stores.map(|store| (store.clone(), store.session())).collect())
     }
 
-    /// Takes or renews each of `names`. Gives, for those that this gateway may act on, the time until which it may.
-    /// That is all of them while most stores are down: a lock must not be the reason for an outage.
+    /// Acquires or renews each of `names`, and returns the expiry of those that this gateway may act on. While most
+    /// stores are down, all are granted, so that a lock never causes an outage.
     pub async fn claim(&mut self, names: &[String]) -> BTreeMap<String, Micros> {
         let (until, majority) = (clock::now() + LIFE - DRIFT, self.0.len() / 2 + 1);
         let boards = self.post(names, GATEWAY_ID.as_bytes(), LIFE, true).await;
@@ -35,7 +35,7 @@ impl Locks {
             boards.len() < majority || votes(name, GATEWAY_ID.as_bytes()) >= majority || votes(name, OPEN_TO_ALL) > 0
         };
         let (won, lost): (Vec<&String>, Vec<&String>) = names.iter().partition(may_act);
-        // A split vote is given back, or nobody could win until it expires.
+        // Release locks that were granted by only a minority. Otherwise nobody could win until they expire.
         let split: Vec<String> =
             lost.into_iter().filter(|name| votes(name, GATEWAY_ID.as_bytes()) > 0).cloned().collect();
         self.post(&split, GATEWAY_ID.as_bytes(), 0, true).await;
@@ -46,7 +46,7 @@ impl Locks {
         self.post(names, OPEN_TO_ALL, LIFE, false).await;
     }
 
-    /// The boards of the stores that answered.
+    /// Writes to every store, and returns the shared map of each that answered.
     async fn post(&mut self, names: &[String], value: &[u8], ttl: Micros, is_claim: bool) -> Vec<SharedMap> {
         let posts: Vec<SharedEntry> = names.iter().map(|name| SharedEntry { name, value, ttl, is_claim }).collect();
         let asked = self.0.iter_mut().filter(|(store, _)| store.is_up() && !posts.is_empty());

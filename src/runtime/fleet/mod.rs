@@ -1,5 +1,5 @@
-//! Gateways on one store: each posts a card that says how it is, and all share overrides, locks and the answers to
-//! queued requests' tickets. While the store is down each goes on by itself, and catches up afterwards.
+//! A fleet is the gateways that share a store. Each publishes its status there. They also share overrides, locks and
+//! the status of queued requests. While the store is down, each gateway works alone, and it catches up afterwards.
 
 mod leader_election;
 mod locks;
@@ -27,7 +27,8 @@ const CARD_LIFE: Micros = 4 * SECOND;
 #[derive(Default)]
 pub struct View {
     pub cards: Vec<Card>,
-    /// Limits with `auto_tune` that have traffic here, and those that this gateway tunes.
+    /// The limits with `auto_tune` that have traffic on this gateway. `led_limits` are those that it tunes for the
+    /// fleet.
     pub(super) busy_limits: BTreeSet<String>,
     pub(super) led_limits: BTreeSet<String>,
 }
@@ -42,10 +43,10 @@ pub struct Card {
     pub ready: bool,
     /// The ID of its queue, if it has one.
     pub queue: Option<String>,
-    /// By outcome: since its start, and in its last second.
+    /// Requests by outcome since the gateway started.
     pub requests: BTreeMap<String, u64>,
     pub requests_per_second: BTreeMap<String, u64>,
-    /// The rates that it tunes for all, per second.
+    /// The rates that this gateway tunes for the fleet, per second.
     pub tuned: BTreeMap<String, f64>,
 }
 
@@ -55,7 +56,7 @@ impl View {
     }
 }
 
-/// With its stores, so that a change to one of them starts the work anew.
+/// The stores' settings are included, so that changing one of them restarts the fleet's task.
 pub(super) fn wanted(snapshot: &Snapshot) -> Vec<(Fleet, Vec<stores::Store>)> {
     let stores = |fleet: &Fleet| {
         fleet.locks.iter().chain([&fleet.store]).map(|name| snapshot.config.stores[name].clone()).collect()
@@ -75,7 +76,7 @@ pub(super) async fn take_part(gateway: Arc<Gateway>, (fleet, _): (Fleet, Vec<sto
     );
 }
 
-/// A round that fails is simply made again; the store's heartbeat does the reporting.
+/// Runs `round` forever. Failures are ignored here, because the store's heartbeat reports them.
 async fn repeat(store: &Store, pause: Micros, mut round: impl AsyncFnMut(&mut Session) -> Option<()>) {
     let mut session = store.session();
     loop {
@@ -104,7 +105,7 @@ async fn share_overrides(gateway: &Gateway, session: &mut Session) -> Option<()>
     if !news.is_empty() {
         gateway.merge_overrides(news).await;
     }
-    // Also what the store has lost, or what an earlier change has overwritten in a race.
+    // This also rewrites overrides that the store has lost, or that an older change overwrote in a race.
     let missing: Vec<_> = later(&own, &shared)
         .into_iter()
         .filter_map(|(path, each)| Some((path, serde_json::to_vec(&each).ok()?)))

@@ -1,5 +1,5 @@
-//! Lets any gateway answer for a request that another has queued. The question and the answer pass over the store
-//! and are gone within seconds; nothing is copied there unless somebody asks.
+//! Lets any gateway report the status of a request that another has queued. The question and the answer go through the
+//! store and expire within seconds. Nothing is written there until a client asks.
 
 use crate::features::fallback::queue::{self, relay};
 use crate::features::store::Session;

@@ -1,4 +1,4 @@
-//! Takes connections from a listening socket, whatever goes wrong.
+//! Accepts connections from a listening socket, and keeps going after any error.
 
 use std::io;
 use std::net::SocketAddr;
@@ -42,7 +42,7 @@ impl Acceptor {
         }
     }
 
-    /// A connection that is already waiting, whether or not the runtime has heard of it.
+    /// Accepts a connection that is already waiting, even if tokio has not yet seen the socket become ready.
     pub fn waiting(&self) -> Option<(TcpStream, SocketAddr)> {
         let (stream, peer) = self.socket.accept().ok()?;
         stream.set_nonblocking(true).ok()?;

@@ -1,5 +1,5 @@
-//! A worker's connections and when each wants to be woken. One coarse timer serves them all, so a connection
-//! carries none of its own, and a drain can reach every one.
+//! The deadlines of a worker's connections. One coarse timer serves them all, so a connection needs no timer of its
+//! own, and a drain can wake every connection.
 
 use std::cell::{Cell, RefCell};
 use std::task::{Context, Waker};
@@ -12,7 +12,7 @@ use crate::policy::Micros;
 pub struct ConnectionTimers(RefCell<Slab<Entry>>);
 
 struct Entry {
-    /// 0 once it has rung.
+    /// 0 once it has fired.
     due: Micros,
     waker: Option<Waker>,
 }
@@ -39,8 +39,8 @@ impl ConnectionTimers {
         self.0.borrow_mut()[timer_slot.index].due = due;
     }
 
-    /// True from the time that was set, or from a call to [`Self::ring_all`], until the next is set. A seat is
-    /// always polled by the same task.
+    /// True from the deadline, or from a call to [`Self::ring_all`], until a new deadline is set. A slot must always be
+    /// polled by the same task.
     pub fn has_rung(&self, timer_slot: &TimerSlot, cx: &Context<'_>) -> bool {
         let entry = &mut self.0.borrow_mut()[timer_slot.index];
         if !timer_slot.has_waker.replace(true) {

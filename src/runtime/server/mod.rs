@@ -1,5 +1,5 @@
-//! Sockets, TLS and workers. Each worker is a thread with a runtime of its own, and a connection stays on one
-//! worker for life, with its upstream connections beside it.
+//! Sockets, TLS and workers. Each worker is a thread with its own runtime and its own upstream connections. A client's
+//! connection stays on one worker until it closes.
 
 pub mod accept;
 mod connection;
@@ -25,7 +25,7 @@ use crate::policy::concurrency::Priority;
 use crate::runtime::{Gateway, Phase};
 use worker::Arrival;
 
-/// The workers, as each of them and the main thread see them.
+/// The state that the workers and the main thread share.
 pub struct WorkerPool {
     worker_handles: Vec<WorkerHandle>,
     /// A quarter of the open files is left for upstreams, logs and the admin port.
@@ -90,7 +90,7 @@ impl WorkerPool {
         }
     }
 
-    /// A place with the worker that accepted the connection, unless another has clearly fewer.
+    /// Assigns the connection to the worker that accepted it, unless another worker has clearly fewer connections.
     fn place(self: &Arc<Self>, accepted_by: usize, max_connections: Option<usize>) -> Option<ConnectionSlot> {
         if self.connections() >= max_connections.unwrap_or(self.default_max_connections)
             || pressure::lacks_files(Priority::Critical)
@@ -112,7 +112,7 @@ impl Drop for ConnectionSlot {
     }
 }
 
-/// Builds the future in its box. `Box::pin` builds it on the stack and copies it, kilobytes of room for later included.
+/// Builds the future directly on the heap. `Box::pin` would build it on the stack and then copy several kilobytes.
 fn boxed<F: Future>(build: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
     Box::into_pin(Box::write(Box::new_uninit(), build()))
 }

@@ -1,5 +1,5 @@
-//! A small shop behind a real gateway, with shoppers and mishaps. Everything that it prints is what its shoppers were
-//! answered.
+//! A small shop behind a real gateway, with simulated shoppers and injected faults. Every number that it prints comes
+//! from the responses that the shoppers got.
 
 mod services;
 mod shoppers;
@@ -105,7 +105,7 @@ impl Demo {
     }
 }
 
-/// The demo goes on when nobody reads it.
+/// Ignores errors, so that the demo keeps running when its output is closed.
 fn say(text: &str) {
     _ = writeln!(std::io::stdout(), "{text}");
 }

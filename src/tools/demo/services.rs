@@ -31,7 +31,7 @@ pub struct Service {
     down_in: DemoFault,
 }
 
-/// Each with what stands for its address in `shop.yaml`.
+/// Each service, with the placeholder for its address in `shop.yaml`.
 pub fn all(demo_faults: &DemoFaults) -> [(&'static str, Service); 4] {
     let catalog = Service {
         caching: "public, max-age=0",

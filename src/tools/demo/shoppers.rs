@@ -14,7 +14,7 @@ use crate::config::upstreams::{self, Origin};
 use crate::policy::SECOND;
 use crate::upstream::Upstream;
 
-/// The day's ebb and flow, played fast, so that the forecast has something to find.
+/// Traffic rises and falls with this period, like a very short day, so that the forecast has a pattern to find.
 const TIDE_SECONDS: f64 = 60.0;
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ enum Answered {
     Failed,
 }
 
-/// What one second's requests were answered.
+/// Counts of the responses in one second.
 pub struct Seen {
     products: Vec<Answered>,
     profiles: Vec<Answered>,
@@ -47,7 +47,7 @@ impl Shoppers {
         self.shop(1.0, with_scraper).await
     }
 
-    /// Like real shoppers, they come no less often when the shop is slow.
+    /// Sends requests at a rate that does not drop when the shop is slow, as with real shoppers.
     pub async fn keep_shopping(&self) {
         for second in 0u64.. {
             let (shoppers, tide) = (self.clone(), 1.0 + 0.3 * (second as f64 / TIDE_SECONDS * TAU).sin());

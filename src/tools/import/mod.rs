@@ -1,4 +1,4 @@
-//! Other products' rules → a Tidegate config that passes `tidegate check`, and notes on what was not carried over.
+//! Converts other products' rules into a config that passes `tidegate check`, with notes on what was left out.
 
 pub mod nginx;
 pub mod sentinel;
@@ -13,7 +13,7 @@ pub struct Imported {
     pub notes: Vec<String>,
 }
 
-/// The config as YAML, or the first thing that `tidegate check` would say against it.
+/// The config as YAML, or the first error that `tidegate check` would report.
 fn checked(config: &Value) -> Result<String, String> {
     let text = serde_yaml::to_string(&literal(config)).map_err(|why| why.to_string())?;
     let source = Source { name: String::new(), folder: ".".into(), text };
@@ -26,7 +26,7 @@ fn checked(config: &Value) -> Result<String, String> {
     }
 }
 
-/// Keeps imported text from reading the environment.
+/// Escapes imported text, so that it is not expanded as an environment variable.
 fn literal(value: &Value) -> Value {
     match value {
         Value::String(text) => text.replace("${", "$${").into(),
@@ -36,7 +36,7 @@ fn literal(value: &Value) -> Value {
     }
 }
 
-/// `text` as a name that a config accepts, numbered if that is taken.
+/// Turns `text` into a valid name, and adds a number if that name is taken.
 fn free_name(text: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c));
     let words: Vec<_> = words.map(|word| word.trim_matches('.')).filter(|word| !word.is_empty()).collect();

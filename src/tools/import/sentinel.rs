@@ -1,5 +1,5 @@
-//! Sentinel's rules → a whole config. The rules say nothing of where a resource is served, so each gets a route to
-//! one upstream, at the path that its name suggests.
+//! Converts Sentinel's rules into a whole config. The rules do not say where a resource is served, so each resource
+//! gets a route to one upstream, at the path that its name suggests.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
@@ -55,7 +55,7 @@ fn outline(name: &str, resource: &str) -> Outline {
     Outline { name: name.to_owned(), path, methods: methods.into_iter().collect() }
 }
 
-/// Puts a route's name in the place of each resource that is no regex, and gives the resources by those names.
+/// Replaces each resource that is not a regex with a route's name. Returns the original resources by those names.
 fn name_routes(rules: &mut [Value]) -> BTreeMap<String, String> {
     let (mut names, mut resources) = (HashMap::new(), BTreeMap::new());
     for resource in rules.iter_mut().filter(|rule| rule["regex"] != true).filter_map(|rule| rule.get_mut("resource")) {

@@ -1,4 +1,5 @@
-//! How far the database had got, kept outside it. That shows when it has been emptied or has lost its latest commits.
+//! A small file that records the database's latest commit. Comparing the two shows whether the database has been
+//! emptied or has lost commits.
 //!
 //! It is written after each commit and not synced, so it may be behind the database but is never ahead of it.
 
@@ -16,7 +17,7 @@ pub const FILE: &str = "queue-keys/checkpoint";
 
 #[derive(Clone, Copy)]
 pub struct Checkpoint {
-    /// With `mask`, what tickets are made from.
+    /// Tickets are made from this and `mask`.
     pub id: u64,
     pub mask: u64,
     /// The number of the latest request.
@@ -33,7 +34,7 @@ impl Checkpoint {
         Some(Self { id, mask, last, committed }).filter(|checkpoint| checkpoint.encode() == bytes)
     }
 
-    /// A failure only leaves it behind.
+    /// Errors are ignored, because a checkpoint is allowed to be out of date.
     pub fn save(&self, folder: &Path) {
         let (path, bytes) = (folder.join(FILE), self.encode());
         _ = match OpenOptions::new().write(true).open(&path) {

@@ -1,4 +1,4 @@
-//! Tells damage to the database, which calls for a rebuild, from a disk that is full or failing.
+//! Distinguishes a damaged database, which needs a rebuild, from a disk that is full or failing.
 
 use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};

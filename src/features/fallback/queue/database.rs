@@ -26,7 +26,7 @@ const MAX_CHANGES_PER_COMMIT: usize = 2048;
 /// The progress that redb reports when it is about to undo a last commit that fails its checksums.
 const ROLLING_BACK: std::ops::Range<f64> = 0.2..0.5;
 
-/// Gives what to do once it is committed.
+/// Returns a callback to run after the commit.
 type Change = Box<dyn FnOnce(&mut Tables, &Disk) -> Result<Box<dyn FnOnce()>> + Send>;
 
 pub struct Database {
@@ -40,13 +40,13 @@ pub struct Disk {
     pub(super) marks: Filter,
     /// After a failed write redb serves nothing until it is opened again.
     redb: RwLock<Option<redb::Database>>,
-    /// What was found while it was open, and has yet to be mended.
+    /// Damage that was found while the database was open, and is not repaired yet.
     damage: Mutex<Option<anyhow::Error>>,
     commits: AtomicU64,
 }
 
 impl Database {
-    /// `prepare` is the first change, and its errors are the caller's.
+    /// `prepare` runs as the first transaction. If it fails, its error is returned.
     pub fn open<T>(folder: &Path, prepare: impl FnOnce(&mut Tables, &Disk) -> Result<T>) -> Result<(Self, T)> {
         state::make_folder(folder)?;
         let disk = Arc::new(Disk {
@@ -64,7 +64,7 @@ impl Database {
         Ok((Self { disk, changes }, prepared))
     }
 
-    /// The change is made whether or not the result is awaited. `None` if it could not be put on disk.
+    /// The change is made even if the result is not awaited. The result is `None` if the commit failed.
     pub fn change<T: Send + 'static, F>(&self, change: F) -> impl Future<Output = Option<T>> + use<T, F>
     where
         F: FnOnce(&mut Tables, &Disk) -> Result<T> + Send + 'static,
@@ -152,7 +152,7 @@ impl Disk {
         Ok(result)
     }
 
-    /// Says whether the error is damage that was not known before.
+    /// Returns true if the error shows damage that was not known before.
     fn note_damage(&self, error: &anyhow::Error) -> bool {
         damage::is_damage(error) && self.damage.lock().replace(anyhow::anyhow!("{error:#}")).is_none()
     }

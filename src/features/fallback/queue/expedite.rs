@@ -1,5 +1,5 @@
-//! The queued writes that live ones are waiting for. If they kept their place in line, each live write would join the
-//! backlog too, and a backlog of busy resources would never drain.
+//! Queued writes that live requests are waiting for, and that are therefore delivered early. Otherwise each of those
+//! live requests would be queued too, and the backlog of a busy resource would never drain.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -23,7 +23,7 @@ impl Expedited {
         self.last_deliveries.lock().insert(route.to_owned(), now);
     }
 
-    /// Gives false, and adds nothing, unless the route's deliveries are going through.
+    /// Returns false, and adds nothing, unless a delivery on the route has succeeded recently.
     pub fn add(&self, number: u64, route: String, now: Micros) -> bool {
         let is_delivering = self.last_deliveries.lock().get(&route).is_some_and(|last| now < last + RECENTLY);
         if is_delivering {

@@ -1,5 +1,5 @@
-//! The wrapper around each stored record and letter. It names the request and carries checksums, so that what is
-//! intact can be found in the file's bytes when the database itself cannot be read.
+//! The wrapper around each stored record and request. It holds the request's number and checksums, so that intact data
+//! can be found by scanning the file when the database cannot be opened.
 
 use std::fs::File;
 use std::io;
@@ -10,7 +10,7 @@ use siphasher::sip::SipHasher13;
 
 use crate::policy::Micros;
 
-/// Never part of UTF-8, so no path or result that a record holds can pass for a frame.
+/// These bytes never occur in UTF-8, so a path or result inside a record cannot be mistaken for a frame.
 const MAGIC: [u8; 4] = [0xff, b'T', b'G', 0xfe];
 const HEAD_BYTES: usize = MAGIC.len() + 1 + 4 * 8 + 4;
 const SCANNED_AT_ONCE: usize = 1 << 20;
@@ -25,7 +25,7 @@ pub enum Content {
 pub struct Head {
     pub content: Content,
     pub number: u64,
-    /// Tells the latest version from those left behind in free pages.
+    /// Distinguishes the latest version from older ones that remain in free pages.
     pub written: Micros,
     length: u32,
     checksum: u64,

@@ -1,7 +1,7 @@
-//! Each queued request is encrypted with a key of its own, which is overwritten once the request is done with.
-//! Deleting it from the database would not do: that leaves its bytes in free pages.
+//! Each queued request is encrypted with its own key, which is overwritten when the request is finished. Deleting the
+//! request from the database is not enough, because its bytes remain in free pages.
 //!
-//! Keys are made a file at a time, ahead of need, so accepting a request syncs nothing here.
+//! Keys are generated in advance, a file at a time, so accepting a request needs no sync here.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -50,7 +50,7 @@ impl Keys {
         _ = OpenOptions::new().write(true).open(path).and_then(|file| file.write_all_at(&[0; KEY_BYTES], offset));
     }
 
-    /// Whether the request was done with, as far as its key shows.
+    /// An erased key means that the request was finished.
     pub fn is_erased(&self, number: u64) -> bool {
         match self.read(number) {
             Ok(key) => key == [0; KEY_BYTES],
@@ -58,12 +58,12 @@ impl Keys {
         }
     }
 
-    /// The requests that were not done with.
+    /// The numbers of the requests whose keys are not erased.
     pub fn live_up_to(&self, last: u64) -> impl Iterator<Item = u64> {
         self.files().flatten().filter(move |number| (1..=last).contains(number) && !self.is_erased(*number))
     }
 
-    /// Deletes the files whose range of numbers `is_spent`.
+    /// Deletes each key file for whose range of request numbers `is_spent` returns true.
     pub fn delete_spent(&self, mut is_spent: impl FnMut(Range<u64>) -> bool) {
         for numbers in self.files().filter(|numbers| is_spent(numbers.clone())) {
             _ = std::fs::remove_file(self.file_of(numbers.start));
@@ -74,7 +74,7 @@ impl Keys {
         self.place_of(number).0
     }
 
-    /// The numbers that each file is for.
+    /// The range of request numbers that each file covers.
     fn files(&self) -> impl Iterator<Item = Range<u64>> {
         let files = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
         let firsts = files.filter_map(|file| file.file_name().to_str()?.parse::<u64>().ok());

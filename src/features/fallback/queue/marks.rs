@@ -1,8 +1,8 @@
-//! Which writes must keep their order. A queued write leaves marks, which are hashes of its resource, and a later
-//! write waits while a mark that it looks for is there. The hashes are part of the stored format.
+//! Decides which writes must stay in order. A queued write stores marks, which are hashes of its resource. A later
+//! write waits while a mark that it conflicts with is stored. The hashes are part of the stored format.
 //!
-//! A resource is a path, whatever the host, query or caller: keeping too many writes in order loses nothing.
-//! Two POSTs add to a resource and need no order. A DELETE also covers the paths below its own.
+//! A resource is a path. The host, query and caller are ignored, because ordering too many writes is harmless. Two
+//! POSTs both add to a resource and need no order. A DELETE also covers the paths below its own.
 
 use std::hash::Hasher;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::http::routing::{path, text};
 
-/// A DELETE of a path that is deeper than this covers nothing below it.
+/// A DELETE of a path with more segments than this does not cover the paths below it.
 const MAX_PARENTS: usize = 8;
 const COUNTERS: usize = 1 << 16;
 
@@ -22,7 +22,7 @@ pub struct Marks {
     pub awaited: SmallVec<[u64; 8]>,
 }
 
-/// Whose path it is: the client's on a route, or the one that an upstream is sent.
+/// Whether the path is the one that the client sent to a route, or the one that is sent to an upstream.
 #[derive(Clone, Copy)]
 pub enum Scope {
     Route = 1,

@@ -1,5 +1,5 @@
-//! Format 1 → 2: records and letters get frames, and waiting requests their marks. It goes a little at a time, so
-//! that it needs no room for a second copy and takes up where a crash left it.
+//! Migrates format 1 to format 2, which puts records and requests in frames and stores marks for waiting requests. It
+//! works in small batches, so it needs no space for a second copy and can resume after a crash.
 
 use anyhow::{Context, Result, ensure};
 use redb::ReadableTable;
@@ -7,13 +7,13 @@ use redb::ReadableTable;
 use super::record::Record;
 use super::tables::Tables;
 
-/// A release that changes what is stored moves this on, and migrates.
+/// A release that changes what is stored must raise this and add a migration.
 pub const FORMAT: u64 = 2;
 const BYTES_PER_COMMIT: u64 = 256 << 10;
 /// The first request that is still in format 1.
 const CURSOR: &str = "migrated_to";
 
-/// Says whether there is more to do.
+/// Migrates one batch. Returns whether more remain.
 pub fn step(tables: &mut Tables) -> Result<bool> {
     let format = tables.setting("format", FORMAT)?;
     ensure!(format <= FORMAT, "it is in format {format}, which a later release wrote");

@@ -1,4 +1,5 @@
-//! Writes that were accepted now to be delivered later, on disk under `state_dir`. Memory does not grow with them.
+//! Writes that were accepted for later delivery. They are kept on disk under `state_dir`, so memory use does not grow
+//! with the backlog.
 
 mod checkpoint;
 mod damage;
@@ -47,18 +48,18 @@ pub const OPEN: &[State] = &[State::Waiting, State::Sending];
 pub const LOCATION: &str = "/.tidegate/queue/";
 
 pub struct Queue {
-    /// Starts each of its tickets, and tells them from other gateways'.
+    /// The prefix of this queue's tickets, which distinguishes them from those of other gateways.
     pub id: String,
-    /// Rung when there is something new to deliver.
+    /// Notified when there is something new to deliver.
     pub arrivals: Notify,
-    /// Rung when a request has left the queue.
+    /// Notified when a request has left the queue.
     pub departures: Notify,
-    /// Rung while a live write waits for a queued one, which should then not pause between its tries.
+    /// Notified while a live write waits for a queued one, so that the queued one is retried without a pause.
     pub urgency: Notify,
     pub expedited: Expedited,
     pub peers: Peers,
     database: Database,
-    /// Hides a request's number in its ticket, or callers could count each other's orders.
+    /// Hides a request's number in its ticket. Otherwise callers could count each other's requests.
     mask: SipHasher13,
 }
 
@@ -142,7 +143,7 @@ impl Queue {
             ticket.strip_prefix(&self.id).is_some_and(|digits| hex::decode_to_slice(digits, &mut bytes).is_ok());
         let Some((secret, masked)) = bytes.split_last_chunk().filter(|_| is_own) else { return Ok(None) };
         let record = self.record(u64::from_be_bytes(*masked) ^ self.mask.hash(secret))?;
-        // The record of a lost request has no proof, and nothing to show but that it is lost.
+        // The record of a lost request has no proof. It reveals only that the request is lost.
         Ok(record.filter(|record| record.proof.is_empty() || record.proof == proof_of(secret)).map(Record::show))
     }
 
@@ -158,7 +159,7 @@ impl Queue {
         self.database.read(|tables| tables::record(&tables.open_table(RECORDS)?, number))
     }
 
-    /// `None` if it or its key is lost for good.
+    /// `None` if the request or its key is permanently lost.
     pub fn letter(&self, number: u64) -> Result<Option<QueuedRequest>> {
         let stored = self
             .database
@@ -178,7 +179,7 @@ impl Queue {
         self.database.disk.keys.file_of(number)
     }
 
-    /// The route's oldest waiting request that `is_wanted`.
+    /// The route's oldest waiting request for which `is_wanted` returns true.
     pub fn first_waiting(&self, route: &str, is_wanted: impl Fn(u64) -> bool) -> Result<Option<u64>> {
         self.database.read(|tables| {
             let waiting = tables.open_table(WAITING)?;
@@ -207,7 +208,7 @@ impl Queue {
         })
     }
 
-    /// Edits the record if it is in one of the states `from`, and says whether it was. `None` if the disk failed.
+    /// Edits the record if its state is one of `from`, and returns whether it did. `None` if the disk failed.
     pub fn update<F>(&self, number: u64, from: &'static [State], edit: F) -> impl Future<Output = Option<bool>> + use<F>
     where
         F: FnOnce(&mut Record) + Send + 'static,
@@ -243,7 +244,7 @@ impl Queue {
     }
 }
 
-/// Takes the record out to be stored anew, if it is in one of the states `from`.
+/// Removes the record if its state is one of `from`, so that the caller can store a changed version.
 fn take(tables: &mut Tables, number: u64, from: &[State]) -> Result<Option<Record>> {
     let record = tables::record(&tables.records, number)?.filter(|record| from.contains(&record.state));
     if let Some(record) = &record {
@@ -261,7 +262,7 @@ impl Record {
         };
         let head =
             json!({"state": state, "accepted": clock::timestamp(self.accepted), "reason": self.reason}).to_string();
-        // Spliced in as text, so that the upstream's numbers stay as it wrote them.
+        // Inserted as text, so that numbers stay exactly as the upstream wrote them.
         let result = self.result.as_ref().map_or("null", |result| result.get());
         Shown { json: format!("{},\"result\":{result}}}\n", &head[..head.len() - 1]), route: self.route }
     }
@@ -271,7 +272,7 @@ fn proof_of(secret: &[u8]) -> String {
     hex::encode(&Sha256::digest(secret)[..16])
 }
 
-/// The ID of the queue that gave a ticket out; `None` for what is no ticket.
+/// The ID of the queue that issued a ticket, or `None` if the text is not a ticket.
 pub fn issuer_of(ticket: &str) -> Option<&str> {
     ticket.get(..8).filter(|_| ticket.len() == 56 && ticket.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }

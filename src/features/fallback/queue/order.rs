@@ -10,7 +10,7 @@ use super::{Queue, Record};
 use crate::base::clock;
 
 impl Queue {
-    /// Whether no write can be held up, here or by the fleet.
+    /// True if neither this queue nor another gateway's holds a write that others could have to wait for.
     pub fn has_no_marks(&self) -> bool {
         self.database.disk.marks.is_empty() && self.peers.have_no_marks()
     }
@@ -20,8 +20,8 @@ impl Queue {
         self.has_waiting(marks, u64::MAX, None)
     }
 
-    /// Asks for the first request that holds up a live write to be delivered out of turn, and says whether the write
-    /// may soon go on.
+    /// Asks for early delivery of the first request that blocks a live write. Returns whether the write is likely to be
+    /// unblocked soon.
     pub fn expedite(&self, marks: &Marks) -> bool {
         let first = self.database.read(|tables| {
             let (table, mut numbers) = (tables.open_table(WAITING_MARKS)?, Vec::new());
@@ -41,7 +41,8 @@ impl Queue {
         self.has_waiting(&marks, number, passed) || self.peers.hold_up(&marks, clock::wall_time(record.arrived()))
     }
 
-    /// A live write has gone through, so a retry of a dead letter for its resource would undo it.
+    /// Call this after a live write has succeeded. It flags the dead letters for the same resource, because retrying
+    /// one would undo that write.
     pub fn overtake_dead_letters(&self, marks: Marks) {
         let has_dead = self.stored(&marks).any(|mark| {
             let found = self.database.read(|tables| {
@@ -54,7 +55,7 @@ impl Queue {
         }
     }
 
-    /// What the other gateways need to know of the waiting requests, and whether that is all of them.
+    /// The marks of the waiting requests, for the other gateways, and whether the summary is complete.
     pub fn summary(&self) -> Result<(Summary, bool)> {
         self.database.read(|tables| {
             let (marks, mut summary, mut next) = (tables.open_table(WAITING_MARKS)?, Summary::default(), Some(0));
@@ -91,7 +92,7 @@ impl Queue {
         })
     }
 
-    /// Those of the awaited marks that may be in the database.
+    /// The marks that this write conflicts with and that may be in the database.
     fn stored(&self, marks: &Marks) -> impl Iterator<Item = u64> {
         marks.awaited.iter().copied().filter(|mark| self.database.disk.marks.may_hold(*mark))
     }

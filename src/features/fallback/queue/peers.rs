@@ -13,18 +13,18 @@ use crate::base::clock;
 use crate::policy::{MINUTE, Micros, SECOND};
 
 pub const MAX_SHARED_MARKS: usize = 4096;
-/// A gateway that is silent for this long holds nobody up any more.
+/// After a gateway has been silent for this long, its writes no longer block others.
 pub const SUMMARY_LIFE: Micros = 5 * MINUTE;
-/// One that is under way, one that posts the news, and two in which the others read it.
+/// One round may be under way, the next publishes the change, and the other gateways read it within two more.
 const ROUNDS_TO_SPREAD: u64 = 4;
 
-/// Each mark, with when the oldest write that left it was accepted, by the wall clock.
+/// For each mark, the wall clock time at which the oldest write with that mark was accepted.
 #[derive(Default, PartialEq)]
 pub struct Summary(pub BTreeMap<u64, Micros>);
 
 #[derive(Default)]
 pub struct Peers {
-    /// With when it was heard.
+    /// The latest summary from the other gateways, and when it was received.
     heard: ArcSwapOption<(Summary, Micros)>,
     rounds: watch::Sender<u64>,
     are_listening: AtomicBool,
@@ -57,14 +57,14 @@ impl Peers {
         marks.awaited.iter().any(|mark| summary.0.get(mark).is_some_and(|accepted| *accepted < arrived))
     }
 
-    /// Ends a round of the exchange with the store.
+    /// Records the result of one round of syncing with the store.
     pub fn hear(&self, summary: Summary, are_listening: bool) {
         self.heard.store((!summary.0.is_empty()).then(|| Arc::new((summary, clock::now()))));
         self.are_listening.store(are_listening, Relaxed);
         self.rounds.send_modify(|rounds| *rounds += 1);
     }
 
-    /// Waits until the other gateways know of what was just queued. A silent store is waited for only once.
+    /// Waits until the other gateways know of what was just queued. If the store is down, only the first call waits.
     pub async fn spread(&self) {
         if self.are_listening.load(Relaxed) {
             let mut rounds = self.rounds.subscribe();

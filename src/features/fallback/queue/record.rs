@@ -17,7 +17,7 @@ use crate::http::headers::{IDEMPOTENCY_KEY, X_REQUEST_ID, has_idempotency_key, h
 use crate::http::routing::{Peer, Request};
 use crate::policy::Micros;
 
-/// What is kept in the clear. It holds no credential and no query.
+/// The part that is stored unencrypted. It holds no credential and no query.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     pub route: String,
@@ -36,10 +36,10 @@ pub struct Record {
     pub(super) proof: String,
     #[serde(default)]
     pub(super) destination: Destination,
-    /// How long it had been at the gateway when it was accepted.
+    /// How long the request had been at the gateway when the queue accepted it.
     #[serde(default)]
     pub(super) waited: Micros,
-    /// A later write to its resource has gone through.
+    /// A later write to the same resource has already succeeded.
     #[serde(default)]
     pub is_overtaken: bool,
 }
@@ -49,12 +49,12 @@ pub struct Record {
 pub struct Destination {
     /// Its upstream, and the others that share a server with it.
     pub upstreams: Vec<String>,
-    /// If the route changes it.
+    /// The path that the upstream gets, if the route rewrites it.
     pub path: Option<String>,
 }
 
 impl Record {
-    /// Stands for a request whose own record is lost. It is a dead letter if there is anything to say of it.
+    /// A replacement for a record that is lost. It is a dead letter if the request itself can still be read.
     pub(super) fn of_lost(letter: Option<&QueuedRequest>, now: Micros) -> Self {
         let path = letter.and_then(|letter| letter.target.split('?').next());
         Self {
@@ -106,7 +106,7 @@ pub struct Receipt {
     pub status: u16,
     pub content_type: Option<String>,
     pub location: Option<String>,
-    /// JSON as it is, anything else as text; `null` if it was too large, broke off or found no room on the disk.
+    /// A JSON body as it is, any other as text. `null` if it was too large, was cut off, or did not fit on the disk.
     pub body: Option<Box<RawValue>>,
 }
 
@@ -121,7 +121,7 @@ pub enum State {
     Dropped,
 }
 
-/// The request itself, which is kept encrypted: this as a line of JSON, then its body.
+/// The request itself. It is stored encrypted, as one line of JSON followed by the body.
 #[derive(Serialize, Deserialize)]
 pub struct QueuedRequest {
     method: String,
@@ -132,11 +132,11 @@ pub struct QueuedRequest {
     peer: IpAddr,
     https: bool,
     certificate: Option<String>,
-    /// As they were verified on arrival; the token may have expired since.
+    /// The JWT claims that were verified on arrival. The token may have expired since.
     claims: Option<serde_json::Value>,
     /// Limits that are not charged again at delivery.
     pub waived: Vec<String>,
-    /// The upstream may have had it before it was queued.
+    /// The upstream may have received the request before it was queued.
     pub was_sent: bool,
     #[serde(skip)]
     pub body: Vec<u8>,

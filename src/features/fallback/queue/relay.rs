@@ -1,4 +1,4 @@
-//! Questions about requests that another gateway of the fleet has queued, on their way to the task that can ask it.
+//! Passes status lookups for requests on another gateway's queue from the workers to the fleet's task.
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,5 @@
-//! Shares out the disk. Deliveries must always have room to be recorded, so requests stop short of a reserve, and
-//! results take at most half of what is left above it.
+//! Divides up the free disk space. A reserve is kept so that deliveries can always be recorded. New requests cannot use
+//! it, and stored results use at most half of the space above it.
 
 use anyhow::Result;
 use redb::ReadableTable;
@@ -16,7 +16,7 @@ const RESERVE_BYTES: u64 = 4 << 20;
 /// The largest body that is queued.
 const LARGEST_LETTER_BYTES: u64 = 1 << 20;
 
-/// Whether this many more bytes leave the reserve whole. redb may round a value's size up to twice as much.
+/// Whether this many more bytes fit without using the reserve. redb may round a value's size up to twice as much.
 fn fits(bytes: u64, tables: &Tables, disk: &Disk) -> bool {
     disk.free_bytes() >= RESERVE_BYTES + 2 * (tables.bytes_written + bytes)
 }
@@ -35,7 +35,7 @@ pub fn fit_result(receipt: Receipt, tables: &mut Tables, disk: &Disk) -> Result<
 }
 
 impl Queue {
-    /// Forgets some old results, and says whether there are more to forget.
+    /// Deletes a batch of old results. Returns whether more remain.
     pub async fn tidy(&self) -> bool {
         const AT_ONCE: usize = 500;
         let tidying = self.database.change(|tables, disk| {
@@ -53,12 +53,12 @@ impl Queue {
         tidying.await == Some(true)
     }
 
-    /// Whether some requests would be refused for want of room.
+    /// Whether the disk is so full that some requests would be refused.
     pub fn is_short_of_room(&self) -> bool {
         self.database.disk.free_bytes() < RESERVE_BYTES + 2 * LARGEST_LETTER_BYTES
     }
 
-    /// The room that delivered requests took stays in the database's file until this gives it back.
+    /// Shrinks the database's file, which otherwise keeps the space that delivered requests used.
     pub async fn compact(&self) {
         self.database.compact().await;
     }

@@ -24,7 +24,7 @@ const MAX_RUNS_NAMED: usize = 20;
 /// What the file still holds of one request.
 #[derive(Default)]
 struct Remains {
-    /// The latest that are intact.
+    /// The latest intact versions.
     record: Option<Found>,
     letter: Option<Found>,
     /// When its record was last written, intact or not.
@@ -35,7 +35,7 @@ struct Salvage<'a> {
     file: File,
     keys: &'a Keys,
     kept: u64,
-    /// Runs of numbers, from the first to the last.
+    /// Ranges of request numbers, each as its first and last.
     lost: Vec<(u64, u64)>,
 }
 
@@ -113,7 +113,8 @@ fn find_remains(file: &File) -> Result<BTreeMap<u64, Remains>> {
     Ok(all)
 }
 
-/// The keys are copied too, since those of the lost requests are about to be erased.
+/// Keeps a copy of the damaged database. The keys are copied too, because those of lost requests are about to be
+/// erased.
 fn set_aside(folder: &Path, keys: &Keys) -> Result<PathBuf> {
     let prefix = format!("queue-damaged-{}-", clock::now() / SECOND);
     let copy = tempfile::Builder::new().prefix(&prefix).tempdir_in(folder)?;

@@ -1,4 +1,4 @@
-//! The queue's tables, and the changes that keep them in step. Requests are numbered in order of arrival.
+//! The queue's tables, and the operations that keep them consistent. Requests are numbered in order of arrival.
 
 use anyhow::Result;
 use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
@@ -17,7 +17,7 @@ pub const RECORDS: TableDefinition<u64, &[u8]> = TableDefinition::new("records")
 pub const LETTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("letters");
 pub const WAITING: TableDefinition<(&str, u64), ()> = TableDefinition::new("waiting");
 pub const DEAD: TableDefinition<u64, ()> = TableDefinition::new("dead");
-/// By the time at which they were done with.
+/// Finished requests, by the time at which they finished.
 pub const DONE: TableDefinition<(Micros, u64), ()> = TableDefinition::new("done");
 /// For each route, its waiting requests and its dead letters.
 pub const COUNTS: TableDefinition<&str, (u64, u64)> = TableDefinition::new("counts");
@@ -39,7 +39,7 @@ pub struct Tables<'a> {
     dead_marks: MarkTable<'a>,
     /// The time of this transaction, which is later than that of any before it even if the clock was set back.
     now: Micros,
-    /// In this transaction, which the disk's free space does not show yet.
+    /// Bytes written in this transaction, which the disk's free space does not reflect yet.
     pub bytes_written: u64,
     effects: Effects,
 }
@@ -91,13 +91,13 @@ impl<'a> Tables<'a> {
         Ok((self.effects, Checkpoint { id, mask, last, committed }))
     }
 
-    /// The queue's ID, and the key of its tickets' mask.
+    /// The queue's ID, and the key that hides the numbers in its tickets.
     pub fn identity(&mut self) -> Result<[u64; 2]> {
         let mut random = |name| self.setting(name, u64::from_le_bytes(random()));
         Ok([random("id")?, random("mask")?])
     }
 
-    /// Sets it to `first` if it has no value yet.
+    /// Reads a setting, and first sets it to `first` if it has no value.
     pub fn setting(&mut self, name: &'static str, first: u64) -> Result<u64> {
         Ok(self.meta.entry(name)?.or_insert(first)?.value())
     }
@@ -149,7 +149,7 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// Flags the dead letters that a write with these marks has come after.
+    /// Flags the dead letters that a later write with these marks has overtaken.
     pub fn overtake_dead(&mut self, marks: &Marks) -> Result<()> {
         self.overtake(marked(&self.dead_marks, marks, u64::MAX)?)
     }
@@ -168,7 +168,7 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// Stores the record, which was in the state `before`, and moves it between the lists.
+    /// Stores the record, and moves it from the list for the state `before` to the list for its new state.
     pub fn put(&mut self, number: u64, record: &Record, before: Option<State>) -> Result<()> {
         self.put_record(number, record)?;
         let (route, (mut waiting, mut dead)) = (&*record.route, self.counts(&record.route)?);
@@ -199,7 +199,7 @@ impl<'a> Tables<'a> {
     }
 }
 
-/// The requests before `before` that left one of the awaited marks.
+/// The requests numbered below `before` that conflict with these marks.
 fn marked(table: &MarkTable, marks: &Marks, before: u64) -> Result<Vec<u64>> {
     let mut numbers = Vec::new();
     for &mark in &marks.awaited {

@@ -1,4 +1,4 @@
-//! One kept answer.
+//! One cached response.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,7 +13,7 @@ use crate::http::{Response, headers};
 use crate::policy::{Micros, SECOND};
 
 pub struct Copy {
-    /// The headers as lines, then the body: one allocation, that keeps no connection's buffer alive.
+    /// The header lines, then the body. They are copied into one allocation, so no connection's buffer is kept alive.
     pub bytes: Vec<u8>,
     received: AtomicU64,
     body_starts: usize,
@@ -30,7 +30,7 @@ impl AsRef<[u8]> for Shared {
 }
 
 impl Copy {
-    /// With the head, and room for the body.
+    /// Stores the response's head, and reserves space for its body.
     pub fn begin(response: &Response, terms: Terms, now: Micros) -> Self {
         let head_length: usize =
             response.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 2).sum();
@@ -48,7 +48,7 @@ impl Copy {
         self.received.load(Relaxed)
     }
 
-    /// The upstream has said that the answer with this `ETag` still holds.
+    /// Call this when the upstream has confirmed that the response with this `ETag` is still valid.
     pub fn confirm(&self, tag: &HeaderValue, now: Micros) {
         let mut lines = self.bytes[..self.body_starts].split(|byte| *byte == b'\n');
         if lines.any(|line| line.strip_prefix(b"etag:") == Some(tag.as_bytes())) {
@@ -60,7 +60,7 @@ impl Copy {
         self.bytes.len() - self.body_starts
     }
 
-    /// `None` if it has been kept for longer than `max_age`, or than its own terms allow.
+    /// `None` if it is older than `max_age`, or than its `Cache-Control` allows.
     pub fn serve(self: Arc<Self>, max_age: Micros, now: Micros) -> Option<Response> {
         let kept_for = now.saturating_sub(self.received());
         let age = Some(self.terms.age.saturating_add(kept_for))

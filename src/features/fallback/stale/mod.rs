@@ -1,7 +1,8 @@
-//! The last good answers to GETs, for when their upstream cannot answer.
+//! Caches the last good responses to GETs, to serve when their upstream cannot answer.
 //!
-//! A copy's key is a keyed hash of all that may have shaped it. Each path has a generation that is part of that key,
-//! so a write drops every copy of the path at once, those still on their way included.
+//! A copy's key is a keyed hash of everything that may have affected the response. The key includes a generation number
+//! for the path. A write changes that number, which drops every copy of the path at once, including those that are
+//! still being received.
 
 mod copy;
 mod rules;
@@ -36,12 +37,12 @@ pub struct StaleCache {
     hasher: SipHasher13,
 }
 
-/// A request, as far as it decides which copies are its own.
+/// The parts of a request that decide which copies it may be served.
 #[derive(Clone, Copy)]
 pub struct Asked<'a> {
     pub routed: Routed<'a>,
     pub upstream: &'a str,
-    /// The headers that the upstream is sent for it.
+    /// The headers that are sent to the upstream.
     pub sent: &'a HeaderMap,
     pub rules: &'a Stale,
 }
@@ -72,7 +73,7 @@ impl Weighter<u128, Item> for ByBytes {
 
 impl StaleCache {
     pub fn new(config: config::StaleCache) -> Self {
-        // Each shard has its own part of the room, which must hold the largest entry.
+        // Each shard gets an equal part of the cache's size, and that part must hold the largest entry.
         let shards = 1 << (config.max_size / (4 * config.max_entry_size).max(1)).clamp(1, 32).ilog2();
         let mut options = OptionsBuilder::new();
         options
@@ -107,7 +108,7 @@ impl StaleCache {
         self.items.remove(&self.path_key(request));
     }
 
-    /// Keeps a good answer as it streams by. One that takes the place of a good answer drops that.
+    /// Caches a good response as it streams through. Some other responses, such as a 404, drop the cached one.
     pub fn observe(self: &Arc<Self>, mut shelf: PathIndex, asked: Asked, response: &mut Response, now: Micros) {
         let (status, head) = (response.status(), response.headers());
         if let (304, Some(tag)) = (status.as_u16(), head.get(ETAG)) {
@@ -130,10 +131,11 @@ impl StaleCache {
         };
         let known = shelf.vary.as_deref().unwrap_or_default();
         if vary.iter().any(|name| !known.contains(name)) {
-            // Names are only added: an upstream may name one for some requests alone, and keys must not flip with that.
+            // Names are only ever added. An upstream may list one in some responses only, and keys must not change back
+            // and forth.
             let kept = known.iter().filter(|name| !vary.contains(name)).take(MAX_VARY_KEPT).cloned();
             shelf.vary = Some(kept.chain(vary.iter().cloned()).collect());
-            // Not if a write has come between.
+            // Skip this if a write has invalidated the path in the meantime.
             if matches!(self.items.get(&shelf.path), Some(Item::Path(now)) if now.generation == shelf.generation) {
                 _ = self.items.replace(shelf.path, Item::Path(shelf.clone()), false);
             }
@@ -173,7 +175,7 @@ impl StaleCache {
         codings.flat_map(move |coding| [true, false].map(|is_private| self.copy_key(shelf, asked, is_private, &coding)))
     }
 
-    /// A private key is the caller's alone.
+    /// A private key includes the caller's identity, so that no other caller gets the copy.
     fn copy_key(&self, shelf: &PathIndex, asked: Asked, is_private: bool, coding: &[u8]) -> u128 {
         let (Asked { routed, upstream, sent, rules }, mut hasher) = (asked, self.hasher);
         let request = routed.request;
@@ -186,7 +188,7 @@ impl StaleCache {
             shelf.vary.as_ref().is_some_and(|vary| vary.contains(name))
                 || (is_private && !rules::is_harmless(name) && !rules.ignore_headers.contains(name))
         };
-        // The client's own headers count too, since parts are not sent what the main target is.
+        // The client's own headers count too, because a route's parts are sent other headers than its main target.
         for headers in [sent, &request.headers] {
             let mut counted: SmallVec<[_; 8]> = headers.iter().filter(|(name, _)| counts(name)).collect();
             counted.sort_by_key(|(name, _)| name.as_str());

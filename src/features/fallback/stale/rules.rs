@@ -9,7 +9,7 @@ use crate::policy::{Micros, SECOND};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
     pub is_public: bool,
-    /// How old it was when it came.
+    /// The response's age when it arrived.
     pub age: Micros,
     /// The age up to which it may be served.
     pub oldest: Micros,
@@ -51,7 +51,7 @@ fn lifetime_by_expires(response: &HeaderMap) -> Option<Micros> {
     date(EXPIRES)?.duration_since(date(DATE)?).ok().map(crate::base::clock::micros)
 }
 
-/// Headers that do not say who is asking. Any other may hold a credential, `X-Forwarded-User` for one.
+/// Headers that are known not to identify the caller. Any other, such as `X-Forwarded-User`, may hold a credential.
 pub fn is_harmless(name: &HeaderName) -> bool {
     const EXACT: [&str; 46] = [
         "host",
@@ -64,7 +64,7 @@ pub fn is_harmless(name: &HeaderName) -> bool {
         "dnt",
         "sec-gpc",
         "sec-purpose",
-        // Flags turn on in the very outage that a copy is for.
+        // Flags often turn on during an outage, which is exactly when the copy is needed.
         "tidegate-flags",
         "upgrade-insecure-requests",
         "content-length",
@@ -109,7 +109,7 @@ pub fn is_harmless(name: &HeaderName) -> bool {
         || headers::is_hop_by_hop(name)
 }
 
-/// What the upstream is told of the host and scheme that the client asked for.
+/// The headers that tell the upstream which host and scheme the client asked for.
 pub fn site(sent: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let values = ["x-forwarded-host", "x-forwarded-proto"].into_iter().flat_map(|name| sent.get_all(name));
     let pairs = headers::items(sent, &FORWARDED).flat_map(|element| element.split(|byte| *byte == b';'));
@@ -120,7 +120,7 @@ pub fn site(sent: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     values.map(|value| value.as_bytes()).chain(pairs.filter(names_site))
 }
 
-/// The content codings that a request takes, with the empty one for none.
+/// The content codings that a request accepts. The empty one stands for no coding.
 pub fn accepted_codings(request: &HeaderMap) -> impl Iterator<Item = Vec<u8>> {
     let accepted = headers::items(request, &http::header::ACCEPT_ENCODING).take(8).filter_map(|item| {
         let text = str::from_utf8(item).ok()?.to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! One counter as Consul keeps it, worked on with the same meters as a counter in memory.
+//! One counter as it is stored in Consul. Decisions on it use the same algorithms as counters in memory.
 
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +36,7 @@ pub struct Account {
     pub was_restored: bool,
 }
 
-/// A meter and one state.
+/// An algorithm together with one counter's state.
 pub trait Tally {
     fn judge(&mut self, now: Micros, cost: u64) -> Verdict;
     fn charge(&mut self, now: Micros, wait: Micros, cost: u64);
@@ -86,7 +86,7 @@ fn tally(rule: &Rule, usage: Usage, now: Micros) -> Box<dyn Tally> {
 }
 
 impl Account {
-    /// For a counter that is not stored. If it has `used` anything, it was lost.
+    /// For a counter that is not in the store. A `used` above zero restores a counter that the store has lost.
     pub fn new(rule: Rule, used: u64, now: Micros) -> Self {
         let tally = tally(&rule, Usage::Units { units: used as f64, at: now }, now);
         Self { rule, now, tally, is_changed: used > 0, was_restored: used > 0 }
@@ -118,8 +118,8 @@ impl Account {
         Some(Self { rule, now, tally, is_changed: is_set_back, was_restored: false })
     }
 
-    /// How long it is to be kept. An emptied quota stays as long as a used one, or a gateway would take it for lost
-    /// and restore it.
+    /// How long to keep the key. A quota that was reset is kept as long as a used one. Otherwise a gateway would think
+    /// that the store had lost it, and restore it.
     pub fn life(&self) -> Micros {
         match self.tally.idle_in(self.now) {
             0 if self.rule.rate.is_quota() => Self::new(self.rule, 1, self.now).tally.idle_in(self.now),

@@ -28,7 +28,7 @@ pub struct Agent {
 pub(super) struct Entry {
     pub key: String,
     value: Option<String>,
-    /// Keys have no lifetime of their own, so this holds the time in milliseconds at which one may be swept.
+    /// Consul's keys do not expire, so this holds the time in milliseconds after which the key may be deleted.
     flags: u64,
     pub modify_index: u64,
 }
@@ -47,7 +47,7 @@ impl Entry {
     }
 }
 
-/// A write that holds only if the key is as it was read: `None` for one that did not exist.
+/// A write that succeeds only if the key has not changed since `read`. `None` means that the key did not exist.
 pub(super) fn check_and_set(key: &str, read: Option<&Entry>, value: &[u8], expires: Micros) -> Value {
     let (index, flags) = (read.map_or(0, |entry| entry.modify_index), expires.div_ceil(MILLISECOND));
     json!({"KV": {"Verb": "cas", "Key": key, "Index": index, "Value": BASE64_STANDARD.encode(value), "Flags": flags}})
@@ -60,7 +60,7 @@ impl Agent {
         Self { server, token: config.token.clone() }
     }
 
-    /// Every key that starts with one of `prefixes`, as of one moment.
+    /// A consistent read of every key that starts with one of `prefixes`.
     pub(super) async fn read(&self, prefixes: impl Iterator<Item = &str>) -> Result<Vec<Entry>, Failure> {
         #[derive(Deserialize)]
         struct Outcome {
@@ -80,7 +80,7 @@ impl Agent {
         Ok(found.into_iter().map(|found| found.entry).collect())
     }
 
-    /// All of `writes` or none; false if a key was changed since it was read.
+    /// Makes all of `writes` or none. Returns false if a key has changed since it was read.
     pub(super) async fn write(&self, writes: &[Value]) -> Result<bool, Failure> {
         if writes.is_empty() {
             return Ok(true);

@@ -1,5 +1,5 @@
-//! Consul KV as a store: a batch's counters are read in one transaction, decided here, and written back in another
-//! by check-and-set. The gateway that loses reads again.
+//! Consul KV as a store. A batch's counters are read in one transaction, updated here, and written back with
+//! check-and-set in another. If another gateway wrote first, the batch starts again.
 
 mod account;
 mod agent;
@@ -67,7 +67,7 @@ impl Session {
 
     /// The keys of as many of `groups` as fit in one transaction, and how many that is.
     fn keys_of_one_transaction(&self, groups: &[Group]) -> (HashMap<Fingerprint, String>, usize) {
-        // A full log takes 30 kB of a transaction's 512.
+        // A full sliding window takes 30 kB, and a transaction may hold 512 kB.
         let weight = |ask: &StoreRequest| if ask.rule.algorithm == Algorithm::SlidingWindow { 4 } else { 1 };
         let (mut keys, mut total) = (HashMap::new(), 0);
         for (count, group) in groups.iter().enumerate() {
@@ -106,7 +106,7 @@ impl Session {
             if clock::now() > *first_lost_at.get_or_insert_with(clock::now) + self.timeout {
                 break;
             }
-            // Kept short: whoever has lost often must not also wait longest.
+            // The backoff stays short, so that a gateway that keeps losing the race is not starved.
             clock::sleep(retry::backoff(MILLISECOND, lost % 3, fastrand::f64())).await;
         }
         Err("every check-and-set was lost".to_owned())
@@ -141,7 +141,7 @@ impl Session {
         Ok(())
     }
 
-    /// Follows the keeper of the shared clock, or is that.
+    /// Follows the shared clock, or writes it if this gateway is its keeper.
     pub async fn keep_time(&mut self) -> Result<(), Failure> {
         let (key, asked) = (self.key(Fingerprint::of(&[b"clock"]), "clock", "shared"), clock::now());
         let entry = self.read(&[&key]).await?.into_iter().find(|entry| entry.key == key);
@@ -160,7 +160,7 @@ impl Session {
         Ok(())
     }
 
-    /// Deletes the expired among a sixteenth of the keys.
+    /// Deletes the expired keys in one sixteenth of the key space.
     pub async fn sweep(&mut self) -> Result<(), Failure> {
         self.await_clock().await?;
         self.next_to_sweep = self.next_to_sweep.wrapping_add(1);

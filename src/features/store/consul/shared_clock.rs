@@ -1,5 +1,6 @@
-//! Consul has no clock to ask: its `Date` header is that of whichever agent answers. So one gateway, the keeper,
-//! writes its time to a key twice a second, and the others follow it. If it stops, another takes its place.
+//! A clock that the gateways on one Consul store share. Consul offers none: its `Date` header comes from whichever
+//! agent answers. So one gateway, the keeper, writes its time to a key twice a second, and the others follow it. If the
+//! keeper stops, another gateway takes over.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,9 +8,9 @@ use crate::policy::{MILLISECOND, Micros, SECOND};
 
 /// Clocks that are this close count as agreeing.
 pub const TOLERANCE: Micros = 2 * SECOND;
-/// How long a time may have been on its way to the key.
+/// How long a write of the time may take to reach Consul.
 const WRITE_TIME: Micros = 250 * MILLISECOND;
-/// A keeper that has not written for this long is gone. Requests wait for a gateway that has no time yet.
+/// A keeper that has not written for this long is considered gone. Until a gateway knows the time, its requests wait.
 const SILENCE: Micros = 5 * SECOND;
 const SILENCE_AT_START: Micros = 1_500 * MILLISECOND;
 
@@ -27,7 +28,7 @@ pub struct SharedClock {
     last: Option<Sighting>,
 }
 
-/// On this gateway's clock.
+/// A stamp that was read, with times on this gateway's clock.
 struct Sighting {
     stamp: Stamp,
     first_seen: Micros,
@@ -48,7 +49,7 @@ impl SharedClock {
         *self = Self { offset: Some(stamp.time.wrapping_sub(own_time).cast_signed()), last: None };
     }
 
-    /// Notes another gateway's stamp, which was read between `asked` and `now`. False if its keeper is gone.
+    /// Records another gateway's stamp, which was read between `asked` and `now`. Returns false if its keeper is gone.
     pub fn follow(&mut self, stamp: Stamp, asked: Micros, now: Micros) -> bool {
         let ahead_of = |own_time: Micros| stamp.time.wrapping_sub(own_time).cast_signed();
         match &mut self.last {
@@ -56,12 +57,14 @@ impl SharedClock {
                 last.last_asked = last.last_asked.max(asked);
                 return asked < last.first_seen + if self.offset.is_some() { SILENCE } else { SILENCE_AT_START };
             }
-            // It was written since the last look. The offset moves only as far as it must to agree with that.
+            // The stamp was written since the previous read. Change the offset as little as possible to agree with
+            // that.
             Some(last) => {
                 let latest_offset = ahead_of(last.last_asked.saturating_sub(WRITE_TIME));
                 self.offset = Some(self.offset.unwrap_or(0).min(latest_offset).max(ahead_of(now)));
             }
-            // There is no telling how old a first stamp is, but if it agrees there is no need to wait for another.
+            // The age of the first stamp is unknown. If it is close to our own time, there is no need to wait for a
+            // second one.
             None if stamp.time.abs_diff(now) < TOLERANCE => self.offset = Some(0),
             None => {}
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-/// One limit's room for keys, shared by the tables of its tiers.
+/// How many keys one limit may hold. The tables of its tiers share this.
 pub struct Allowance {
     keys: AtomicUsize,
     /// 0 when only the shared bytes bound the limit.
@@ -30,7 +30,7 @@ impl Allowance {
         self.overflowed.swap(0, Relaxed)
     }
 
-    /// Takes a place for one more key, which would make its table grow by `growth` bytes.
+    /// Reserves space for one more key, which would make its table grow by `growth` bytes.
     pub(super) fn claim_key(&self, growth: usize) -> bool {
         let max_keys = self.max_keys.load(Relaxed);
         let claimed = (max_keys > 0 || self.has_bytes(growth))

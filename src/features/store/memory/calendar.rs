@@ -1,4 +1,5 @@
-//! Fixed windows on the wall clock, so that a quota's day is the calendar's after the system's time is corrected.
+//! Fixed windows that follow the wall clock, so that a daily quota still resets at midnight after the system's time is
+//! corrected.
 
 use crate::base::clock::{from_wall_time, wall_time};
 use crate::policy::Micros;
@@ -19,7 +20,7 @@ impl Meter for CalendarWindow {
         if verdict.admitted {
             return verdict;
         }
-        // A clock that was set back leaves the tally in a window to come. This moves it to the present one.
+        // After the clock was set back, the count is in a future window. Move it to the current one.
         *tally = self.0.import(self.0.export(*tally, now), now);
         self.0.judge(tally, now, cost)
     }

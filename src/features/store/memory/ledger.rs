@@ -1,5 +1,5 @@
-//! Keys' states under one meter. A key in debt is never forgotten; when there is no room
-//! for a newcomer, it shares the shard's overflow counter.
+//! The state of each key under one rule. A key that has used some of its limit is never evicted. When there is no space
+//! for a new key, it shares the shard's overflow counter.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,14 +18,14 @@ pub trait Ledger: Send {
     fn admit(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool);
     /// Without a `turn`, the latest charges are given back.
     fn refund(&mut self, key: u64, now: Micros, turn: Option<Micros>, cost: u64);
-    /// Frees the idle keys of the next slice. True if that was the last of a round.
+    /// Frees the idle keys in the next slice of buckets. Returns true if that completed a pass over the ledger.
     fn sweep_slice(&mut self, now: Micros) -> bool;
     fn len(&self) -> usize;
     /// Workers read the clock before they get the lock, so their times can arrive out of order.
     fn clock(&mut self, now: Micros) -> Micros;
     /// Takes a key out, with its usage as of `at`. `None` stands for the overflow counter.
     fn remove(&mut self, key: Option<u64>, at: Micros) -> Option<Usage>;
-    /// The same for the keys of the next slice.
+    /// Like `remove`, for all keys in the next slice of buckets.
     fn remove_slice(&mut self, at: Micros) -> Vec<(u64, Usage)>;
     /// What is left of `usage` after it was under this rule from `from` to `until`.
     fn age(&self, usage: Usage, from: Micros, until: Micros) -> Usage;
@@ -53,7 +53,7 @@ struct Keyed<M: Meter> {
     states: HashTable<(u64, M::State)>,
     overflow: Option<M::State>,
     latest: Micros,
-    /// What the allowance has been told that this ledger holds.
+    /// The size of this ledger as last reported to the allowance.
     bytes: usize,
     allowance: Arc<Allowance>,
     round: Round,
@@ -155,7 +155,7 @@ impl<M: Meter> Ledger for Keyed<M> {
         self.allowance.change_keys(before, self.states.len());
         let Some(Round { keys_seen, heap_kept, .. }) = self.end_round() else { return false };
         self.overflow.take_if(|state| self.meter.idle_in(state, now) == 0);
-        // Sized by what was here before the sweep: those keys tend to come straight back.
+        // Size the table for the keys that it had before the sweep, because those tend to come straight back.
         if keys_seen <= self.states.num_buckets() / 8 {
             self.states.shrink_to(2 * keys_seen, |entry| entry.0);
         }

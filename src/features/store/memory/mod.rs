@@ -1,6 +1,7 @@
 //! Counters in this process's memory, exact across workers.
 //!
-//! A key is kept as its keyed 64-bit hash: 8 bytes whatever its length, and no caller can aim at another's counter.
+//! A key is stored as its keyed 64-bit hash. That takes 8 bytes whatever the key's length, and a caller cannot craft a
+//! key that collides with another caller's.
 
 mod allowance;
 mod calendar;
@@ -19,7 +20,7 @@ use shard::Shard;
 use crate::policy::Micros;
 use crate::policy::limiter::{Rule, Verdict};
 
-/// Enough that workers seldom meet, and that growing one shard is a short pause.
+/// Enough that workers seldom contend for a lock, and that growing one shard is a short pause.
 const SHARDS: usize = 32;
 /// One call to [`Table::sweep`] stops after the shard that takes it past this many keys.
 const KEYS_PER_SWEEP: usize = 200_000;
@@ -52,15 +53,15 @@ pub struct Table {
 }
 
 impl Table {
-    /// A table that is not `keyed` expects a single key and saves the shards.
+    /// A table that is not `keyed` holds a single key, so it needs only one shard.
     pub fn new(rule: Rule, keyed: bool, allowance: Arc<Allowance>) -> Self {
         let shard = |_| Locked(Mutex::new(Shard::new(ledger::empty(&rule, allowance.clone()))));
         let shards = (0..if keyed { SHARDS } else { 1 }).map(shard).collect();
         Self { shards, rule: Mutex::new(rule), allowance, next_to_sweep: AtomicUsize::new(0) }
     }
 
-    /// Judges a request and charges it if it is admitted and `confirm` agrees. The key stays locked during
-    /// `confirm`, which may ask other tables in turn: callers must nest tables in one agreed order.
+    /// Decides on a request, and charges it if it is admitted and `confirm` returns true. The key stays locked during
+    /// `confirm`, which may call other tables. To avoid deadlock, all callers must lock tables in the same order.
     pub fn admit(&self, key: KeyHash, now: Micros, cost: u64, mut confirm: impl FnMut(Verdict) -> bool) {
         self.shard(key).lock().ledger_for(key.0).admit(key.0, now, cost, &mut confirm);
     }
@@ -113,7 +114,7 @@ impl Table {
         }
     }
 
-    /// Frees keys that owe nothing. A large table takes several calls to go round.
+    /// Frees the keys whose limit has fully refilled. One pass over a large table takes several calls.
     pub fn sweep(&self, now: Micros) {
         let mut visited = 0;
         for _ in 0..self.shards.len() {
@@ -129,7 +130,7 @@ impl Table {
     }
 
     fn shard(&self, key: KeyHash) -> &Mutex<Shard> {
-        // The hash table inside uses the lowest bits and the highest seven.
+        // Use the middle bits, because the shard's hash table uses the lowest bits and the highest seven.
         &self.shards[(key.0 >> 40) as usize & (self.shards.len() - 1)].0
     }
 }

@@ -23,7 +23,7 @@ impl Shard {
         Self { current: ledger, retired: VecDeque::new() }
     }
 
-    /// The ledger of the rule in force, with the key moved to it.
+    /// The current rule's ledger. The key is first moved to it if it is in an older one.
     pub fn ledger_for(&mut self, key: u64) -> &mut dyn Ledger {
         if !self.retired.is_empty() {
             self.move_key(Some(key));
@@ -39,7 +39,7 @@ impl Shard {
         self.move_slice();
     }
 
-    /// Does a little of a sweep, and says whether that ended it.
+    /// Sweeps one slice. Returns whether the sweep is complete.
     pub fn sweep_slice(&mut self, now: Micros) -> bool {
         self.move_slice();
         self.retired.is_empty() && self.current.sweep_slice(now)
@@ -67,7 +67,7 @@ impl Shard {
         while self.retired.pop_front_if(|oldest| oldest.ledger.len() == 0).is_some() {}
     }
 
-    /// Takes `usage` through each rule that has held since the ledger at `index` was retired.
+    /// Brings `usage` up to date under each rule that has applied since the ledger at `index` was retired.
     fn bring_forward(&mut self, index: usize, key: Option<u64>, mut usage: Usage) {
         let mut at = self.retired[index].until;
         for Retired { ledger, until } in self.retired.range(index + 1..) {

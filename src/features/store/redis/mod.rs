@@ -28,16 +28,17 @@ static DECIDE: LazyLock<Script> = LazyLock::new(|| {
     ))
 });
 static BOARD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("board.lua")));
-/// As a script it goes to one node of a cluster. It gives nothing where `INFO` is not allowed.
+/// This is a script so that it goes to only one node of a cluster. It returns nothing if `INFO` is not allowed.
 static MEMORY_INFO: LazyLock<Script> =
     LazyLock::new(|| Script::new("local info = redis.pcall('INFO', 'memory') return info.err and '' or info"));
 
 pub struct Session {
     target: Arc<Target>,
     prefix: String,
-    /// Taken out for each call, so that one that is given up takes its connection with it.
+    /// Each call takes the connection out, so that a cancelled call closes it.
     connection: Option<Connection>,
-    /// Goes on when the call that started it is given up, since connecting may take longer than a call may.
+    /// Connecting continues after the call that started it is cancelled, because it may take longer than a call's
+    /// timeout.
     connecting: Option<AbortOnDropHandle<RedisResult<Connection>>>,
 }
 
@@ -79,7 +80,7 @@ impl Session {
         Ok(replies)
     }
 
-    /// Each ask comes with whether it is in one group with the ask before it.
+    /// The flag says whether a request is in the same group as the one before it.
     fn call_for<'a>(&self, asks: impl Iterator<Item = (&'a StoreRequest, bool)>, now: Option<Micros>) -> Call {
         let (mut keys, mut packed) = (Vec::new(), Vec::new());
         for (ask, joins_group) in asks {
@@ -114,7 +115,8 @@ impl Session {
     async fn run<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>, Failure> {
         let was_connected = self.connection.is_some() || self.connecting.is_some();
         let mut result = self.try_to_run(calls).await?;
-        // A server that restarted, closed an idle connection or became a replica. A second charge errs on the safe side.
+        // Try again if the server restarted, closed an idle connection or became a replica. That may charge twice,
+        // which never lets too much through.
         let is_outdated =
             |error: &RedisError| error.is_io_error() || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly);
         if was_connected && result.as_ref().is_err_and(is_outdated) {

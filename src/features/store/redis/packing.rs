@@ -1,5 +1,5 @@
-//! Asks and replies as `decide.lua` unpacks and packs them: bytes, and little-endian doubles that hold whole numbers.
-//! A rule's bytes are also stored with each counter, so their layout is part of the stored format.
+//! The binary form of the requests and replies of `decide.lua`: bytes, and little-endian doubles that hold whole
+//! numbers. A rule's bytes are also stored with each counter, so their layout is part of the stored format.
 
 use crate::features::store::request::{Action, Reply, StoreRequest};
 use crate::policy::limiter::{Algorithm, Bucket, Rule, SlidingWindow, Verdict};

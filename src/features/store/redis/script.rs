@@ -1,5 +1,5 @@
-//! Calls of a Lua script. One that a server does not know is sent whole to that server alone: `SCRIPT LOAD` would go
-//! to every node of a cluster, and wait for those that are stuck.
+//! Calls a Lua script. If a server does not have the script, its source is sent to that server alone. `SCRIPT LOAD` is
+//! avoided because it goes to every node of a cluster, and waits for those that are stuck.
 
 use redis::{Cmd, ToRedisArgs};
 

@@ -1,4 +1,5 @@
-//! Weighs what sentinels say. One that was cut off goes on naming the old master, so no single answer is trusted.
+//! Works out the master from the answers of several sentinels. A partitioned sentinel keeps naming the old master, so
+//! no single answer is trusted.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -8,7 +9,7 @@ use redis::aio::MultiplexedConnection;
 
 pub type Address = (String, u16);
 
-/// One sentinel's word on the master.
+/// The master according to one sentinel.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Opinion {
     pub address: Address,
@@ -18,7 +19,7 @@ pub struct Opinion {
 
 /// `None` if the sentinel does not watch a master of this name.
 pub async fn ask(sentinel: &mut MultiplexedConnection, name: &str) -> RedisResult<Option<Opinion>> {
-    // Read first, so that it is never newer than the address. A sentinel's ACL may forbid it.
+    // Read the epoch first, so that it is never newer than the address. A sentinel's ACL may forbid this command.
     let details: HashMap<String, String> =
         redis::cmd("SENTINEL").arg("master").arg(name).query_async(sentinel).await.unwrap_or_default();
     let epoch = details.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
@@ -27,8 +28,8 @@ pub async fn ask(sentinel: &mut MultiplexedConnection, name: &str) -> RedisResul
     Ok(address.map(|address| Opinion { address, epoch }))
 }
 
-/// The likeliest master first: by the latest failover, then by how many name it. A minority of the `listed` sentinels
-/// cannot go back behind the `last` one known.
+/// Sorts the candidates for master by the latest failover, then by how many sentinels name them. A minority of the
+/// `listed` sentinels cannot bring back a master older than `last`.
 pub fn ranked(opinions: &[Opinion], listed: usize, last: Option<&Opinion>) -> Vec<Opinion> {
     let votes = |opinion: &Opinion| opinions.iter().filter(|other| other.address == opinion.address).count();
     let is_credible =
@@ -39,7 +40,7 @@ pub fn ranked(opinions: &[Opinion], listed: usize, last: Option<&Opinion>) -> Ve
     ranked
 }
 
-/// False if the server says that it is not a master. One whose ACL forbids the question is given the benefit.
+/// False if the server says that it is not a master. If its ACL forbids the question, it is assumed to be one.
 pub async fn may_be_master(server: &mut MultiplexedConnection) -> RedisResult<bool> {
     match redis::cmd("ROLE").query_async::<Vec<redis::Value>>(server).await {
         Ok(role) => Ok(matches!(role.first(), Some(redis::Value::BulkString(role)) if role == b"master")),

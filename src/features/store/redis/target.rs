@@ -77,7 +77,7 @@ impl Target {
         }
     }
 
-    /// Takes up a new master, if the sentinels name one. While none of them answers, the last one stands.
+    /// Switches to a new master if the sentinels name one. While no sentinel answers, the last master stays in use.
     pub async fn follow_master(&self) {
         let Layout::Sentinel { master: name } = &self.config.layout else { return };
         for candidate in self.ask_sentinels(name).await.unwrap_or_default() {
@@ -101,7 +101,7 @@ impl Target {
             if let Ok(Some(connection)) = self.open_master(&last.address).await {
                 return Ok(connection);
             }
-            // It is gone or demoted, so any sentinel's word is better.
+            // The server is gone or demoted, so any sentinel's answer may replace it.
             if let Some(master) = self.master.lock().as_mut().filter(|master| **master == last) {
                 master.epoch = 0;
             }
@@ -114,7 +114,7 @@ impl Target {
         Err((ErrorKind::Client, "the sentinels name no server that is a master", name.to_owned()).into())
     }
 
-    /// Makes `candidate` the master, unless it says that it is none.
+    /// Makes `candidate` the master, unless that server says that it is not one.
     async fn adopt(&self, candidate: Opinion) -> RedisResult<Option<Connection>> {
         let connection = self.open_master(&candidate.address).await?;
         if connection.is_some() {
@@ -134,7 +134,7 @@ impl Target {
         Ok(may_be_master.then(|| Connection::Server(connection, Some(address.clone()))))
     }
 
-    /// The servers that they name, the likeliest first.
+    /// The masters that the sentinels name, the most likely first.
     async fn ask_sentinels(&self, name: &str) -> RedisResult<Vec<Opinion>> {
         let patience = Duration::from_micros((4 * self.timeout).clamp(SENTINEL_TIMEOUT, self.timeout.max(SECOND)));
         let ask = |sentinel: ConnectionInfo| async move {

@@ -4,7 +4,7 @@ use super::real_ip::is_network;
 use super::scope::Scope;
 use super::syntax::Directive;
 
-/// Directives that may refuse a request, by how their names start.
+/// The name prefixes of directives that may refuse a request.
 const GUARDS: [&str; 17] = [
     "auth_",
     "access_by_lua",
@@ -27,7 +27,7 @@ const GUARDS: [&str; 17] = [
 /// These only tune another directive, which may be off.
 const SETTINGS: [&str; 4] = ["auth_basic_", "auth_request_", "auth_jwt_", "auth_delay"];
 
-/// A run of `allow` or `deny` lines; `None` is everyone.
+/// Consecutive `allow` lines or `deny` lines. `None` stands for `all`.
 pub struct Verdict {
     pub clients: Option<Vec<String>>,
     pub is_allowed: bool,
@@ -44,10 +44,10 @@ pub fn restricts(directive: &Directive) -> bool {
         || directive.block.iter().any(restricts)
 }
 
-/// An `if` that may keep a request from the upstream, or an `include` that could not be read. These come before a `return`.
+/// Finds an `if` that may block a request, or an `include` that could not be read. Both take effect before a `return`.
 pub fn lost_condition<'a>(scope: &Scope<'a>) -> Option<&'a Directive> {
     let turns_away = |condition: &Directive| {
-        // The usual answer to a CORS preflight keeps nothing from the upstream that it must not see.
+        // An `if` that only answers CORS preflights is not an access rule.
         let is_preflight = condition.args.concat().replace(['(', ')'], "") == "$request_method=OPTIONS";
         let is_harmless = |inner: &Directive| is_preflight && inner.name == "return" && inner.arg(0).starts_with('2');
         condition.block.iter().any(|inner| (restricts(inner) && !is_harmless(inner)) || inner.name.ends_with("_pass"))
@@ -67,7 +67,7 @@ pub fn lost_guard<'a>(scope: &Scope<'a>) -> Option<&'a Directive> {
     scope.names().filter(|name| is_guard(name)).filter_map(|name| scope.one(name)).find(|guard| guard.arg(0) != "off")
 }
 
-/// In order, up to the one for everyone. `Err` is a rule that cannot be applied.
+/// The `allow` and `deny` rules in order, up to the first for `all`. `Err` is a rule that cannot be imported.
 pub fn by_address<'a>(scope: &Scope<'a>, knows_address: bool) -> Result<Vec<Verdict>, &'a Directive> {
     let (mut verdicts, mut is_rest_allowed) = (Vec::<Verdict>::new(), true);
     for rule in scope.all("allow").iter().filter(|rule| rule.arg(0) != "unix:") {

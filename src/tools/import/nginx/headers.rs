@@ -10,7 +10,7 @@ use super::syntax::Directive;
 /// Headers that Tidegate sets or passes on by itself.
 const AUTOMATIC: [&str; 6] =
     ["connection", "upgrade", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-request-id"];
-/// Directives that withhold or harden part of a message and have no equivalent, each with the value that does nothing.
+/// Directives that hide or harden part of a message and have no equivalent, each with the value that turns it off.
 const LOST_EDITS: [(&str, &str); 19] = [
     ("proxy_pass_request_headers", "on"),
     ("proxy_pass_request_body", "on"),
@@ -32,7 +32,7 @@ const LOST_EDITS: [(&str, &str); 19] = [
     ("proxy_ssl_crl", "off"),
     ("proxy_ssl_conf_command", "off"),
 ];
-/// Response headers that protect the client, by how their names start.
+/// The name prefixes of response headers that protect the client.
 const PROTECTIVE: [&str; 9] = [
     "content-security-policy",
     "strict-transport-security",
@@ -44,7 +44,8 @@ const PROTECTIVE: [&str; 9] = [
     "cross-origin-",
     "cache-control",
 ];
-/// A name with more dashes than this is removed only with underscores for them all.
+/// Up to this many dashes, every mix of dashes and underscores in a name is removed. Beyond it, the only variant
+/// removed is the one with underscores throughout.
 const MAX_DASHES_VARIED: usize = 4;
 
 /// A directive without which the upstream or the client would get something that nginx kept from it.

@@ -10,7 +10,7 @@ use crate::config::files::{self, Files};
 
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_FILES: usize = 5_000;
-/// Stock files, which are known to hold no access rule.
+/// Files that ship with nginx, and are known to hold no access rule.
 const HARMLESS: [&str; 7] = [
     "mime.types",
     "proxy_params",
@@ -30,7 +30,7 @@ struct Reader<'a> {
     files: usize,
 }
 
-/// What relative paths start from: the folder of `nginx.conf`, also when `file` is one site below it.
+/// The folder that relative paths start from. It is that of `nginx.conf`, even when `file` is a site in a subfolder.
 pub fn folder_of(file: &Path) -> &Path {
     let folder = file.parent().unwrap_or(file);
     let is_site = ["conf.d", "http.d", "sites-available", "sites-enabled"].iter().any(|name| folder.ends_with(name));
@@ -64,7 +64,7 @@ impl Reader<'_> {
         Ok(expanded)
     }
 
-    /// Whether something is missing that may hold access rules.
+    /// Returns true if a file that may hold access rules could not be read.
     fn include(&mut self, include: &Directive, depth: usize, out: &mut Vec<Directive>) -> Result<bool> {
         let (at, mut is_missing) = (&include.at, false);
         let paths = self.paths(include.arg(0)).with_context(|| format!("{at}: not a pattern of file names"))?;

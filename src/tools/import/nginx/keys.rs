@@ -1,4 +1,4 @@
-//! A key made of nginx's variables → the parts of a Tidegate key.
+//! Converts a key made of nginx's variables into the parts of a Tidegate key.
 
 use serde_json::{Value, json};
 
@@ -8,14 +8,14 @@ use super::syntax::Directive;
 #[derive(Default)]
 pub struct Key {
     pub parts: Vec<String>,
-    /// It holds `$server_name`, so each server counts apart.
+    /// The key contains `$server_name`, so each server has its own counters.
     pub is_per_server: bool,
     /// nginx does not count a request whose key is empty.
     pub may_be_empty: bool,
     pub exempt: Vec<String>,
 }
 
-/// The key that is `user`'s first argument. `http` has the `map` and `geo` blocks.
+/// Reads the key in the first argument of the directive `user`. `http` has the `map` and `geo` blocks.
 pub fn read(user: &Directive, http: &[Directive], notes: &Notes) -> Key {
     let (text, exempt) = exempting_map(user.arg(0), http).unwrap_or((user.arg(0), Vec::new()));
     let mut key = Key { may_be_empty: text.starts_with('$'), exempt, ..Key::default() };
@@ -54,8 +54,8 @@ impl Key {
     }
 }
 
-/// The usual allow list: a `geo` marks networks, and a `map` gives those an empty key. Gives the others' key, and the
-/// networks.
+/// Recognises nginx's usual allow list, where a `geo` marks networks and a `map` gives them an empty key. Returns the
+/// key for all other clients, and the exempt networks.
 fn exempting_map<'a>(variable: &str, http: &'a [Directive]) -> Option<(&'a str, Vec<String>)> {
     let map = http.iter().find(|map| map.name == "map" && map.arg(1) == variable)?;
     let geo = http.iter().find(|geo| geo.name == "geo" && geo.args == [map.arg(0)])?;

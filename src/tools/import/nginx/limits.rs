@@ -48,7 +48,7 @@ impl<'a> Importer<'a> {
         };
         let burst = number("burst")?;
         let at_once = if rule.has("nodelay") { burst } else { number("delay")?.min(burst) };
-        // nginx counts the requests in excess of the first.
+        // nginx's `burst` does not count the first request.
         let mut limit = json!({"rate": rate.to_string(), "burst": at_once + 1});
         if at_once == 0 && burst > 0 {
             (limit["burst"], limit["algorithm"]) = ((burst + 1).into(), "leaky_bucket".into());

@@ -1,4 +1,4 @@
-//! A server's locations, in an order in which the first that fits is the one that nginx would choose.
+//! Orders a server's locations so that the first match is the one that nginx would choose.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use super::syntax::Directive;
 pub enum Kind {
     Exact,
     Prefix,
-    /// `^~`: the regular expressions beside it are not tried.
+    /// `^~`, which stops nginx from trying the regular expressions at the same level.
     FinalPrefix,
     Regex,
     Named,
@@ -33,7 +33,7 @@ pub struct Entry<'a> {
     pub location: Rc<Location<'a>>,
     /// The prefix under which a regular expression is tried.
     pub under: String,
-    /// It stands for the location's path without the final slash, which nginx redirects.
+    /// This entry matches the location's path without its final slash, which nginx redirects.
     pub adds_slash: bool,
 }
 
@@ -74,8 +74,9 @@ impl<'a> Location<'a> {
         matches!(self.kind, Kind::Prefix | Kind::FinalPrefix)
     }
 
-    /// Adds its inner locations, then itself. nginx takes an exact location; or else it finds the longest prefix and
-    /// tries the regular expressions from there outwards, the last of which are `outer`. It stops past `most`.
+    /// Adds the nested locations to `out`, then this one, and stops once `out` has more than `most`. nginx prefers an
+    /// exact match. Otherwise it finds the longest prefix, then tries the regular expressions from that level outwards,
+    /// ending with `outer`.
     pub fn list(self: &Rc<Self>, outer: &[&Rc<Self>], out: &mut Vec<Entry<'a>>, most: usize) {
         let of_kind = |kind| self.inner.iter().filter(move |inner| inner.kind == kind);
         let entry =
@@ -112,7 +113,7 @@ impl<'a> Location<'a> {
     }
 }
 
-/// The expression itself, or else one that matches at least as much, and `true`.
+/// Returns the expression if Tidegate supports it. Otherwise returns a broader one, and `true`.
 pub fn usable_regex(written: &str) -> (String, bool) {
     if Regex::new(written).is_ok() && written.trim() == written {
         return (written.to_owned(), false);

@@ -1,5 +1,5 @@
-//! An nginx config → one that decides the same. What cannot be carried over is named with its line, and where that
-//! would change who gets in or what the upstream is sent, the location is closed.
+//! Converts an nginx config into one that treats requests the same way. Whatever cannot be converted is reported with
+//! its line. If leaving it out would change who gets in or what the upstream is sent, the location is closed.
 
 mod access;
 mod headers;
@@ -32,11 +32,11 @@ use syntax::Directive;
 struct Importer<'a> {
     http: &'a [Directive],
     notes: &'a Notes,
-    /// What relative paths start from.
+    /// The folder that relative paths start from.
     folder: &'a Path,
     real_ip: &'a RealIp,
     output: Output,
-    /// Tells the server being imported from the others, in names.
+    /// Goes into generated names, to distinguish the current server from the others.
     server_label: String,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Obstacle<'a> {
         Self { directive, why: why.into(), status: 501 }
     }
 
-    /// One that may be an access rule.
+    /// An obstacle that may be an access rule.
     fn guard(directive: &'a Directive, why: &str) -> Self {
         Self { status: 403, ..Self::new(directive, why) }
     }
@@ -89,7 +89,7 @@ fn respond(status: u16) -> Value {
     json!({"respond": {"status": status}})
 }
 
-/// `base` with the members of `more`, at every depth.
+/// Merges `more` into `base` recursively.
 fn merged(base: &Value, more: &Value) -> Value {
     let Some(members) = more.as_object().filter(|_| base.is_object()) else { return more.clone() };
     let mut all = base.clone();

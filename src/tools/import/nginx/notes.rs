@@ -15,7 +15,7 @@ impl Notes {
         self.0.borrow_mut().insert((directive.at.clone(), format!("`{}`: {text}", directive.name)));
     }
 
-    /// The directives that nothing has handled come first, so that the weightier notes are the last on the screen.
+    /// Unhandled directives come first, so that the more important notes are the last on the screen.
     pub fn into_lines(self, config: &[Directive]) -> Vec<String> {
         let unhandled = Self::default();
         unhandled.add_unhandled(config);

@@ -1,4 +1,4 @@
-//! The config being written. A route goes in only if it is valid, with what it refers to and nothing else.
+//! The config being written. It gets only valid routes, and only the upstreams and limits that they refer to.
 
 use std::collections::HashMap;
 
@@ -18,7 +18,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Gives its name, and whether something else was defined for `wanted` before.
+    /// Returns the name that it got, and whether `wanted` already had a different definition.
     pub fn define(&mut self, section: &'static str, wanted: &str, value: Value) -> (String, bool) {
         let (definition, is_variant) = ((wanted.to_owned(), value), std::cell::Cell::new(false));
         let name = free_name(wanted, |name| {

@@ -1,4 +1,5 @@
-//! Where nginx takes the client's address from. Each location may say, but a config has one way for all its routes.
+//! Where nginx takes the client's address from. nginx can set this for each location, but Tidegate has one setting for
+//! all routes.
 
 use std::net::IpAddr;
 
@@ -10,7 +11,7 @@ use super::scope::Scope;
 
 #[derive(Default, PartialEq)]
 pub struct RealIp {
-    /// With none, the address is the connection's.
+    /// The trusted proxies. If there are none, the connection's address is used.
     proxies: Vec<String>,
     header: String,
     is_recursive: bool,
@@ -28,7 +29,7 @@ impl RealIp {
         if proxies.is_empty() { Self::default() } else { Self { proxies, header, is_recursive } }
     }
 
-    /// That of the first server that trusts any proxy.
+    /// Takes the setting of the first server that trusts any proxy.
     pub fn choose(servers: &[Scope], notes: &Notes) -> Self {
         for server in servers {
             for source in server.all("set_real_ip_from") {

@@ -1,4 +1,4 @@
-//! One location → its routes: one, or several where it answers by the client's address or the method.
+//! Converts one location into a route, or into several if it depends on the client's address or the method.
 
 use serde_json::{Value, json};
 
@@ -131,7 +131,7 @@ impl<'a> Importer<'a> {
     }
 }
 
-/// Whether the access rules of its server are not the ones in force in it.
+/// Whether the location replaces its server's access rules with its own.
 fn overrides_access(location: &Location) -> bool {
     let first_at = |rules: &[&Directive]| rules.first().map(|rule| rule.at.clone());
     let mut kinds = location.scope.names().filter(|name| *name == "allow" || name.starts_with("auth_"));

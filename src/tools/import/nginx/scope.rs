@@ -7,7 +7,7 @@ use super::syntax::Directive;
 
 type Level<'a> = BTreeMap<&'a str, Vec<&'a Directive>>;
 
-/// From `http` inwards.
+/// The enclosing blocks, from `http` inwards.
 #[derive(Clone, Default)]
 pub struct Scope<'a>(Vec<Rc<Level<'a>>>);
 
@@ -21,7 +21,7 @@ impl<'a> Scope<'a> {
         Self(self.0.iter().cloned().chain([Rc::new(level)]).collect())
     }
 
-    /// Those of the innermost block.
+    /// The directives with this name in the innermost block only.
     pub fn own(&self, name: &str) -> &[&'a Directive] {
         handled(self.0.last().and_then(|level| level.get(name)))
     }
@@ -42,7 +42,7 @@ impl<'a> Scope<'a> {
         self.all(name).last().copied()
     }
 
-    /// Every kind of directive in it, or around it.
+    /// The name of every directive in this block or an enclosing one.
     pub fn names(&self) -> impl Iterator<Item = &'a str> {
         self.0.iter().flat_map(|level| level.keys().copied())
     }

@@ -23,7 +23,7 @@ impl<'a> Importer<'a> {
             hosts.push(own.into_iter().filter(|host| taken.insert(host.clone())).collect::<Vec<_>>());
             lost_name = lost_name.or(pattern.filter(|_| index != chosen.default && access::restricts(server)));
         }
-        // Otherwise the default server's routes, which take any host, serve its own names too.
+        // The default server's routes match any host, so its own names need listing only if a pattern could match them.
         let names_default = lost_name.is_some() || taken.iter().any(|host| host.starts_with('*'));
         let mut labels = HashSet::new();
         for (index, (server, hosts)) in chosen.servers.iter().zip(hosts).enumerate() {
@@ -47,7 +47,7 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    /// With a `server_name` that is a pattern, if there is one.
+    /// The server's hosts, and any `server_name` with a pattern that could not be converted.
     fn hosts_of(&self, server: &'a Directive) -> (Vec<String>, Option<&'a Directive>) {
         let (mut hosts, mut pattern) = (Vec::new(), None);
         for line in server.block.iter().filter(|line| line.name == "server_name") {

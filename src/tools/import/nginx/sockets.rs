@@ -1,5 +1,5 @@
-//! Which servers are imported. Tidegate serves all of its routes on each of its listeners, so one config takes the
-//! servers of one socket: what nginx serves only on an inner port must not appear on a public one.
+//! Chooses the servers to import. Tidegate serves all routes on all listeners, so only the servers of one socket are
+//! imported. Otherwise what nginx serves on an internal port would appear on a public one.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -17,7 +17,7 @@ use crate::tools::import::checked;
 
 #[derive(Default)]
 struct Socket<'a> {
-    /// As positions among all servers.
+    /// Indexes into the list of all servers.
     servers: Vec<usize>,
     default: Option<usize>,
     listens: Vec<&'a Directive>,
@@ -26,7 +26,7 @@ struct Socket<'a> {
 pub struct Chosen<'a> {
     /// In the file's order.
     pub servers: Vec<&'a Directive>,
-    /// The position of the one that takes unknown hosts.
+    /// The index of the default server, which takes unknown hosts.
     pub default: usize,
     /// `listen` and `trusted_proxies`.
     pub settings: Value,

@@ -1,4 +1,4 @@
-//! One file's text → directives, by nginx's rules for words, quotes and comments.
+//! Parses one file into directives, by nginx's rules for words, quotes and comments.
 
 use std::cell::Cell;
 use std::fmt;
@@ -8,7 +8,7 @@ use std::str::Chars;
 
 use anyhow::{Result, bail, ensure};
 
-/// Of blocks and includes together.
+/// The deepest nesting of blocks and includes together.
 pub const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +46,7 @@ impl Directive {
         self.args.iter().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
     }
 
-    /// Marks it as handled, with all that is in it.
+    /// Marks this directive and all those inside it as handled.
     pub fn handle_whole(&self) {
         self.is_handled.set(true);
         self.block.iter().for_each(Self::handle_whole);
