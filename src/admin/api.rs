@@ -9,7 +9,7 @@ use http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::access::Caller;
-use super::{Admin, Problem, Reply, status};
+use super::{Admin, JsonResult, Problem, status};
 use crate::config::{flags, hint, parse_duration};
 use crate::policy::{Micros, SECOND};
 use crate::runtime::Snapshot;
@@ -18,7 +18,7 @@ use crate::runtime::overrides::{Change, changed_rule};
 /// How long a breaker's reset is kept: long enough to reach the fleet, but not a gateway that starts later.
 const RESET_LIFE: Micros = 5 * SECOND;
 
-pub async fn reload(State(admin): State<Admin>, Extension(caller): Extension<Caller>) -> Reply {
+pub async fn reload(State(admin): State<Admin>, Extension(caller): Extension<Caller>) -> JsonResult {
     // On a task of its own, so that a caller who hangs up cannot stop it halfway.
     let gateway = admin.gateway.clone();
     let reloaded = tokio::spawn(async move { gateway.reload(&format!("asked by {caller}")).await }).await;
@@ -34,7 +34,7 @@ pub async fn put(
     Extension(caller): Extension<Caller>,
     Path((kind, name)): Path<(String, String)>,
     body: Bytes,
-) -> Reply {
+) -> JsonResult {
     let snapshot = admin.gateway.snapshot.load_full();
     status::of(&kind, &name, &snapshot)?;
     let (change, ttl) = read_change(&kind, &name, &body, &snapshot).map_err(Problem::bad_request)?;
@@ -45,7 +45,7 @@ pub async fn delete(
     State(admin): State<Admin>,
     Extension(caller): Extension<Caller>,
     Path((kind, name)): Path<(String, String)>,
-) -> Reply {
+) -> JsonResult {
     let snapshot = admin.gateway.snapshot.load_full();
     // An override can still exist after its flag, limit or breaker has left the config.
     if snapshot.overrides.get(&kind, &name).is_none() {
@@ -58,7 +58,7 @@ pub async fn reset_breaker(
     State(admin): State<Admin>,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-) -> Reply {
+) -> JsonResult {
     if find("circuit breaker", &name, &admin.gateway.snapshot.load().components.breakers)?
         .config
         .settings
@@ -87,7 +87,7 @@ async fn set(
     change: Option<Change>,
     ttl: Option<Micros>,
     [kind, name]: [&str; 2],
-) -> Reply {
+) -> JsonResult {
     let gateway = admin.gateway.clone();
     let is_saved =
         tokio::spawn(async move { gateway.set_override(path, change, ttl, &caller.to_string()).await }).await;

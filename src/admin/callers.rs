@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::access::Caller;
 use super::api::find;
-use super::{Admin, Problem, Reply};
+use super::{Admin, JsonResult, Problem};
 use crate::base::clock;
 use crate::config::keys::KeyPart;
 use crate::features::rate_limit::{Limit, Tier};
@@ -35,7 +35,7 @@ pub async fn counter(
     method: Method,
     Path(name): Path<String>,
     RawQuery(query): RawQuery,
-) -> Reply {
+) -> JsonResult {
     let limit: Arc<Limit> = find("rate limit", &name, &admin.gateway.snapshot.load().components.limits)?.clone();
     let key = read_key(&limit, &query.unwrap_or_default()).map_err(Problem::bad_request)?;
     let (shown, is_reset) = (masking::caller(&limit.config.key, &key), method == Method::DELETE);

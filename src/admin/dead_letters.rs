@@ -8,14 +8,14 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::access::Caller;
-use super::{Admin, Problem, Reply};
+use super::{Admin, JsonResult, Problem};
 use crate::base::clock;
 use crate::features::fallback::queue::{self, Queue, Record};
 use crate::telemetry::events::{self, Kind};
 
 const PAGE: usize = 1_000;
 
-pub async fn list(State(admin): State<Admin>, RawQuery(query): RawQuery) -> Reply {
+pub async fn list(State(admin): State<Admin>, RawQuery(query): RawQuery) -> JsonResult {
     let after = super::number_in(&query, "after")?;
     let letters =
         queue_of(&admin).map_or(Ok(Vec::new()), |queue| queue.dead_letters(after, PAGE)).map_err(|_| disk_failed())?;
@@ -28,7 +28,7 @@ pub async fn retry(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
     RawQuery(query): RawQuery,
-) -> Reply {
+) -> JsonResult {
     let record = queue_of(&admin).zip(id.parse().ok()).and_then(|(queue, number)| queue.record(number).ok()?);
     let is_overtaken = record.is_some_and(|record| record.state == queue::State::Dead && record.is_overtaken);
     if is_overtaken && super::text_in(&query, "overwrite").as_deref() != Some("true") {
@@ -48,11 +48,11 @@ pub async fn discard(
     State(admin): State<Admin>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
-) -> Reply {
+) -> JsonResult {
     take_off(&admin, caller, &id, "dropped", |record| record.state = queue::State::Dropped).await
 }
 
-async fn take_off(admin: &Admin, caller: Caller, id: &str, what: &str, edit: fn(&mut Record)) -> Reply {
+async fn take_off(admin: &Admin, caller: Caller, id: &str, what: &str, edit: fn(&mut Record)) -> JsonResult {
     let unknown =
         || Problem::new(StatusCode::NOT_FOUND, format!("No request on the dead-letter list has the ID `{id}`."));
     let (queue, number) = queue_of(admin).zip(id.parse().ok()).ok_or_else(unknown)?;

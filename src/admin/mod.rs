@@ -35,7 +35,7 @@ use selection::Selection;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
-type Reply = Result<Json<Value>, Problem>;
+type JsonResult = Result<Json<Value>, Problem>;
 
 #[derive(Clone)]
 struct Admin {
@@ -120,7 +120,7 @@ async fn traffic(State(admin): State<Admin>, RawQuery(query): RawQuery) -> Resul
     Ok(Json(admin.gateway.traffic.lock().after(number_in(&query, "after")?).cloned().collect()))
 }
 
-async fn forecast(State(admin): State<Admin>, RawQuery(query): RawQuery) -> Reply {
+async fn forecast(State(admin): State<Admin>, RawQuery(query): RawQuery) -> JsonResult {
     let (outlooks, asked) = (admin.gateway.outlooks.lock(), text_in(&query, "route"));
     let mut routes: Vec<_> =
         outlooks.iter().filter(|(route, _)| asked.as_ref().is_none_or(|asked| asked == *route)).collect();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::api::find;
 use super::selection::{Selected, Selection};
-use super::{Admin, Problem, Reply, callers};
+use super::{Admin, JsonResult, Problem, callers};
 use crate::base::clock;
 use crate::config::concurrency::PRIORITIES;
 use crate::features::fallback::flag::Flag;
@@ -29,7 +29,7 @@ use crate::upstream::{Server, Upstream};
 /// A limit or other guard needs attention for this long after it last refused a request.
 const LATELY: Micros = 10 * SECOND;
 
-pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQuery(query): RawQuery) -> Reply {
+pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQuery(query): RawQuery) -> JsonResult {
     let snapshot = &*gateway.snapshot.load_full();
     let components = &snapshot.components;
     let source = |name: &String| {
@@ -219,15 +219,15 @@ fn flag(flag: &Flag, snapshot: &Snapshot) -> Value {
 }
 
 fn fleet(gateway: &Gateway) -> Value {
-    let cards = &gateway.fleet.lock().cards;
+    let members = &gateway.fleet.lock().members;
     let sum = |counts: &mut dyn Iterator<Item = (&String, &u64)>| {
         let mut sums = BTreeMap::<String, u64>::new();
         counts.for_each(|(outcome, count)| *sums.entry(outcome.clone()).or_default() += count);
         sums
     };
     json!({
-        "gateways": cards,
-        "requests": sum(&mut cards.iter().flat_map(|card| &card.requests)),
-        "requests_per_second": sum(&mut cards.iter().flat_map(|card| &card.requests_per_second)),
+        "gateways": members,
+        "requests": sum(&mut members.iter().flat_map(|member| &member.requests)),
+        "requests_per_second": sum(&mut members.iter().flat_map(|member| &member.requests_per_second)),
     })
 }

@@ -12,16 +12,16 @@ impl<T, const MOST: usize> FreeList<T, MOST> {
     }
 }
 
-pub fn take<T, const MOST: usize>(spares: &'static LocalKey<FreeList<T, MOST>>) -> Option<T> {
-    spares.with(|spares| spares.0.borrow_mut().pop())
+pub fn take<T, const MOST: usize>(list: &'static LocalKey<FreeList<T, MOST>>) -> Option<T> {
+    list.with(|list| list.0.borrow_mut().pop())
 }
 
-pub fn keep<T, const MOST: usize>(spares: &'static LocalKey<FreeList<T, MOST>>, thing: T) {
+pub fn keep<T, const MOST: usize>(list: &'static LocalKey<FreeList<T, MOST>>, object: T) {
     // This fails only while the thread is ending.
-    _ = spares.try_with(|spares| {
-        let mut kept = spares.0.borrow_mut();
+    _ = list.try_with(|list| {
+        let mut kept = list.0.borrow_mut();
         if kept.len() < MOST {
-            kept.push(thing);
+            kept.push(object);
         }
     });
 }

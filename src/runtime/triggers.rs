@@ -10,19 +10,19 @@ use crate::policy::breaker::State;
 use crate::policy::load_scale::Load;
 use crate::policy::{MILLISECOND, Micros};
 
-const LOOK_EVERY: Micros = 100 * MILLISECOND;
+const POLL_INTERVAL: Micros = 100 * MILLISECOND;
 
 pub(super) async fn run(gateway: Arc<Gateway>) {
-    let mut last_look = clock::now();
+    let mut last_poll = clock::now();
     loop {
-        clock::sleep(LOOK_EVERY).await;
+        clock::sleep(POLL_INTERVAL).await;
         let (snapshot, load, now) = (gateway.snapshot.load_full(), *gateway.load.lock(), clock::now());
         for flag in snapshot.components.flags.values() {
             let firing =
-                flag.config.when.as_ref().and_then(|when| firing(when, &snapshot.components, load, [last_look, now]));
+                flag.config.when.as_ref().and_then(|when| firing(when, &snapshot.components, load, [last_poll, now]));
             flag.follow(firing, now);
         }
-        last_look = now;
+        last_poll = now;
         gateway.end_expired_overrides(now).await;
     }
 }

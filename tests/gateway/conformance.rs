@@ -17,7 +17,7 @@ use proptest::test_runner::TestRunner;
 use tidegate::config::Source;
 use tidegate::features::store::Session;
 use tidegate::features::store::memory::{Allowance, KeyHash, Table};
-use tidegate::features::store::request::{Action, Fingerprint, Group, Reply, StoreRequest};
+use tidegate::features::store::request::{Action, Fingerprint, Group, StoreReply, StoreRequest};
 use tidegate::policy::limiter::{Algorithm, Rule, Verdict};
 use tidegate::policy::{DAY, HOUR, Micros, SECOND};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
@@ -46,11 +46,11 @@ impl Subject {
         Fingerprint::of(&[&self.counters.replace(self.counters.get() + 1).to_le_bytes()])
     }
 
-    fn decide(&self, groups: &[Group], now: Micros) -> Vec<Reply> {
+    fn decide(&self, groups: &[Group], now: Micros) -> Vec<StoreReply> {
         self.runtime.block_on(self.session.borrow_mut().decide(groups, Some(now))).unwrap()
     }
 
-    fn one(&self, counter: Fingerprint, rule: Rule, now: Micros, cost: u64, action: Action) -> Reply {
+    fn one(&self, counter: Fingerprint, rule: Rule, now: Micros, cost: u64, action: Action) -> StoreReply {
         self.decide(&[[ask(counter, rule, cost, action)].into()], now)[0]
     }
 }
@@ -80,7 +80,7 @@ fn conforms(store: &str, cases: u32) {
         let (counter, memory, mut model) = (subject.new_counter(), table(rule), Model::new(rule));
         for crowd in arrivals.chunk_by(|a, b| a.0 == b.0) {
             let groups: Vec<Group> = crowd.iter().map(|(_, cost)| [ask(counter, rule, *cost, TAKE)].into()).collect();
-            for (&(now, cost), Reply { verdict, .. }) in crowd.iter().zip(subject.decide(&groups, crowd[0].0)) {
+            for (&(now, cost), StoreReply { verdict, .. }) in crowd.iter().zip(subject.decide(&groups, crowd[0].0)) {
                 prop_assert_eq!(verdict.admitted.then_some(verdict.wait), model.ask(now, cost), "at {}", now - START);
                 prop_assert_eq!(verdict, in_memory(&memory, now, cost));
             }

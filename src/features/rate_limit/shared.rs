@@ -12,7 +12,7 @@ use crate::base::clock;
 use crate::config::limits::Sharing;
 use crate::features::store::Store;
 use crate::features::store::memory::KeyHash;
-use crate::features::store::request::{Action, Fingerprint, Reply, StoreRequest};
+use crate::features::store::request::{Action, Fingerprint, StoreReply, StoreRequest};
 use crate::policy::lease::{self, Grant, Receipt};
 use crate::policy::limiter::{Rule, Verdict};
 use crate::policy::{Micros, SECOND};
@@ -95,7 +95,7 @@ impl Shared {
     }
 
     /// `times` are those of the ask and of its reply.
-    pub fn take_reply(self: &Arc<Self>, charge: &mut Charge, reply: Reply, times: [Micros; 2]) {
+    pub fn take_reply(self: &Arc<Self>, charge: &mut Charge, reply: StoreReply, times: [Micros; 2]) {
         let Progress::ForStore { shard, untried } = charge.progress else { return };
         let counter = self.counter_of(charge);
         // One empty shard says nothing of the others.
@@ -154,7 +154,7 @@ fn take_from_lease(note: &mut CachedLease, charge: &mut Charge, now: Micros) -> 
     true
 }
 
-fn receipt_of(shard: u8, reply: &Reply) -> Receipt {
+fn receipt_of(shard: u8, reply: &StoreReply) -> Receipt {
     Receipt { turn: reply.at + reply.verdict.wait, shard }
 }
 
@@ -233,14 +233,14 @@ impl Counter {
     }
 
     /// With a cost of one.
-    async fn ask_alone(&self, shard: u8, action: Action) -> Option<Reply> {
+    async fn ask_alone(&self, shard: u8, action: Action) -> Option<StoreReply> {
         if !self.shared.store.is_up() {
             return None;
         }
         self.shared.store.ask([self.ask(shard, 1, action)].into()).await?.first().copied()
     }
 
-    fn remember(&self, cost: u64, Reply { verdict, taken, .. }: Reply, asked_at: Micros) {
+    fn remember(&self, cost: u64, StoreReply { verdict, taken, .. }: StoreReply, asked_at: Micros) {
         let remaining = verdict.left_before(cost).saturating_sub(taken) * u64::from(self.shared.config.shards);
         self.shared.standings.remember(self.key, &self.rule, Verdict { remaining, ..verdict }, cost, asked_at);
     }
@@ -256,8 +256,8 @@ impl Counter {
     }
 
     /// `cost` is what the asking request needs for itself; 0 for a renewal.
-    fn note_reply(self, shard: u8, cost: u64, reply: Reply, times @ [asked_at, now]: [Micros; 2]) {
-        let (Reply { verdict, taken, .. }, config) = (reply, &self.shared.config);
+    fn note_reply(self, shard: u8, cost: u64, reply: StoreReply, times @ [asked_at, now]: [Micros; 2]) {
+        let (StoreReply { verdict, taken, .. }, config) = (reply, &self.shared.config);
         let receipt = receipt_of(shard, &reply);
         let expires = self.shared.notes.with(self.key, true, |note| {
             note.leasing_since.take_if(|since| *since <= asked_at);

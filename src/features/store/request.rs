@@ -65,7 +65,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reply {
+pub struct StoreReply {
     /// The verdict for the cost itself, without any extra amount that was taken.
     pub verdict: Verdict,
     pub taken: u64,

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::pin::pin;
 
-use super::request::{Group, Reply, SharedEntry, SharedMap};
+use super::request::{Group, SharedEntry, SharedMap, StoreReply};
 use super::{consul, redis};
 use crate::base::clock;
 use crate::config::stores::{self as config, Server};
@@ -40,7 +40,7 @@ impl Session {
     }
 
     /// Returns a reply to each request, in order. Tests pass `now` to replace the store's clock.
-    pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<Reply>, Failure> {
+    pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<StoreReply>, Failure> {
         match &mut self.backend {
             Backend::Redis(session) => session.decide(groups, now).await,
             Backend::Consul(session) => session.decide(groups, now).await,
@@ -48,10 +48,10 @@ impl Session {
     }
 
     /// Writes `entries` to a shared map, and returns the whole map.
-    pub async fn board(&mut self, board: &str, posts: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
+    pub async fn shared_map(&mut self, name: &str, entries: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
         match &mut self.backend {
-            Backend::Redis(session) => session.board(board, posts).await,
-            Backend::Consul(session) => session.board(board, posts).await,
+            Backend::Redis(session) => session.shared_map(name, entries).await,
+            Backend::Consul(session) => session.shared_map(name, entries).await,
         }
     }
 

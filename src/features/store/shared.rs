@@ -39,7 +39,7 @@ pub struct Store {
     pub(super) calls: Histogram,
     blank_session: Session,
     /// Workers share one batcher for Consul, or their check-and-sets would conflict. For Redis, each has its own.
-    common_lane: Option<Batcher>,
+    common_batcher: Option<Batcher>,
     is_up: AtomicBool,
     outage: Mutex<Option<Outage>>,
     gateways: AtomicUsize,
@@ -70,7 +70,7 @@ impl Store {
             name: name.to_owned(),
             config: config.clone(),
             calls: METRICS.store_calls.with_label_values(&[name]),
-            common_lane: matches!(config.server, Server::Consul(_))
+            common_batcher: matches!(config.server, Server::Consul(_))
                 .then(|| batcher::start(store.clone(), session.clone(), CONSUL_BATCH)),
             blank_session: session,
             is_up: true.into(),
@@ -106,28 +106,28 @@ impl Store {
     }
 
     /// The requests are sent at once, even if the result is not awaited. `None` if the store failed.
-    pub fn ask(self: &Arc<Self>, asks: Group) -> impl Future<Output = Option<Replies>> + use<> {
+    pub fn ask(self: &Arc<Self>, requests: Group) -> impl Future<Output = Option<Replies>> + use<> {
         let (reply_to, replies) = oneshot::channel();
-        self.send(Job { asks, since: clock::now(), reply_to: Some(reply_to) });
+        self.send(Job { requests, since: clock::now(), reply_to: Some(reply_to) });
         async { replies.await.ok() }
     }
 
-    pub fn tell(self: &Arc<Self>, ask: StoreRequest) {
-        self.send(Job { asks: [ask].into(), since: clock::now(), reply_to: None });
+    pub fn tell(self: &Arc<Self>, request: StoreRequest) {
+        self.send(Job { requests: [request].into(), since: clock::now(), reply_to: None });
     }
 
     fn send(self: &Arc<Self>, job: Job) {
-        if let Some(lane) = &self.common_lane {
-            return drop(lane.send(job));
+        if let Some(sender) = &self.common_batcher {
+            return drop(sender.send(job));
         }
-        OWN_LANES.with_borrow_mut(|lanes| {
-            if let Some((_, lane)) = lanes.iter().find(|(store, _)| store.as_ptr() == Arc::as_ptr(self)) {
-                return drop(lane.send(job));
+        OWN_LANES.with_borrow_mut(|batchers| {
+            if let Some((_, sender)) = batchers.iter().find(|(store, _)| store.as_ptr() == Arc::as_ptr(self)) {
+                return drop(sender.send(job));
             }
-            lanes.retain(|(store, _)| store.strong_count() > 0);
-            let lane = batcher::start(Arc::downgrade(self), self.session(), REDIS_BATCH);
-            _ = lane.send(job);
-            lanes.push((Arc::downgrade(self), lane));
+            batchers.retain(|(store, _)| store.strong_count() > 0);
+            let sender = batcher::start(Arc::downgrade(self), self.session(), REDIS_BATCH);
+            _ = sender.send(job);
+            batchers.push((Arc::downgrade(self), sender));
         });
     }
 
@@ -138,9 +138,9 @@ impl Store {
             return why.clone_into(&mut outage.why);
         }
         suspects.truncate(64);
-        for ask in suspects.iter_mut().flatten() {
+        for request in suspects.iter_mut().flatten() {
             // The request is repeated only as a probe, so it must not charge or restore a counter.
-            (ask.action, ask.used_if_lost) = (Action::Peek, 0);
+            (request.action, request.used_if_lost) = (Action::Peek, 0);
         }
         *outage = Some(Outage { why: why.to_owned(), began: clock::now(), suspects });
         self.is_up.store(false, Relaxed);
@@ -162,7 +162,7 @@ impl Store {
         let suspects = self.outage.lock().as_ref().map(|outage| outage.suspects.clone());
         session.keep_time().await?;
         let presence = SharedEntry { name: &GATEWAY_ID, value: b"", ttl: PRESENCE, is_claim: false };
-        self.gateways.store(session.board("gateways", &[presence]).await?.len().max(1), Relaxed);
+        self.gateways.store(session.shared_map("gateways", &[presence]).await?.len().max(1), Relaxed);
         if let Some(suspects) = suspects {
             session.decide(&suspects, None).await?;
             let mut outage = self.outage.lock();

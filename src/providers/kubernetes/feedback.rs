@@ -23,14 +23,14 @@ use crate::telemetry::logging::Throttle;
 const MAX_NOTE_BYTES: usize = 1024;
 const CALL_TIMEOUT: Micros = 5 * SECOND;
 /// How soon a load balancer's new address is noticed.
-const LOOK_EVERY: Micros = 10 * SECOND;
+const POLL_INTERVAL: Micros = 10 * SECOND;
 
 pub async fn report(gateway: &Gateway, cluster: &Cluster, client: Client, watched: &Watched) {
     let instance = Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
     let recorder = Recorder::new(client.clone(), Reporter { controller: "tidegate".to_owned(), instance });
     let (mut changes, mut told) = (gateway.changes.subscribe(), None::<Arc<Problems>>);
     loop {
-        clock::within(LOOK_EVERY, changes.changed()).await;
+        clock::within(POLL_INTERVAL, changes.changed()).await;
         let Some(problems) = gateway.snapshot.load().loaded.ingresses.as_ref().map(|now| now.problems.clone()) else {
             continue;
         };

@@ -13,7 +13,7 @@ const TICK: Micros = 100 * MILLISECOND;
 
 /// This gateway's entry in the shared map.
 #[derive(Default)]
-struct Entry {
+struct PublishedSummary {
     value: Vec<u8>,
     revision: u64,
     is_cut_short: bool,
@@ -22,7 +22,7 @@ struct Entry {
 }
 
 pub(super) async fn share(gateway: &Gateway, queue: &Queue) {
-    let (mut entry, mut connected) = (Entry::default(), None);
+    let (mut entry, mut connected) = (PublishedSummary::default(), None);
     loop {
         let snapshot = gateway.snapshot.load_full();
         let store = snapshot.config.fleet.as_ref().and_then(|fleet| snapshot.components.stores.get(&fleet.store));
@@ -41,7 +41,7 @@ pub(super) async fn share(gateway: &Gateway, queue: &Queue) {
     }
 }
 
-impl Entry {
+impl PublishedSummary {
     fn refresh(&mut self, queue: &Queue) {
         let revision = queue.revision();
         if revision == self.revision {
@@ -59,20 +59,20 @@ impl Entry {
     }
 }
 
-async fn exchange(gateway: &Gateway, queue: &Queue, entry: &mut Entry, session: &mut Session) {
+async fn exchange(gateway: &Gateway, queue: &Queue, entry: &mut PublishedSummary, session: &mut Session) {
     let now = clock::now();
-    let post = SharedEntry { name: &queue.id, value: &entry.value, ttl: SUMMARY_LIFE, is_claim: false };
-    let posts: Vec<SharedEntry> = (now >= entry.due).then_some(post).into_iter().collect();
-    let Ok(mut board) = session.board("backlogs", &posts).await else { return };
-    if board.remove(&queue.id).as_ref() != Some(&entry.value) {
+    let own = SharedEntry { name: &queue.id, value: &entry.value, ttl: SUMMARY_LIFE, is_claim: false };
+    let entries: Vec<SharedEntry> = (now >= entry.due).then_some(own).into_iter().collect();
+    let Ok(mut map) = session.shared_map("backlogs", &entries).await else { return };
+    if map.remove(&queue.id).as_ref() != Some(&entry.value) {
         // The store has lost it.
         entry.due = 0;
-    } else if !posts.is_empty() {
+    } else if !entries.is_empty() {
         entry.due = now + SUMMARY_LIFE / 10;
     }
     let mut others = Summary::default();
-    for value in board.values() {
+    for value in map.values() {
         others.add_encoded(value);
     }
-    queue.peers.hear(others, gateway.fleet.lock().cards.len() > 1);
+    queue.peers.hear(others, gateway.fleet.lock().members.len() > 1);
 }

@@ -23,7 +23,7 @@ use crate::telemetry::metrics::METRICS;
 /// The pause before a retry. It doubles each time, up to five seconds.
 const FIRST_PAUSE: Micros = 160 * MILLISECOND;
 /// A request is given up after this many failures while its upstream serves others.
-const STRIKES: u32 = 5;
+const MAX_FAILURES: u32 = 5;
 
 #[derive(Clone, Copy)]
 pub(super) struct Delivery<'a> {
@@ -35,7 +35,7 @@ pub(super) struct Delivery<'a> {
     /// No other request of its route is being delivered.
     pub is_alone: bool,
     /// How many requests in a row on this route became dead letters at their first failure.
-    pub casualties: &'a Cell<u32>,
+    pub dead_letters_in_a_row: &'a Cell<u32>,
 }
 
 enum Try {
@@ -57,11 +57,14 @@ impl Delivery<'_> {
         let (mut pauses, mut failures, mut strikes, mut successes) = (0, 0, 0, self.successes());
         loop {
             let asked_for = match self.try_once(None, failures).await {
-                Try::Settled(_) => return self.casualties.set(0),
+                Try::Settled(_) => return self.dead_letters_in_a_row.set(0),
                 // Pause, or the whole backlog would probably fail in the same way and become dead letters.
                 Try::DeadLetter(retry_after) => {
-                    let pause =
-                        retry::backoff(SECOND, self.casualties.replace(self.casualties.get() + 1), fastrand::f64());
+                    let pause = retry::backoff(
+                        SECOND,
+                        self.dead_letters_in_a_row.replace(self.dead_letters_in_a_row.get() + 1),
+                        fastrand::f64(),
+                    );
                     return clock::sleep(pause.max(retry_after.unwrap_or(0).min(MINUTE))).await;
                 }
                 // Free this delivery slot, because the earlier write may be a retried dead letter that needs it.
@@ -70,15 +73,15 @@ impl Delivery<'_> {
                 Try::Failed { why, is_outage, retry_after } => {
                     failures += 1;
                     strikes += u32::from(std::mem::replace(&mut successes, self.successes()) < successes);
-                    if strikes >= STRIKES {
+                    if strikes >= MAX_FAILURES {
                         let reason = format!("it failed {failures} times while its upstream served others: {why}");
                         self.settle(State::Dead, Some(reason), None).await;
                         return;
                     }
                     // With no other traffic on the route, try the next request in line to learn whether the upstream
                     // works.
-                    if failures >= STRIKES && !is_outage && self.is_alone && self.next_gets_through().await {
-                        strikes = STRIKES;
+                    if failures >= MAX_FAILURES && !is_outage && self.is_alone && self.next_gets_through().await {
+                        strikes = MAX_FAILURES;
                         continue;
                     }
                     retry_after
@@ -195,7 +198,7 @@ impl Delivery<'_> {
             // The upstream may still be processing an earlier attempt with the same idempotency key.
             Some(Attempted::Answered { status: StatusCode::CONFLICT, retry_after, .. })
                 if is_repeatable
-                    && failures < 2 * STRIKES
+                    && failures < 2 * MAX_FAILURES
                     && (failures > 0 || letter.as_ref().is_some_and(|letter| letter.was_sent)) =>
             {
                 ("the upstream answered 409".to_owned(), true, retry_after, None)

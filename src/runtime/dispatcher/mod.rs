@@ -39,10 +39,10 @@ pub(super) async fn run(gateway: Arc<Gateway>) {
 async fn dispatch(gateway: &Arc<Gateway>, queue: &Arc<Queue>, claims: &Claims) {
     let mut dispatcher: HashMap<String, JoinHandle<()>> = HashMap::new();
     loop {
-        dispatcher.retain(|_, courier| !courier.is_finished());
+        dispatcher.retain(|_, task| !task.is_finished());
         for (route, _) in queue.depths().unwrap_or_default().into_iter().filter(|(_, depth)| depth.waiting > 0) {
             dispatcher.entry(route).or_insert_with_key(|route| {
-                spawn_local(courier(gateway.clone(), queue.clone(), claims.clone(), route.clone()))
+                spawn_local(deliver_backlog(gateway.clone(), queue.clone(), claims.clone(), route.clone()))
             });
         }
         clock::sleep(10 * MILLISECOND).await;
@@ -59,17 +59,18 @@ async fn expedite(gateway: &Arc<Gateway>, queue: &Arc<Queue>, claims: &Claims) {
             let Some(held) = places.clone().try_acquire_owned().ok().zip(claims.claim(number)) else { continue };
             let (gateway, queue, claims) = (gateway.clone(), queue.clone(), claims.clone());
             spawn_local(async move {
-                let (gateway, queue, claims, route, casualties) = (&gateway, &queue, &claims, &route, &Cell::new(0));
-                Delivery { gateway, queue, claims, route, number, is_alone: false, casualties }.run().await;
+                let (gateway, queue, claims, route, dead_letters_in_a_row) =
+                    (&gateway, &queue, &claims, &route, &Cell::new(0));
+                Delivery { gateway, queue, claims, route, number, is_alone: false, dead_letters_in_a_row }.run().await;
                 drop(held);
             });
         }
     }
 }
 
-async fn courier(gateway: Arc<Gateway>, queue: Arc<Queue>, claims: Claims, route: String) {
-    let casualties = Cell::new(0);
-    let mut errands = FuturesUnordered::new();
+async fn deliver_backlog(gateway: Arc<Gateway>, queue: Arc<Queue>, claims: Claims, route: String) {
+    let dead_letters_in_a_row = Cell::new(0);
+    let mut deliveries = FuturesUnordered::new();
     if !gateway.snapshot.load().config.routes.contains_key(&route) {
         events::trouble(
             Kind::Queue,
@@ -81,7 +82,7 @@ async fn courier(gateway: Arc<Gateway>, queue: Arc<Queue>, claims: Claims, route
         let config = gateway.snapshot.load().config.clone();
         let concurrency =
             config.routes.get(&route).and_then(|route| route.queue()).map_or(1, |queue| queue.concurrency);
-        while errands.len() < concurrency
+        while deliveries.len() < concurrency
             && let Ok(Some(number)) = queue.first_waiting(&route, |number| claims.is_free(number))
         {
             let claim = claims.claim(number);
@@ -92,14 +93,14 @@ async fn courier(gateway: Arc<Gateway>, queue: Arc<Queue>, claims: Claims, route
                 route: &route,
                 number,
                 is_alone: concurrency == 1,
-                casualties: &casualties,
+                dead_letters_in_a_row: &dead_letters_in_a_row,
             };
-            errands.push(async move {
+            deliveries.push(async move {
                 delivery.run().await;
                 drop(claim);
             });
         }
-        if clock::within(100 * MILLISECOND, errands.next()).await == Some(None) {
+        if clock::within(100 * MILLISECOND, deliveries.next()).await == Some(None) {
             return;
         }
     }

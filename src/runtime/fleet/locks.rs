@@ -27,29 +27,29 @@ impl Locks {
     /// stores are down, all are granted, so that a lock never causes an outage.
     pub async fn claim(&mut self, names: &[String]) -> BTreeMap<String, Micros> {
         let (until, majority) = (clock::now() + LIFE - DRIFT, self.0.len() / 2 + 1);
-        let boards = self.post(names, GATEWAY_ID.as_bytes(), LIFE, true).await;
+        let maps = self.write(names, GATEWAY_ID.as_bytes(), LIFE, true).await;
         let votes = |name: &String, holder: &[u8]| {
-            boards.iter().filter(|board| board.get(name).is_some_and(|own| own == holder)).count()
+            maps.iter().filter(|map| map.get(name).is_some_and(|own| own == holder)).count()
         };
         let may_act = |name: &&String| {
-            boards.len() < majority || votes(name, GATEWAY_ID.as_bytes()) >= majority || votes(name, OPEN_TO_ALL) > 0
+            maps.len() < majority || votes(name, GATEWAY_ID.as_bytes()) >= majority || votes(name, OPEN_TO_ALL) > 0
         };
         let (won, lost): (Vec<&String>, Vec<&String>) = names.iter().partition(may_act);
         // Release locks that were granted by only a minority. Otherwise nobody could win until they expire.
         let split: Vec<String> =
             lost.into_iter().filter(|name| votes(name, GATEWAY_ID.as_bytes()) > 0).cloned().collect();
-        self.post(&split, GATEWAY_ID.as_bytes(), 0, true).await;
+        self.write(&split, GATEWAY_ID.as_bytes(), 0, true).await;
         won.into_iter().map(|name| (name.clone(), until)).collect()
     }
 
     pub async fn open_to_all(&mut self, names: &[String]) {
-        self.post(names, OPEN_TO_ALL, LIFE, false).await;
+        self.write(names, OPEN_TO_ALL, LIFE, false).await;
     }
 
     /// Writes to every store, and returns the shared map of each that answered.
-    async fn post(&mut self, names: &[String], value: &[u8], ttl: Micros, is_claim: bool) -> Vec<SharedMap> {
-        let posts: Vec<SharedEntry> = names.iter().map(|name| SharedEntry { name, value, ttl, is_claim }).collect();
-        let asked = self.0.iter_mut().filter(|(store, _)| store.is_up() && !posts.is_empty());
-        join_all(asked.map(|(_, session)| session.board("locks", &posts))).await.into_iter().flatten().collect()
+    async fn write(&mut self, names: &[String], value: &[u8], ttl: Micros, is_claim: bool) -> Vec<SharedMap> {
+        let entries: Vec<SharedEntry> = names.iter().map(|name| SharedEntry { name, value, ttl, is_claim }).collect();
+        let asked = self.0.iter_mut().filter(|(store, _)| store.is_up() && !entries.is_empty());
+        join_all(asked.map(|(_, session)| session.shared_map("locks", &entries))).await.into_iter().flatten().collect()
     }
 }

@@ -21,12 +21,12 @@ use crate::policy::{MILLISECOND, Micros, SECOND};
 use locks::Locks;
 
 const TICK: Micros = 200 * MILLISECOND;
-const CARD_LIFE: Micros = 4 * SECOND;
+const STATUS_LIFETIME: Micros = 4 * SECOND;
 
 /// What this gateway knows of its fleet.
 #[derive(Default)]
 pub struct View {
-    pub cards: Vec<Card>,
+    pub members: Vec<MemberStatus>,
     /// The limits with `auto_tune` that have traffic on this gateway. `led_limits` are those that it tunes for the
     /// fleet.
     pub(super) busy_limits: BTreeSet<String>,
@@ -35,7 +35,7 @@ pub struct View {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Card {
+pub struct MemberStatus {
     pub id: String,
     pub name: String,
     pub version: String,
@@ -52,7 +52,7 @@ pub struct Card {
 
 impl View {
     pub(super) fn tuned_by_leader(&self, limit: &str) -> Option<f64> {
-        self.cards.iter().find_map(|card| card.tuned.get(limit)).copied()
+        self.members.iter().find_map(|member| member.tuned.get(limit)).copied()
     }
 }
 
@@ -70,7 +70,7 @@ pub(super) async fn take_part(gateway: Arc<Gateway>, (fleet, _): (Fleet, Vec<sto
     let locks = Locks::on(fleet.locks.iter().filter_map(|name| stores.get(name)));
     tokio::join!(
         repeat(store, TICK, async |session| share_overrides(&gateway, session).await),
-        repeat(store, 500 * MILLISECOND, async |session| swap_cards(&gateway, session).await),
+        repeat(store, 500 * MILLISECOND, async |session| exchange_statuses(&gateway, session).await),
         repeat(store, TICK / 2, async |session| tickets::relay(&gateway, session).await),
         leader_election::contend(&gateway, locks),
     );
@@ -88,9 +88,9 @@ async fn repeat(store: &Store, pause: Micros, mut round: impl AsyncFnMut(&mut Se
 }
 
 async fn share_overrides(gateway: &Gateway, session: &mut Session) -> Option<()> {
-    let board = session.board("overrides", &[]).await.ok()?;
+    let map = session.shared_map("overrides", &[]).await.ok()?;
     let shared: BTreeMap<String, Override> =
-        board.into_iter().filter_map(|(path, json)| Some((path, serde_json::from_slice(&json).ok()?))).collect();
+        map.into_iter().filter_map(|(path, json)| Some((path, serde_json::from_slice(&json).ok()?))).collect();
     let own = gateway.snapshot.load().overrides.0.clone();
     let later = |these: &BTreeMap<String, Override>, those: &BTreeMap<String, Override>| -> Vec<(String, Override)> {
         these
@@ -110,33 +110,33 @@ async fn share_overrides(gateway: &Gateway, session: &mut Session) -> Option<()>
         .into_iter()
         .filter_map(|(path, each)| Some((path, serde_json::to_vec(&each).ok()?)))
         .collect();
-    let posts: Vec<SharedEntry> =
+    let entries: Vec<SharedEntry> =
         missing.iter().map(|(name, value)| SharedEntry { name, value, ttl: REMEMBERED_FOR, is_claim: false }).collect();
-    if !posts.is_empty() {
-        session.board("overrides", &posts).await.ok()?;
+    if !entries.is_empty() {
+        session.shared_map("overrides", &entries).await.ok()?;
     }
     Some(())
 }
 
-async fn swap_cards(gateway: &Gateway, session: &mut Session) -> Option<()> {
-    let value = serde_json::to_vec(&own_card(gateway)).ok()?;
-    let board = session
-        .board("cards", &[SharedEntry { name: &GATEWAY_ID, value: &value, ttl: CARD_LIFE, is_claim: false }])
+async fn exchange_statuses(gateway: &Gateway, session: &mut Session) -> Option<()> {
+    let value = serde_json::to_vec(&own_status(gateway)).ok()?;
+    let map = session
+        .shared_map("cards", &[SharedEntry { name: &GATEWAY_ID, value: &value, ttl: STATUS_LIFETIME, is_claim: false }])
         .await
         .ok()?;
-    let mut cards: Vec<Card> = board.values().filter_map(|json| serde_json::from_slice(json).ok()).collect();
-    cards.sort_by(|a, b| a.name.cmp(&b.name));
-    gateway.fleet.lock().cards = cards;
+    let mut members: Vec<MemberStatus> = map.values().filter_map(|json| serde_json::from_slice(json).ok()).collect();
+    members.sort_by(|a, b| a.name.cmp(&b.name));
+    gateway.fleet.lock().members = members;
     Some(())
 }
 
-fn own_card(gateway: &Gateway) -> Card {
+fn own_status(gateway: &Gateway) -> MemberStatus {
     let (snapshot, traffic, view) = (gateway.snapshot.load(), gateway.traffic.lock(), gateway.fleet.lock());
     let owned = |counts: &crate::telemetry::traffic::Counts| {
         counts.iter().map(|(name, count)| ((*name).to_owned(), *count)).collect()
     };
     let tuned = |name: &String| Some((name.clone(), snapshot.components.limits.get(name)?.tuned_rate()?));
-    Card {
+    MemberStatus {
         id: GATEWAY_ID.clone(),
         name: gateway.name(),
         version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -10,7 +10,7 @@ use crate::runtime::Gateway;
 pub async fn relay(gateway: &Gateway, session: &mut Session) -> Option<()> {
     let components = &gateway.snapshot.load_full().components;
     let questions = &components.relay.as_ref()?.0;
-    let queues: Vec<String> = gateway.fleet.lock().cards.iter().filter_map(|card| card.queue.clone()).collect();
+    let queues: Vec<String> = gateway.fleet.lock().members.iter().filter_map(|member| member.queue.clone()).collect();
     let can_be_answered = |ticket: &str| queues.iter().any(|id| queue::issuer_of(ticket) == Some(id));
     questions.lock().retain(|question| !question.reply_to.is_closed() && can_be_answered(&question.ticket));
     let asked: Vec<String> = questions.lock().iter().map(|question| format!("?{}", question.ticket)).collect();
@@ -18,27 +18,27 @@ pub async fn relay(gateway: &Gateway, session: &mut Session) -> Option<()> {
         return None;
     }
     let asked: std::collections::BTreeSet<&String> = asked.iter().collect();
-    let posts: Vec<SharedEntry> = asked
+    let entries: Vec<SharedEntry> = asked
         .into_iter()
         .map(|name| SharedEntry { name, value: b"", ttl: relay::PATIENCE / 4, is_claim: false })
         .collect();
-    let board = session.board("tickets", &posts).await.ok()?;
+    let map = session.shared_map("tickets", &entries).await.ok()?;
 
-    let answered: Vec<_> = questions.lock().extract_if(.., |question| board.contains_key(&question.ticket)).collect();
+    let answered: Vec<_> = questions.lock().extract_if(.., |question| map.contains_key(&question.ticket)).collect();
     for question in answered {
-        _ = serde_json::from_slice(&board[&question.ticket]).map(|shown| question.reply_to.send(shown));
+        _ = serde_json::from_slice(&map[&question.ticket]).map(|shown| question.reply_to.send(shown));
     }
     let queue = components.queue.as_ref()?;
-    let own = board
+    let own = map
         .keys()
         .filter_map(|name| name.strip_prefix('?'))
         .filter(|ticket| queue::issuer_of(ticket) == Some(&queue.id));
     let answers: Vec<_> =
         own.filter_map(|ticket| Some((ticket, serde_json::to_vec(&queue.look_up(ticket).ok()?).ok()?))).collect();
     for answers in answers.chunks(4) {
-        let posts: Vec<SharedEntry> =
+        let entries: Vec<SharedEntry> =
             answers.iter().map(|(name, value)| SharedEntry { name, value, ttl: SECOND / 2, is_claim: false }).collect();
-        session.board("tickets", &posts).await.ok()?;
+        session.shared_map("tickets", &entries).await.ok()?;
     }
     Some(())
 }

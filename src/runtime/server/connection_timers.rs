@@ -9,9 +9,9 @@ use slab::Slab;
 use crate::policy::Micros;
 
 #[derive(Default)]
-pub struct ConnectionTimers(RefCell<Slab<Entry>>);
+pub struct ConnectionTimers(RefCell<Slab<Deadline>>);
 
-struct Entry {
+struct Deadline {
     /// 0 once it has fired.
     due: Micros,
     waker: Option<Waker>,
@@ -26,7 +26,7 @@ pub struct TimerSlot {
 impl ConnectionTimers {
     pub fn join(&self) -> TimerSlot {
         TimerSlot {
-            index: self.0.borrow_mut().insert(Entry { due: Micros::MAX, waker: None }),
+            index: self.0.borrow_mut().insert(Deadline { due: Micros::MAX, waker: None }),
             has_waker: Cell::new(false),
         }
     }

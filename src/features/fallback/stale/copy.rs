@@ -21,9 +21,9 @@ pub struct Copy {
     terms: Terms,
 }
 
-struct Shared(Arc<Copy>);
+struct BodyOwner(Arc<Copy>);
 
-impl AsRef<[u8]> for Shared {
+impl AsRef<[u8]> for BodyOwner {
     fn as_ref(&self) -> &[u8] {
         &self.0.bytes
     }
@@ -65,7 +65,7 @@ impl Copy {
         let kept_for = now.saturating_sub(self.received());
         let age = Some(self.terms.age.saturating_add(kept_for))
             .filter(|age| kept_for <= max_age && *age <= self.terms.oldest)?;
-        let (status, body_starts, bytes) = (self.status, self.body_starts, Bytes::from_owner(Shared(self)));
+        let (status, body_starts, bytes) = (self.status, self.body_starts, Bytes::from_owner(BodyOwner(self)));
         let header = |line: &[u8]| {
             let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
             Some((

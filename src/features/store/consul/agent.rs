@@ -25,7 +25,7 @@ pub struct Agent {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Entry {
+pub(super) struct KvPair {
     pub key: String,
     value: Option<String>,
     /// Consul's keys do not expire, so this holds the time in milliseconds after which the key may be deleted.
@@ -33,7 +33,7 @@ pub(super) struct Entry {
     pub modify_index: u64,
 }
 
-impl Entry {
+impl KvPair {
     pub fn value(&self) -> Vec<u8> {
         self.value.as_ref().and_then(|value| BASE64_STANDARD.decode(value).ok()).unwrap_or_default()
     }
@@ -48,7 +48,7 @@ impl Entry {
 }
 
 /// A write that succeeds only if the key has not changed since `read`. `None` means that the key did not exist.
-pub(super) fn check_and_set(key: &str, read: Option<&Entry>, value: &[u8], expires: Micros) -> Value {
+pub(super) fn check_and_set(key: &str, read: Option<&KvPair>, value: &[u8], expires: Micros) -> Value {
     let (index, flags) = (read.map_or(0, |entry| entry.modify_index), expires.div_ceil(MILLISECOND));
     json!({"KV": {"Verb": "cas", "Key": key, "Index": index, "Value": BASE64_STANDARD.encode(value), "Flags": flags}})
 }
@@ -61,21 +61,22 @@ impl Agent {
     }
 
     /// A consistent read of every key that starts with one of `prefixes`.
-    pub(super) async fn read(&self, prefixes: impl Iterator<Item = &str>) -> Result<Vec<Entry>, Failure> {
+    pub(super) async fn read(&self, prefixes: impl Iterator<Item = &str>) -> Result<Vec<KvPair>, Failure> {
         #[derive(Deserialize)]
-        struct Outcome {
+        struct TransactionResult {
             #[serde(rename = "Results")]
             results: Option<Vec<Found>>,
         }
         #[derive(Deserialize)]
         struct Found {
             #[serde(rename = "KV")]
-            entry: Entry,
+            entry: KvPair,
         }
         // Unlike `get`, this does not fail the transaction when a key is missing.
         let reads: Vec<Value> = prefixes.map(|prefix| json!({"KV": {"Verb": "get-tree", "Key": prefix}})).collect();
         let response = self.transact(&reads).await?;
-        let outcome = serde_json::from_slice::<Outcome>(response.body()).ok().filter(|_| response.status() == 200);
+        let outcome =
+            serde_json::from_slice::<TransactionResult>(response.body()).ok().filter(|_| response.status() == 200);
         let found = outcome.ok_or_else(|| describe(&response))?.results.unwrap_or_default();
         Ok(found.into_iter().map(|found| found.entry).collect())
     }

@@ -14,13 +14,13 @@ use serde_json::Value;
 pub use agent::{Agent, describe};
 
 use super::GATEWAY_ID;
-use super::request::{Action, FORMAT, Fingerprint, Group, Reply, SharedEntry, SharedMap, StoreRequest};
+use super::request::{Action, FORMAT, Fingerprint, Group, SharedEntry, SharedMap, StoreReply, StoreRequest};
 use super::session::{Failure, ROUND_TRIPS_TO_CONNECT, in_time};
 use crate::base::clock;
 use crate::policy::limiter::Algorithm;
 use crate::policy::{HOUR, MILLISECOND, Micros, SECOND, retry};
 use account::Account;
-use agent::{Entry, MAX_OPERATIONS, check_and_set};
+use agent::{KvPair, MAX_OPERATIONS, check_and_set};
 use shared_clock::{SharedClock, Stamp};
 
 #[derive(Clone)]
@@ -54,11 +54,11 @@ impl Session {
         key
     }
 
-    pub async fn decide(&mut self, mut groups: &[Group], now: Option<Micros>) -> Result<Vec<Reply>, Failure> {
+    pub async fn decide(&mut self, mut groups: &[Group], now: Option<Micros>) -> Result<Vec<StoreReply>, Failure> {
         let mut replies = Vec::new();
         while !groups.is_empty() {
             let (keys, count) = self.keys_of_one_transaction(groups);
-            let decide = |entries: &[Entry], time| decide(&groups[..count], &keys, entries, now, time);
+            let decide = |entries: &[KvPair], time| decide(&groups[..count], &keys, entries, now, time);
             replies.extend(self.update(&keys.values().collect::<Vec<_>>(), decide).await?);
             groups = &groups[count..];
         }
@@ -68,33 +68,35 @@ impl Session {
     /// The keys of as many of `groups` as fit in one transaction, and how many that is.
     fn keys_of_one_transaction(&self, groups: &[Group]) -> (HashMap<Fingerprint, String>, usize) {
         // A full sliding window takes 30 kB, and a transaction may hold 512 kB.
-        let weight = |ask: &StoreRequest| if ask.rule.algorithm == Algorithm::SlidingWindow { 4 } else { 1 };
+        let weight = |request: &StoreRequest| if request.rule.algorithm == Algorithm::SlidingWindow { 4 } else { 1 };
         let (mut keys, mut total) = (HashMap::new(), 0);
         for (count, group) in groups.iter().enumerate() {
-            let new: Vec<&StoreRequest> = group.iter().filter(|ask| !keys.contains_key(&ask.counter)).collect();
+            let new: Vec<&StoreRequest> = group.iter().filter(|request| !keys.contains_key(&request.counter)).collect();
             total += new.iter().copied().map(weight).sum::<usize>();
             if total > MAX_OPERATIONS && count > 0 {
                 return (keys, count);
             }
-            keys.extend(new.iter().map(|ask| (ask.counter, self.key(ask.counter, "limit", &ask.limit))));
+            keys.extend(
+                new.iter().map(|request| (request.counter, self.key(request.counter, "limit", &request.limit))),
+            );
         }
         (keys, groups.len())
     }
 
-    pub async fn board(&mut self, name: &str, posts: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
+    pub async fn shared_map(&mut self, name: &str, entries: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
         let folder = self.key(Fingerprint::of(&[name.as_bytes()]), "board", name) + "/";
-        let mut board = SharedMap::new();
-        for posts in posts.chunks(MAX_OPERATIONS).chain(posts.is_empty().then_some(posts)) {
-            board = self.update(&[&folder], |entries, time| post(&folder, posts, entries, time)).await?;
+        let mut map = SharedMap::new();
+        for entries in entries.chunks(MAX_OPERATIONS).chain(entries.is_empty().then_some(entries)) {
+            map = self.update(&[&folder], |pairs, time| merge_entries(&folder, entries, pairs, time)).await?;
         }
-        Ok(board)
+        Ok(map)
     }
 
     /// `work` is given what is stored and the shared time.
     async fn update<T>(
         &mut self,
         prefixes: &[&String],
-        work: impl Fn(&[Entry], Micros) -> (T, Vec<Value>),
+        work: impl Fn(&[KvPair], Micros) -> (T, Vec<Value>),
     ) -> Result<T, Failure> {
         self.await_clock().await?;
         let mut first_lost_at = None;
@@ -112,7 +114,7 @@ impl Session {
         Err("every check-and-set was lost".to_owned())
     }
 
-    async fn read(&mut self, prefixes: &[&String]) -> Result<Vec<Entry>, Failure> {
+    async fn read(&mut self, prefixes: &[&String]) -> Result<Vec<KvPair>, Failure> {
         let round_trips = if std::mem::take(&mut self.is_connected) { 1 } else { ROUND_TRIPS_TO_CONNECT / 2 };
         let reading = self.agent.read(prefixes.iter().map(|prefix| prefix.as_str()));
         let entries = in_time(round_trips * self.timeout, reading).await??;
@@ -167,7 +169,7 @@ impl Session {
         let entries = self.agent.read([&*format!("{}{:x}", self.prefix, self.next_to_sweep % 16)].into_iter()).await?;
         let now = self.now();
         let deletions: Vec<Value> =
-            entries.iter().filter(|entry| entry.has_expired(now)).map(Entry::deletion).collect();
+            entries.iter().filter(|entry| entry.has_expired(now)).map(KvPair::deletion).collect();
         for deletions in deletions.chunks(MAX_OPERATIONS) {
             self.agent.write(deletions).await?;
         }
@@ -178,42 +180,42 @@ impl Session {
 fn decide(
     groups: &[Group],
     keys: &HashMap<Fingerprint, String>,
-    entries: &[Entry],
+    entries: &[KvPair],
     given_time: Option<Micros>,
     real_time: Micros,
-) -> (Vec<Reply>, Vec<Value>) {
+) -> (Vec<StoreReply>, Vec<Value>) {
     let (now, grace) = given_time.map_or((real_time, SECOND), |time| (time, HOUR));
     let entry_of = |counter: &Fingerprint| entries.iter().find(|entry| entry.key == keys[counter]);
-    let (mut accounts, mut replies) = (HashMap::<Fingerprint, Account>::new(), Vec::<Reply>::new());
+    let (mut accounts, mut replies) = (HashMap::<Fingerprint, Account>::new(), Vec::<StoreReply>::new());
     for group in groups {
         let (first, mut is_admitted) = (replies.len(), true);
-        for ask in group {
-            let account = accounts.entry(ask.counter).or_insert_with(|| {
-                let stored = entry_of(&ask.counter).and_then(|entry| Account::decode(&entry.value(), now));
-                stored.unwrap_or_else(|| Account::new(ask.rule, ask.used_if_lost, now))
+        for request in group {
+            let account = accounts.entry(request.counter).or_insert_with(|| {
+                let stored = entry_of(&request.counter).and_then(|entry| Account::decode(&entry.value(), now));
+                stored.unwrap_or_else(|| Account::new(request.rule, request.used_if_lost, now))
             });
-            account.put_under(ask.rule);
-            match ask.action {
+            account.put_under(request.rule);
+            match request.action {
                 Action::Refund { turn } => {
-                    account.tally.refund(account.now, turn, ask.cost);
+                    account.tally.refund(account.now, turn, request.cost);
                     account.is_changed = true;
                 }
                 Action::RefundLatest => {
-                    account.tally.refund_latest(account.now, ask.cost);
+                    account.tally.refund_latest(account.now, request.cost);
                     account.is_changed = true;
                 }
                 Action::Reset => account.reset(),
                 _ => {}
             }
-            let verdict = account.tally.judge(account.now, ask.cost);
-            is_admitted &= verdict.admitted || !matches!(ask.action, Action::Take { .. });
-            replies.push(Reply { verdict, taken: 0, at: account.now, was_restored: account.was_restored });
+            let verdict = account.tally.judge(account.now, request.cost);
+            is_admitted &= verdict.admitted || !matches!(request.action, Action::Take { .. });
+            replies.push(StoreReply { verdict, taken: 0, at: account.now, was_restored: account.was_restored });
         }
-        for (ask, reply) in group.iter().zip(&mut replies[first..]).filter(|(_, reply)| reply.verdict.admitted) {
+        for (request, reply) in group.iter().zip(&mut replies[first..]).filter(|(_, reply)| reply.verdict.admitted) {
             if let (Action::Take { most } | Action::TakeIfFree { most }, Some(account), true) =
-                (ask.action, accounts.get_mut(&ask.counter), is_admitted)
+                (request.action, accounts.get_mut(&request.counter), is_admitted)
             {
-                reply.taken = most.min(ask.cost + reply.verdict.remaining);
+                reply.taken = most.min(request.cost + reply.verdict.remaining);
                 account.tally.charge(account.now, reply.verdict.wait, reply.taken);
                 account.is_changed = true;
             }
@@ -226,17 +228,17 @@ fn decide(
     (replies, accounts.into_iter().filter(|(_, account)| account.is_changed).map(write).collect())
 }
 
-fn post(folder: &str, posts: &[SharedEntry], entries: &[Entry], now: Micros) -> (SharedMap, Vec<Value>) {
-    let stored: BTreeMap<&str, &Entry> =
-        entries.iter().filter_map(|entry| Some((entry.key.strip_prefix(folder)?, entry))).collect();
+fn merge_entries(folder: &str, entries: &[SharedEntry], pairs: &[KvPair], now: Micros) -> (SharedMap, Vec<Value>) {
+    let stored: BTreeMap<&str, &KvPair> =
+        pairs.iter().filter_map(|pair| Some((pair.key.strip_prefix(folder)?, pair))).collect();
     let live = stored.iter().filter(|(_, entry)| !entry.has_expired(now));
-    let mut board: SharedMap = live.map(|(name, entry)| ((*name).to_owned(), entry.value())).collect();
+    let mut map: SharedMap = live.map(|(name, entry)| ((*name).to_owned(), entry.value())).collect();
     let mut writes = Vec::new();
-    for SharedEntry { name, value, ttl, is_claim } in posts {
-        if !is_claim || board.get(*name).is_none_or(|holder| holder == value) {
+    for SharedEntry { name, value, ttl, is_claim } in entries {
+        if !is_claim || map.get(*name).is_none_or(|holder| holder == value) {
             writes.push(check_and_set(&format!("{folder}{name}"), stored.get(name).copied(), value, now + ttl));
-            board.insert((*name).to_owned(), value.to_vec());
+            map.insert((*name).to_owned(), value.to_vec());
         }
     }
-    (board, writes)
+    (map, writes)
 }

@@ -1,4 +1,4 @@
--- A board is a hash whose values start with the time, in milliseconds, at which they expire. ARGV holds posts of four
+-- A shared map is a hash whose values start with their expiry time in milliseconds. ARGV holds entries of four
 -- arguments each: a name, a value, a lifetime in milliseconds and whether it is a claim. Returns names and values.
 local time = redis.call('TIME')
 local now = time[1] * 1e3 + math.floor(time[2] / 1e3)

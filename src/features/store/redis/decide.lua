@@ -1,5 +1,5 @@
--- Answers a batch of asks, each on the key at its position. ARGV[1] holds them as packing.rs packs them; ARGV[2], if
--- given, takes the place of the server's clock. Each key is read once and written at most once.
+-- Answers a batch of requests, one for each of KEYS. ARGV[1] holds them as packing.rs packs them. ARGV[2], if
+-- given, replaces the server's clock. Each key is read once and written at most once.
 --
 -- A stored value is the rule that it was charged under, the time, and the algorithm's own state.
 local TAKE, TAKE_IF_FREE, REFUND, RESET, REFUND_LATEST = 1, 2, 4, 5, 6
@@ -99,7 +99,7 @@ for key, account in pairs(accounts) do
   if account.is_changed then
     local rule, state = account.rule, account.state
     local idle_in = rule.meter.idle_in(rule, state, now)
-    -- An emptied quota stays as long as a used one, or a gateway would take it for lost and restore it.
+    -- A reset quota is kept as long as a used one. Otherwise a gateway would think it was lost, and restore it.
     if idle_in == 0 and rule.length and (rule.length == 0 or rule.length >= DAY) then
       idle_in = rule.meter.idle_in(rule, rule.meter.import(rule, 1, now, now), now)
     end

@@ -12,7 +12,7 @@ use futures_util::future::{join_all, try_join_all};
 use redis::{ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::request::{FORMAT, Group, Reply, SharedEntry, SharedMap, StoreRequest};
+use super::request::{FORMAT, Group, SharedEntry, SharedMap, StoreReply, StoreRequest};
 use super::session::{Failure, ROUND_TRIPS_TO_CONNECT, in_time};
 use crate::config::stores as config;
 use crate::policy::{MILLISECOND, Micros};
@@ -54,10 +54,10 @@ impl Session {
         Self { target, prefix: format!("{prefix}:{FORMAT}"), connection: None, connecting: None }
     }
 
-    pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<Reply>, Failure> {
-        let asks = groups.iter().flat_map(|group| (0..).zip(group).map(|(index, ask)| (ask, index > 0)));
+    pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<StoreReply>, Failure> {
+        let requests = groups.iter().flat_map(|group| (0..).zip(group).map(|(index, request)| (request, index > 0)));
         if !self.target.is_cluster() {
-            let call = self.call_for(asks, now);
+            let call = self.call_for(requests, now);
             return Ok(self
                 .run::<Vec<u8>>(&[call])
                 .await?
@@ -67,36 +67,39 @@ impl Session {
         }
         // The keys of one call must share a slot, so each key gets a call of its own.
         let mut by_counter = HashMap::<_, Vec<(usize, &StoreRequest)>>::new();
-        for (place, (ask, _)) in asks.enumerate() {
-            by_counter.entry((&ask.limit, ask.counter)).or_default().push((place, ask));
+        for (place, (request, _)) in requests.enumerate() {
+            by_counter.entry((&request.limit, request.counter)).or_default().push((place, request));
         }
-        let call_for =
-            |asks: &Vec<(usize, &StoreRequest)>| self.call_for(asks.iter().map(|(_, ask)| (*ask, false)), now);
+        let call_for = |requests: &Vec<(usize, &StoreRequest)>| {
+            self.call_for(requests.iter().map(|(_, request)| (*request, false)), now)
+        };
         let calls: Vec<_> = by_counter.values().map(call_for).collect();
-        let mut replies = vec![Reply::default(); groups.iter().map(Group::len).sum()];
-        for (asks, packed) in by_counter.values().zip(self.run::<Vec<u8>>(&calls).await?) {
-            asks.iter().zip(packing::replies(&packed)).for_each(|((place, _), reply)| replies[*place] = reply);
+        let mut replies = vec![StoreReply::default(); groups.iter().map(Group::len).sum()];
+        for (requests, packed) in by_counter.values().zip(self.run::<Vec<u8>>(&calls).await?) {
+            requests.iter().zip(packing::replies(&packed)).for_each(|((place, _), reply)| replies[*place] = reply);
         }
         Ok(replies)
     }
 
     /// The flag says whether a request is in the same group as the one before it.
-    fn call_for<'a>(&self, asks: impl Iterator<Item = (&'a StoreRequest, bool)>, now: Option<Micros>) -> Call {
+    fn call_for<'a>(&self, requests: impl Iterator<Item = (&'a StoreRequest, bool)>, now: Option<Micros>) -> Call {
         let (mut keys, mut packed) = (Vec::new(), Vec::new());
-        for (ask, joins_group) in asks {
-            let mut key = String::with_capacity(self.prefix.len() + ask.limit.len() + 40);
-            key.extend([&self.prefix, ":limit:", &ask.limit, ":"]);
-            ask.counter.write_hex(&mut key);
+        for (request, joins_group) in requests {
+            let mut key = String::with_capacity(self.prefix.len() + request.limit.len() + 40);
+            key.extend([&self.prefix, ":limit:", &request.limit, ":"]);
+            request.counter.write_hex(&mut key);
             keys.push(key);
-            packing::put_ask(&mut packed, ask, joins_group);
+            packing::put_request(&mut packed, request, joins_group);
         }
         DECIDE.call(&keys, (packed, now))
     }
 
-    pub async fn board(&mut self, board: &str, posts: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
-        let posts: Vec<_> =
-            posts.iter().map(|post| (post.name, post.value, post.ttl.div_ceil(MILLISECOND), post.is_claim)).collect();
-        let call = BOARD.call(&[format!("{}:board:{board}", self.prefix)], posts);
+    pub async fn shared_map(&mut self, name: &str, entries: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
+        let entries: Vec<_> = entries
+            .iter()
+            .map(|entry| (entry.name, entry.value, entry.ttl.div_ceil(MILLISECOND), entry.is_claim))
+            .collect();
+        let call = BOARD.call(&[format!("{}:board:{name}", self.prefix)], entries);
         Ok(self.run::<SharedMap>(&[call]).await?.pop().unwrap_or_default())
     }
 

@@ -1,12 +1,12 @@
 //! The binary form of the requests and replies of `decide.lua`: bytes, and little-endian doubles that hold whole
 //! numbers. A rule's bytes are also stored with each counter, so their layout is part of the stored format.
 
-use crate::features::store::request::{Action, Reply, StoreRequest};
+use crate::features::store::request::{Action, StoreReply, StoreRequest};
 use crate::policy::limiter::{Algorithm, Bucket, Rule, SlidingWindow, Verdict};
 use crate::policy::rate::Period;
 
-pub fn put_ask(out: &mut Vec<u8>, ask: &StoreRequest, joins_group: bool) {
-    let (action, argument) = match ask.action {
+pub fn put_request(out: &mut Vec<u8>, request: &StoreRequest, joins_group: bool) {
+    let (action, argument) = match request.action {
         Action::Take { most } => (1, most),
         Action::TakeIfFree { most } => (2, most),
         Action::Peek => (3, 0),
@@ -14,8 +14,8 @@ pub fn put_ask(out: &mut Vec<u8>, ask: &StoreRequest, joins_group: bool) {
         Action::Reset => (5, 0),
         Action::RefundLatest => (6, 0),
     };
-    put(out, &[joins_group.into(), action], &[ask.cost, argument, ask.used_if_lost]);
-    put_rule(out, &ask.rule);
+    put(out, &[joins_group.into(), action], &[request.cost, argument, request.used_if_lost]);
+    put_rule(out, &request.rule);
 }
 
 fn put_rule(out: &mut Vec<u8>, rule: &Rule) {
@@ -42,11 +42,11 @@ fn put(out: &mut Vec<u8>, bytes: &[u8], numbers: &[u64]) {
     }
 }
 
-pub fn replies(packed: &[u8]) -> impl Iterator<Item = Reply> {
+pub fn replies(packed: &[u8]) -> impl Iterator<Item = StoreReply> {
     packed.as_chunks::<8>().0.as_chunks::<7>().0.iter().map(|numbers| {
         let [admitted, wait, remaining, reset, taken, at, restored] =
             numbers.map(|number| f64::from_le_bytes(number) as u64);
-        Reply {
+        StoreReply {
             verdict: Verdict { admitted: admitted == 1, wait, remaining, reset },
             taken,
             at,

@@ -14,7 +14,7 @@ use redis::{
     IntoConnectionInfo, RedisError, RedisResult, TlsCertificates,
 };
 
-use super::sentinels::{self, Address, Opinion};
+use super::sentinels::{self, Address, MasterReport};
 use crate::config::stores::{self as config, Layout};
 use crate::features::store::session::ROUND_TRIPS_TO_CONNECT;
 use crate::policy::{MILLISECOND, Micros, SECOND};
@@ -27,7 +27,7 @@ pub struct Target {
     config: config::Redis,
     pub timeout: Micros,
     /// What the sentinels last said.
-    master: Mutex<Option<Opinion>>,
+    master: Mutex<Option<MasterReport>>,
 }
 
 pub enum Connection {
@@ -115,7 +115,7 @@ impl Target {
     }
 
     /// Makes `candidate` the master, unless that server says that it is not one.
-    async fn adopt(&self, candidate: Opinion) -> RedisResult<Option<Connection>> {
+    async fn adopt(&self, candidate: MasterReport) -> RedisResult<Option<Connection>> {
         let connection = self.open_master(&candidate.address).await?;
         if connection.is_some() {
             *self.master.lock() = Some(candidate);
@@ -135,24 +135,24 @@ impl Target {
     }
 
     /// The masters that the sentinels name, the most likely first.
-    async fn ask_sentinels(&self, name: &str) -> RedisResult<Vec<Opinion>> {
+    async fn ask_sentinels(&self, name: &str) -> RedisResult<Vec<MasterReport>> {
         let patience = Duration::from_micros((4 * self.timeout).clamp(SENTINEL_TIMEOUT, self.timeout.max(SECOND)));
         let ask = |sentinel: ConnectionInfo| async move {
             let settings = sentinel.redis_settings().clone().set_db(0);
             sentinels::ask(&mut self.open(sentinel.set_redis_settings(settings), patience).await?, name).await
         };
         let mut failure = RedisError::from((ErrorKind::Client, "no sentinel knows the master", name.to_owned()));
-        let mut opinions = Vec::new();
+        let mut reports = Vec::new();
         for answer in join_all(self.servers()?.into_iter().map(ask)).await {
             match answer {
-                Ok(opinion) => opinions.extend(opinion),
+                Ok(report) => reports.extend(report),
                 Err(error) => failure = error,
             }
         }
-        if opinions.is_empty() {
+        if reports.is_empty() {
             return Err(failure);
         }
-        Ok(sentinels::ranked(&opinions, self.config.urls.len(), self.master.lock().as_ref()))
+        Ok(sentinels::ranked(&reports, self.config.urls.len(), self.master.lock().as_ref()))
     }
 
     fn patience(&self) -> Duration {

@@ -29,7 +29,7 @@ pub struct Location<'a> {
     pub inner: Vec<Rc<Location<'a>>>,
 }
 
-pub struct Entry<'a> {
+pub struct LocationMatch<'a> {
     pub location: Rc<Location<'a>>,
     /// The prefix under which a regular expression is tried.
     pub under: String,
@@ -77,10 +77,13 @@ impl<'a> Location<'a> {
     /// Adds the nested locations to `out`, then this one, and stops once `out` has more than `most`. nginx prefers an
     /// exact match. Otherwise it finds the longest prefix, then tries the regular expressions from that level outwards,
     /// ending with `outer`.
-    pub fn list(self: &Rc<Self>, outer: &[&Rc<Self>], out: &mut Vec<Entry<'a>>, most: usize) {
+    pub fn list(self: &Rc<Self>, outer: &[&Rc<Self>], out: &mut Vec<LocationMatch<'a>>, most: usize) {
         let of_kind = |kind| self.inner.iter().filter(move |inner| inner.kind == kind);
-        let entry =
-            |location: &Rc<Self>| Entry { location: location.clone(), under: self.text.clone(), adds_slash: false };
+        let entry = |location: &Rc<Self>| LocationMatch {
+            location: location.clone(),
+            under: self.text.clone(),
+            adds_slash: false,
+        };
         let regexes: Vec<_> = of_kind(Kind::Regex).chain(outer.iter().copied()).collect();
         let mut prefixes: Vec<_> = self.inner.iter().filter(|inner| inner.is_prefix()).collect();
         prefixes.sort_by_key(|prefix| Reverse(prefix.text.len()));
@@ -95,7 +98,7 @@ impl<'a> Location<'a> {
             self.inner
                 .iter()
                 .filter(|inner| self.redirects_to(inner))
-                .map(|inner| Entry { adds_slash: true, ..entry(inner) }),
+                .map(|inner| LocationMatch { adds_slash: true, ..entry(inner) }),
         );
         for prefix in early {
             if out.len() <= most {

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::locations::{Entry, Kind, Location};
+use super::locations::{Kind, Location, LocationMatch};
 use super::scope::Scope;
 use super::syntax::Directive;
 use super::{Importer, Obstacle, access, headers, merged, respond};
 
 impl<'a> Importer<'a> {
     /// `place` holds the hosts. `root` is the location's server.
-    pub(super) fn add_location(&mut self, entry: &Entry<'a>, root: &Location<'a>, place: &Value) {
+    pub(super) fn add_location(&mut self, entry: &LocationMatch<'a>, root: &Location<'a>, place: &Value) {
         let location = &*entry.location;
         let text = &*location.text;
         let conditions = match location.kind {
