@@ -30,6 +30,8 @@ struct Cores {
 pub(super) struct Memory {
     pub container: Bytes,
     host: Bytes,
+    /// This process's resident memory.
+    pub own: u64,
 }
 
 impl Default for Gauge {
@@ -59,10 +61,14 @@ impl Gauge {
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
         let (process, limit) = (system.process(pid)?, system.total_memory());
         let host = Bytes { used: limit.saturating_sub(system.available_memory()), limit };
-        // The page cache is left out: the kernel takes it back before the limit bites.
+        // The page cache is not counted, because the kernel frees it before it enforces the limit.
         let cgroup = process.cgroup_limits().map(|cgroup| Bytes { used: cgroup.rss, limit: cgroup.total_memory });
         let limits = [Some(host), cgroup, cgroup::memory_high(Path::new("/"))];
-        Some(Memory { container: limits.into_iter().flatten().min_by_key(|memory| memory.limit)?, host })
+        Some(Memory {
+            container: limits.into_iter().flatten().min_by_key(|memory| memory.limit)?,
+            host,
+            own: process.memory(),
+        })
     }
 
     fn use_of_quota(&mut self) -> Option<Cores> {

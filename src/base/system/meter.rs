@@ -1,9 +1,11 @@
-//! Measures what counts against the memory limit. Its files stay open, so it is quick, and works when none are left.
+//! Measures what counts against the memory limit. Its files stay open, so reading is quick, and still works
+//! when the process has run out of file descriptors.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use super::Gauge;
 use super::cgroup::{self, value_in};
 
 pub struct Meter {
@@ -29,7 +31,9 @@ impl Meter {
     }
 
     pub fn read(&self) -> Option<u64> {
-        let resident = sum_of(self.status.as_ref()?, &["VmRSS:"])? << 10;
+        // Without `/proc`, as on macOS, a slower and portable way is used.
+        let Some(status) = &self.status else { return Some(Gauge::default().memory()?.own) };
+        let resident = sum_of(status, &["VmRSS:"])? << 10;
         let in_kernel = self.statistics.as_ref().and_then(|file| sum_of(file, &["sock ", "slab_unreclaimable "]));
         Some(resident + in_kernel.unwrap_or(0))
     }

@@ -7,10 +7,10 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use socket2::SockRef;
 use tokio::net::TcpStream;
 
 use super::{Open, Shared, spare};
+use crate::base::os;
 
 /// More than this is not worth copying, and is written at once.
 const MAX_HELD_BYTES: usize = 16 << 10;
@@ -45,7 +45,7 @@ impl Outbox {
         if self.offered < MAX_UNSENT_BYTES {
             self.offered += length.min(MAX_UNSENT_BYTES as usize) as u32;
             if self.offered >= MAX_UNSENT_BYTES {
-                _ = SockRef::from(stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
+                os::limit_unsent_bytes(stream, MAX_UNSENT_BYTES);
             }
         }
     }
