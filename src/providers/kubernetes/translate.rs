@@ -13,11 +13,11 @@ use super::claims::{self, Claim, Seniority};
 use super::endpoints::{Backend, Pods};
 use super::watch::{Cluster, Id, id_of};
 use super::{closing, nginx};
-use crate::config::Config;
 use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern};
 use crate::config::routes::{Route, Target};
 use crate::config::upstreams::{Server, Upstream};
+use crate::config::{Config, Provenance};
 use crate::providers::endpoints::Endpoints;
 use crate::providers::ingresses::Problems;
 
@@ -164,10 +164,17 @@ impl Translator {
             tenant.problems.extend(servers.as_ref().err().map(|why| format!("backend {backend}: {why}")));
             endpoints.set(&name, servers.unwrap_or_default());
             self.upstreams.entry(service).or_default().push((name.clone(), port.clone()));
+            config.provenance.upstreams.insert(name.clone(), tenant.provenance());
             config.upstreams.insert(name, Upstream { servers: Vec::new(), ..template.upstream.clone() });
         }
-        config.routes.insert(route_name(&tenant.name, claim, &config.routes), route);
+        insert_route(route, claim, tenant, config);
     }
+}
+
+fn insert_route(route: Route, claim: &Claim, tenant: &Tenant, config: &mut Config) {
+    let name = route_name(&tenant.name, claim, &config.routes);
+    config.provenance.routes.insert(name.clone(), tenant.provenance());
+    config.routes.insert(name, route);
 }
 
 fn placed(claim: &Claim, template: &Route) -> Route {
@@ -182,11 +189,15 @@ fn close(claim: &Claim, tenant: &Tenant, conditions: Option<Match>, config: &mut
     let everything = Pattern { segments: Vec::new(), ending: Ending::Prefix };
     let wider = conditions.map(|conditions| Route { matching: Some(conditions), pattern: everything, ..plain.clone() });
     for route in claim.is_plain.then_some(plain).into_iter().chain(wider) {
-        config.routes.insert(route_name(&tenant.name, claim, &config.routes), route);
+        insert_route(route, claim, tenant, config);
     }
 }
 
 impl Tenant<'_> {
+    fn provenance(&self) -> Provenance {
+        Provenance::Provider { name: self.name.clone() }
+    }
+
     /// Whether a request would bypass a rule if it fell through to another Ingress.
     fn has_guards(&self) -> bool {
         self.is_closed || self.settings.as_ref().is_some_and(|settings| settings.has_rules)
