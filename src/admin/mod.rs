@@ -143,7 +143,7 @@ async fn forecast(State(admin): State<Admin>, RawQuery(query): RawQuery) -> Json
 }
 
 async fn description() -> Json<Value> {
-    let mut description: Value = serde_yaml::from_str(include_str!("openapi.yaml")).unwrap_or_default();
+    let mut description: Value = crate::config::parse_yaml(include_str!("openapi.yaml"), 1).unwrap_or_default();
     description["info"]["version"] = env!("CARGO_PKG_VERSION").into();
     Json(description)
 }
