@@ -20,21 +20,22 @@ pub struct StaleStep {
 
 /// What was known before a GET was sent. It is needed to store the answer.
 pub struct PendingCopy {
-    shelf: PathIndex,
+    path_index: PathIndex,
     sent: HeaderMap,
 }
 
 impl StaleStep {
     /// `None` if the request's answer is not one to keep.
     pub fn begin(&self, exchange: &Exchange) -> Option<Box<PendingCopy>> {
-        (exchange.request.method == Method::GET && is_plain_read(exchange))
-            .then(|| Box::new(PendingCopy { shelf: self.copies.shelf(exchange.request), sent: self.sent(exchange) }))
+        (exchange.request.method == Method::GET && is_plain_read(exchange)).then(|| {
+            Box::new(PendingCopy { path_index: self.copies.path_index(exchange.request), sent: self.sent(exchange) })
+        })
     }
 
     pub fn keep(&self, pending: PendingCopy, exchange: &Exchange, response: &mut Response) {
         // If a flag changed while the request was under way, we cannot tell which value the upstream saw.
         if exchange.route.live_flags.is_empty() || self.sent(exchange) == pending.sent {
-            self.copies.observe(pending.shelf, self.asked(exchange, &pending.sent), response, exchange.now());
+            self.copies.observe(pending.path_index, self.asked(exchange, &pending.sent), response, exchange.now());
         }
         headers::recycle(pending.sent);
     }

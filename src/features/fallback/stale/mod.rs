@@ -93,14 +93,14 @@ impl StaleCache {
     }
 
     /// Call this before the request is sent.
-    pub fn shelf(&self, request: &Request) -> PathIndex {
+    pub fn path_index(&self, request: &Request) -> PathIndex {
         let path = self.path_key(request);
-        if let Some(Item::Path(shelf)) = self.items.get(&path) {
-            return shelf;
+        if let Some(Item::Path(path_index)) = self.items.get(&path) {
+            return path_index;
         }
-        let shelf = PathIndex { path, generation: fastrand::u64(..), vary: None };
-        self.items.insert(path, Item::Path(shelf.clone()));
-        shelf
+        let path_index = PathIndex { path, generation: fastrand::u64(..), vary: None };
+        self.items.insert(path, Item::Path(path_index.clone()));
+        path_index
     }
 
     /// Drops the copies of the request's path, whatever their query or caller.
@@ -109,10 +109,10 @@ impl StaleCache {
     }
 
     /// Caches a good response as it streams through. Some other responses, such as a 404, drop the cached one.
-    pub fn observe(self: &Arc<Self>, mut shelf: PathIndex, asked: Asked, response: &mut Response, now: Micros) {
+    pub fn observe(self: &Arc<Self>, mut path_index: PathIndex, asked: Asked, response: &mut Response, now: Micros) {
         let (status, head) = (response.status(), response.headers());
         if let (304, Some(tag)) = (status.as_u16(), head.get(ETAG)) {
-            return self.copies_for(&shelf, asked).for_each(|copy| copy.confirm(tag, now));
+            return self.copies_for(&path_index, asked).for_each(|copy| copy.confirm(tag, now));
         }
         if !matches!(status.as_u16(), 200 | 203 | 204 | 301 | 308 | 401 | 403 | 404 | 410) {
             return;
@@ -127,36 +127,37 @@ impl StaleCache {
             && length <= self.config.max_entry_size
             && !headers::has_item(&asked.routed.request.headers, &CACHE_CONTROL, "no-store");
         let Some((terms, vary)) = rules::terms(head).zip(vary).filter(|_| is_keepable) else {
-            return self.keys_for(&shelf, asked).for_each(|key| _ = self.items.remove(&key));
+            return self.keys_for(&path_index, asked).for_each(|key| _ = self.items.remove(&key));
         };
-        let known = shelf.vary.as_deref().unwrap_or_default();
+        let known = path_index.vary.as_deref().unwrap_or_default();
         if vary.iter().any(|name| !known.contains(name)) {
             // Names are only ever added. An upstream may list one in some responses only, and keys must not change back
             // and forth.
             let kept = known.iter().filter(|name| !vary.contains(name)).take(MAX_VARY_KEPT).cloned();
-            shelf.vary = Some(kept.chain(vary.iter().cloned()).collect());
+            path_index.vary = Some(kept.chain(vary.iter().cloned()).collect());
             // Skip this if a write has invalidated the path in the meantime.
-            if matches!(self.items.get(&shelf.path), Some(Item::Path(now)) if now.generation == shelf.generation) {
-                _ = self.items.replace(shelf.path, Item::Path(shelf.clone()), false);
+            if matches!(self.items.get(&path_index.path), Some(Item::Path(now)) if now.generation == path_index.generation)
+            {
+                _ = self.items.replace(path_index.path, Item::Path(path_index.clone()), false);
             }
         }
         let coding = head
             .get(CONTENT_ENCODING)
             .filter(|coding| *coding != "identity")
             .map(|coding| coding.as_bytes().to_ascii_lowercase());
-        let key = self.copy_key(&shelf, asked, !terms.is_public, &coding.unwrap_or_default());
+        let key = self.copy_key(&path_index, asked, !terms.is_public, &coding.unwrap_or_default());
         let copy = Copy::begin(response, terms, now);
         response.body_mut().watch(Tap { copies: self.clone(), key, copy: Some(copy) });
     }
 
     /// The latest copy that this request may have.
     pub fn find(&self, asked: Asked, now: Micros) -> Option<Response> {
-        let Item::Path(shelf) = self.items.get(&self.path_key(asked.routed.request))? else { return None };
-        self.copies_for(&shelf, asked).max_by_key(|copy| copy.received())?.serve(asked.rules.max_age, now)
+        let Item::Path(path_index) = self.items.get(&self.path_key(asked.routed.request))? else { return None };
+        self.copies_for(&path_index, asked).max_by_key(|copy| copy.received())?.serve(asked.rules.max_age, now)
     }
 
-    fn copies_for(&self, shelf: &PathIndex, asked: Asked) -> impl Iterator<Item = Arc<Copy>> {
-        self.keys_for(shelf, asked).filter_map(|key| match self.items.get(&key)? {
+    fn copies_for(&self, path_index: &PathIndex, asked: Asked) -> impl Iterator<Item = Arc<Copy>> {
+        self.keys_for(path_index, asked).filter_map(|key| match self.items.get(&key)? {
             Item::Copy(copy) => Some(copy),
             Item::Path(_) => None,
         })
@@ -170,22 +171,33 @@ impl StaleCache {
     }
 
     /// Every key that a copy for this request could be under.
-    fn keys_for(&self, shelf: &PathIndex, asked: Asked) -> impl Iterator<Item = u128> {
+    fn keys_for(&self, path_index: &PathIndex, asked: Asked) -> impl Iterator<Item = u128> {
         let codings = rules::accepted_codings(&asked.routed.request.headers);
-        codings.flat_map(move |coding| [true, false].map(|is_private| self.copy_key(shelf, asked, is_private, &coding)))
+        codings.flat_map(move |coding| {
+            [true, false].map(|is_private| self.copy_key(path_index, asked, is_private, &coding))
+        })
     }
 
     /// A private key includes the caller's identity, so that no other caller gets the copy.
-    fn copy_key(&self, shelf: &PathIndex, asked: Asked, is_private: bool, coding: &[u8]) -> u128 {
+    fn copy_key(&self, path_index: &PathIndex, asked: Asked, is_private: bool, coding: &[u8]) -> u128 {
         let (Asked { routed, upstream, sent, rules }, mut hasher) = (asked, self.hasher);
         let request = routed.request;
         let target = request.target.path_and_query().map(|target| target.as_str());
-        (shelf.path, shelf.generation, routed.route_name, upstream, &request.host, request.peer.https, target, coding)
+        (
+            path_index.path,
+            path_index.generation,
+            routed.route_name,
+            upstream,
+            &request.host,
+            request.peer.https,
+            target,
+            coding,
+        )
             .hash(&mut hasher);
-        (is_private, &shelf.vary, request.peer.certificate.as_ref().filter(|_| is_private)).hash(&mut hasher);
+        (is_private, &path_index.vary, request.peer.certificate.as_ref().filter(|_| is_private)).hash(&mut hasher);
         rules::site(sent).collect::<SmallVec<[_; 4]>>().hash(&mut hasher);
         let counts = |name: &HeaderName| {
-            shelf.vary.as_ref().is_some_and(|vary| vary.contains(name))
+            path_index.vary.as_ref().is_some_and(|vary| vary.contains(name))
                 || (is_private && !rules::is_harmless(name) && !rules.ignore_headers.contains(name))
         };
         // The client's own headers count too, because a route's parts are sent other headers than its main target.
