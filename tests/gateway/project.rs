@@ -100,6 +100,17 @@ fn a_module_imports_only_from_those_above_it_in_the_architecture_table() {
 }
 
 #[test]
+fn what_is_particular_to_linux_is_in_one_folder() {
+    let folder = Path::new(ROOT).join("src/base/os");
+    for path in files_under("src", "rs").iter().filter(|path| !path.starts_with(&folder)) {
+        let text = read(path);
+        for word in ["target_os", "target_vendor", "inotify", "os::linux"] {
+            assert!(!text.contains(word), "{} uses {word}", path.display());
+        }
+    }
+}
+
+#[test]
 fn there_are_at_most_fourteen_top_level_modules() {
     assert!(read("src/lib.rs").lines().filter(|line| line.contains("mod ") && line.ends_with(';')).count() <= 14);
 }
