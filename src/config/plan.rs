@@ -169,7 +169,7 @@ impl<'a> TargetPlan<'a> {
 }
 
 /// The limits of a route and of the given upstreams, each once and sorted by name.
-pub(super) fn rate_limits_of<'a>(route: &'a Route, upstreams: impl IntoIterator<Item = &'a Upstream>) -> Vec<&'a str> {
+pub fn rate_limits_of<'a>(route: &'a Route, upstreams: impl IntoIterator<Item = &'a Upstream>) -> Vec<&'a str> {
     sorted(route.rate_limits.iter().chain(upstreams.into_iter().flat_map(|upstream| &upstream.rate_limits)))
 }
 

@@ -6,6 +6,7 @@ use super::{Gateway, Snapshot};
 use crate::base::clock;
 use crate::base::system::Gauge;
 use crate::base::system::budget::{self, Purpose};
+use crate::config::plan;
 use crate::config::routes::Route;
 use crate::net::pressure;
 use crate::policy::{Micros, SECOND};
@@ -53,10 +54,10 @@ fn tune(gateway: &Gateway, snapshot: &Snapshot, now: Micros) {
 }
 
 /// The forecast for the routes that a limit applies to.
-fn expected_demand(gateway: &Gateway, snapshot: &Snapshot, limit: &String) -> Option<f64> {
+fn expected_demand(gateway: &Gateway, snapshot: &Snapshot, limit: &str) -> Option<f64> {
     let applies_to = |route: &Route| {
-        let of_upstream = route.target.upstream().map(|upstream| &snapshot.config.upstreams[upstream].rate_limits);
-        route.rate_limits.contains(limit) || of_upstream.is_some_and(|limits| limits.contains(limit))
+        let upstream = route.target.upstream().map(|upstream| &snapshot.config.upstreams[upstream]);
+        plan::rate_limits_of(route, upstream).contains(&limit)
     };
     let outlooks = gateway.outlooks.lock();
     let limited = outlooks.iter().filter(|(route, _)| snapshot.config.routes.get(*route).is_some_and(applies_to));

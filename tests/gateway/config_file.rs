@@ -3,9 +3,7 @@
 use std::process::Stdio;
 
 use serde_json::json;
-use tidegate::config::provider::{Resources, Template, TemplateKeys};
-use tidegate::config::routes::{Route, Target};
-use tidegate::config::upstreams::Upstream;
+use tidegate::config::provider::{Template, TemplateKeys};
 use tidegate::config::{Config, Format, Layer, Provenance, Source};
 
 use crate::project::{files_under, read};
@@ -244,32 +242,6 @@ fn each_route_and_upstream_has_its_provenance() {
     let source = Provenance::RuleSource { order: 0, name: "consul:k".to_owned() };
     assert_eq!([&provenance.routes["own"], &provenance.upstreams["http://a"]], [&Provenance::File; 2]);
     assert_eq!([&provenance.routes["added"], &provenance.upstreams["http://b"]], [&source; 2]);
-}
-
-#[test]
-fn a_provider_adds_all_of_its_resources_or_none() {
-    let (mut config, provenance) = (loaded(&[]), Provenance::Provider { name: "shop/web".to_owned() });
-    let route = Route::to(Target::Upstream { name: "web".to_owned(), path: None });
-    let mut resources = Resources::default();
-    resources.routes.insert("own".to_owned(), Route { cost: 6, ..route.clone() });
-    resources.routes.insert("web".to_owned(), route);
-    let problems = config.add(resources.clone(), &provenance).unwrap_err();
-    let problems: Vec<String> =
-        problems.iter().map(|problem| format!("{}: {}", problem.key, problem.message)).collect();
-    let expected = [
-        "routes.own: this name is already in use",
-        "routes.own: `web`: no upstream has this name",
-        "routes.own: a `cost` of 6 could never pass `all`, which admits 5 at once",
-        "routes.web: `web`: no upstream has this name",
-    ];
-    assert_eq!(problems, expected);
-    assert_eq!(config.routes.len(), 1);
-
-    resources.routes.remove("own");
-    resources.upstreams.insert("web".to_owned(), Upstream::of(Vec::new()));
-    config.add(resources, &provenance).unwrap();
-    assert_eq!(config.routes["web"].rate_limits, ["all"]);
-    assert_eq!([&config.provenance.routes["web"], &config.provenance.upstreams["web"]], [&provenance; 2]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::config::syntax::{Field, Map, Plain, Reader, annotation_keys};
 use crate::config::upstreams::Upstream;
 use crate::config::{Config, Problem};
 
-pub(super) const NO_QUEUE: &str = "a queue can be set only in the gateway's file";
+const NO_QUEUE: &str = "a queue can be set only in the gateway's file";
 
 /// The annotations that do more than set the key of the same name, each with its text for the reference.
 pub const OWN_ANNOTATIONS: [(&str, &str); 3] = [
@@ -109,7 +109,7 @@ impl Template {
         let field = root.child("route")?;
         let mut route = field.read::<Plain<Route>>()?;
         route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
-        let limit = |name: &String| rate_limits.get(name).or(config.rate_limits.get(name));
+        let limit = |name: &str| rate_limits.get(name).or(config.rate_limits.get(name));
         for message in routes::excessive_costs(&route, |_| None, limit) {
             field.report(message);
         }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{Route, Target};
 use crate::config::limits::Limit;
+use crate::config::plan;
 use crate::config::root::Config;
 use crate::config::syntax::Field;
 use crate::config::upstreams::Upstream;
@@ -49,11 +50,10 @@ fn each_or_any<T: Clone>(items: &[T]) -> Vec<Option<T>> {
 pub fn excessive_costs<'a>(
     route: &'a Route,
     upstream_named: impl Fn(&String) -> Option<&'a Upstream>,
-    limit_named: impl Fn(&String) -> Option<&'a Limit>,
+    limit_named: impl Fn(&str) -> Option<&'a Limit>,
 ) -> Vec<String> {
-    let of_upstreams = route.upstreams().filter_map(upstream_named).flat_map(|upstream| &upstream.rate_limits);
     let mut messages = Vec::new();
-    for name in route.rate_limits.iter().chain(of_upstreams) {
+    for name in plan::rate_limits_of(route, route.upstreams().filter_map(upstream_named)) {
         if let Some(most) = limit_named(name).map(Limit::capacity).filter(|most| *most < route.cost) {
             messages.push(format!("a `cost` of {} could never pass `{name}`, which admits {most} at once", route.cost));
         }

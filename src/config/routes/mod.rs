@@ -4,7 +4,6 @@ mod checks;
 mod paths;
 
 use http::{HeaderName, Method, StatusCode};
-use serde_json::json;
 
 pub(super) use checks::{complete, excessive_costs};
 
@@ -16,7 +15,7 @@ use super::matching::{Match, MatchKeys};
 use super::messages::{FixedAnswer, HeaderEdits, ResponseKeys};
 use super::pattern::{self, PathTemplate, Pattern};
 use super::scope::{BreakerName, FlagName, InFlightLimitName, LimitName};
-use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Syntax, built_in};
+use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Syntax};
 use super::upstreams::UpstreamName;
 use super::values::{Duration, Size, Status, Whole};
 use crate::policy::Micros;
@@ -132,11 +131,6 @@ pub struct Route {
 }
 
 impl Route {
-    /// A route that matches every request, with the default for everything else.
-    pub fn to(target: Target) -> Self {
-        Self { target, ..built_in::<Plain<Self>>(json!({"respond": {}})) }
-    }
-
     /// The upstreams that it may call.
     pub fn upstreams(&self) -> impl Iterator<Item = &String> {
         let steps =

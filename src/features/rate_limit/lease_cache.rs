@@ -8,11 +8,11 @@ use crate::features::store::memory::KeyHash;
 use crate::policy::Micros;
 use crate::policy::lease::Lease;
 
-const SHELVES: usize = 16;
-const NOTES_PER_SHELF: usize = 8192;
+const STRIPES: usize = 16;
+const LEASES_PER_STRIPE: usize = 8192;
 
 #[derive(Default)]
-pub struct LeaseCache([Mutex<foldhash::HashMap<u64, CachedLease>>; SHELVES]);
+pub struct LeaseCache([Mutex<foldhash::HashMap<u64, CachedLease>>; STRIPES]);
 
 #[derive(Default)]
 pub struct CachedLease {
@@ -56,21 +56,21 @@ impl CachedLease {
 impl LeaseCache {
     /// Works on the key's note, if it has one or if `may_start` and there is room.
     pub fn with<T>(&self, key: KeyHash, may_start: bool, work: impl FnOnce(&mut CachedLease) -> T) -> Option<T> {
-        let mut shelf = self.0[key.0 as usize % SHELVES].lock();
-        if may_start && shelf.len() < NOTES_PER_SHELF {
-            Some(work(shelf.entry(key.0).or_default()))
+        let mut stripe = self.0[key.0 as usize % STRIPES].lock();
+        if may_start && stripe.len() < LEASES_PER_STRIPE {
+            Some(work(stripe.entry(key.0).or_default()))
         } else {
-            shelf.get_mut(&key.0).map(work)
+            stripe.get_mut(&key.0).map(work)
         }
     }
 
     pub fn sweep(&self, now: Micros) {
-        for shelf in &self.0 {
-            let is_refused = |note: &CachedLease| note.refusals.iter().any(|refused| now < refused.believed_until);
-            let mut shelf = shelf.lock();
-            let before = shelf.len();
-            shelf.retain(|_, note| !note.lease.is_idle(now) || is_refused(note));
-            shelf.shrink_to(2 * before);
+        for stripe in &self.0 {
+            let is_refused = |cached: &CachedLease| cached.refusals.iter().any(|refused| now < refused.believed_until);
+            let mut stripe = stripe.lock();
+            let before = stripe.len();
+            stripe.retain(|_, cached| !cached.lease.is_idle(now) || is_refused(cached));
+            stripe.shrink_to(2 * before);
         }
     }
 }

@@ -49,8 +49,8 @@ pub(super) fn write_back_all(shared: &Arc<Shared>, table: &Arc<Table>, rule: Rul
     }
     let (shared, table) = (shared.clone(), table.clone());
     tokio::task::spawn_local(async move {
-        for shelf in shared.standings.debtors() {
-            for debtors in shelf.chunks(WRITTEN_BACK_AT_ONCE).take_while(|_| shared.store.is_up()) {
+        for stripe in shared.standings.debtors() {
+            for debtors in stripe.chunks(WRITTEN_BACK_AT_ONCE).take_while(|_| shared.store.is_up()) {
                 let counters = debtors.iter().map(|(key, fingerprint)| shared.counter(*key, *fingerprint, rule));
                 join_all(counters.map(|counter| write_back(counter, &table))).await;
             }

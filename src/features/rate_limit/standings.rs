@@ -13,13 +13,13 @@ use crate::policy::Micros;
 use crate::policy::limiter::outage::{LastKnown, Outage};
 use crate::policy::limiter::{Rule, Verdict};
 
-const SHELVES: usize = 64;
+const STRIPES: usize = 64;
 /// While the store is up, more keys than this are not remembered. It fills a table of 4,096 buckets.
 const KNOWN_PER_SHELF: usize = 3_584;
-const SHELVES_PER_SWEEP: usize = 8;
+const STRIPES_PER_SWEEP: usize = 8;
 
 pub struct Standings {
-    shelves: [Mutex<HashTable<Standing>>; SHELVES],
+    stripes: [Mutex<HashTable<Standing>>; STRIPES],
     /// The keys whose `unreported` is not 0.
     debtors: AtomicUsize,
     next_to_sweep: AtomicUsize,
@@ -36,8 +36,8 @@ struct Standing {
 
 impl Standings {
     pub fn new(allowance: Arc<Allowance>) -> Self {
-        let shelves = std::array::from_fn(|_| Mutex::default());
-        Self { shelves, debtors: 0.into(), next_to_sweep: 0.into(), allowance }
+        let stripes = std::array::from_fn(|_| Mutex::default());
+        Self { stripes, debtors: 0.into(), next_to_sweep: 0.into(), allowance }
     }
 
     /// Notes the store's `verdict` on `cost`.
@@ -95,11 +95,11 @@ impl Standings {
         self.debtors.load(Relaxed) > 0
     }
 
-    /// The keys with unreported use, a shelf at a time.
+    /// The keys with unreported use, a stripe at a time.
     pub fn debtors(&self) -> impl Iterator<Item = Vec<(KeyHash, Fingerprint)>> {
-        self.shelves.iter().map(|shelf| {
-            let shelf = shelf.lock();
-            shelf.iter().filter(|each| each.unreported > 0).map(|each| (each.key, each.fingerprint)).collect()
+        self.stripes.iter().map(|stripe| {
+            let stripe = stripe.lock();
+            stripe.iter().filter(|each| each.unreported > 0).map(|each| (each.key, each.fingerprint)).collect()
         })
     }
 
@@ -108,32 +108,33 @@ impl Standings {
     }
 
     pub fn sweep(&self, now: Micros) {
-        for _ in 0..SHELVES_PER_SWEEP {
-            let mut shelf = self.shelves[self.next_to_sweep.fetch_add(1, Relaxed) % SHELVES].lock();
-            let (keys, bytes) = (shelf.len(), shelf.allocation_size());
-            let lapsed = shelf.extract_if(|standing| now >= standing.forget_at);
+        for _ in 0..STRIPES_PER_SWEEP {
+            let mut stripe = self.stripes[self.next_to_sweep.fetch_add(1, Relaxed) % STRIPES].lock();
+            let (keys, bytes) = (stripe.len(), stripe.allocation_size());
+            let lapsed = stripe.extract_if(|standing| now >= standing.forget_at);
             self.debtors.fetch_sub(lapsed.filter(|standing| standing.unreported > 0).count(), Relaxed);
-            shelf.shrink_to(2 * keys, |standing| standing.key.0);
-            self.allowance.change_bytes(bytes, shelf.allocation_size());
+            stripe.shrink_to(2 * keys, |standing| standing.key.0);
+            self.allowance.change_bytes(bytes, stripe.allocation_size());
         }
     }
 
-    /// Works on the key's standing, which is started if its shelf has fewer than `most_keys` and there is memory.
+    /// Works on the key's standing, which is started if its stripe has fewer than `most_keys` and there is memory.
     fn with<T>(&self, key: KeyHash, most_keys: usize, work: impl FnOnce(&mut Standing) -> T) -> Option<T> {
         // The hash table inside uses the lowest bits and the highest seven.
-        let mut shelf = self.shelves[(key.0 >> 40) as usize % SHELVES].lock();
-        let standing = match shelf.find_entry(key.0, |standing| standing.key == key) {
+        let mut stripe = self.stripes[(key.0 >> 40) as usize % STRIPES].lock();
+        let standing = match stripe.find_entry(key.0, |standing| standing.key == key) {
             Ok(entry) => entry.into_mut(),
             Err(absent) => {
-                let shelf = absent.into_table();
-                let bytes = shelf.allocation_size();
-                if shelf.len() >= most_keys || (shelf.len() == shelf.capacity() && !self.allowance.has_bytes(bytes)) {
+                let stripe = absent.into_table();
+                let bytes = stripe.allocation_size();
+                if stripe.len() >= most_keys || (stripe.len() == stripe.capacity() && !self.allowance.has_bytes(bytes))
+                {
                     return None;
                 }
-                shelf.reserve(1, |standing| standing.key.0);
-                self.allowance.change_bytes(bytes, shelf.allocation_size());
+                stripe.reserve(1, |standing| standing.key.0);
+                self.allowance.change_bytes(bytes, stripe.allocation_size());
                 let new = Standing { key, fingerprint: Default::default(), known: None, unreported: 0, forget_at: 0 };
-                shelf.insert_unique(key.0, new, |standing| standing.key.0).into_mut()
+                stripe.insert_unique(key.0, new, |standing| standing.key.0).into_mut()
             }
         };
         let was_debtor = standing.unreported > 0;
@@ -156,7 +157,7 @@ impl Standing {
 
 impl Drop for Standings {
     fn drop(&mut self) {
-        let bytes = self.shelves.iter_mut().map(|shelf| shelf.get_mut().allocation_size()).sum();
+        let bytes = self.stripes.iter_mut().map(|stripe| stripe.get_mut().allocation_size()).sum();
         self.allowance.change_bytes(bytes, 0);
     }
 }

@@ -148,7 +148,7 @@ impl Delivery<'_> {
         if self.queue.holds_up_delivery(self.number, &record, passed) {
             return Try::HeldUp;
         }
-        let Ok(letter) = self.queue.letter(self.number) else { return Try::Postponed(Some(SECOND)) };
+        let Ok(payload) = self.queue.payload(self.number) else { return Try::Postponed(Some(SECOND)) };
         let snapshot = self.gateway.snapshot.load_full();
         let route = snapshot.frontend.route(self.route);
         let Some((route, upstream)) = route.and_then(|route| Some((route, route.config.target.upstream()?))) else {
@@ -172,8 +172,8 @@ impl Delivery<'_> {
                     .boxed_local()
             }
         };
-        let attempted = if let Some(letter) = &letter {
-            snapshot.frontend.deliver(route, letter, failures > 0, &before_send).await
+        let attempted = if let Some(payload) = &payload {
+            snapshot.frontend.deliver(route, payload, failures > 0, &before_send).await
         } else {
             None
         };
@@ -199,7 +199,7 @@ impl Delivery<'_> {
             Some(Attempted::Answered { status: StatusCode::CONFLICT, retry_after, .. })
                 if is_repeatable
                     && failures < 2 * MAX_FAILURES
-                    && (failures > 0 || letter.as_ref().is_some_and(|letter| letter.was_sent)) =>
+                    && (failures > 0 || payload.as_ref().is_some_and(|payload| payload.was_sent)) =>
             {
                 ("the upstream answered 409".to_owned(), true, retry_after, None)
             }

@@ -29,9 +29,9 @@ pub fn step(tables: &mut Tables) -> Result<bool> {
             return Ok(false);
         };
         let record: Record = serde_json::from_slice(&json).with_context(|| format!("request {number} is damaged"))?;
-        let letter = tables.letters.get(number)?.map(|letter| letter.value().to_vec());
-        if let Some(letter) = letter {
-            tables.put_letter(number, &letter)?;
+        let payload = tables.payloads.get(number)?.map(|payload| payload.value().to_vec());
+        if let Some(payload) = payload {
+            tables.put_payload(number, &payload)?;
         }
         tables.put_record(number, &record)?;
         cursor = number + 1;

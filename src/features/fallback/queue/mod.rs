@@ -39,7 +39,7 @@ use database::Database;
 use expedite::Expedited;
 use peers::Peers;
 use relay::Shown;
-use tables::{COUNTS, DEAD, LETTERS, RECORDS, Tables, WAITING};
+use tables::{COUNTS, DEAD, PAYLOADS, RECORDS, Tables, WAITING};
 
 /// The states of a request that is on the queue.
 pub const OPEN: &[State] = &[State::Waiting, State::Sending];
@@ -67,7 +67,7 @@ pub struct Queue {
 pub struct Offer<'a> {
     pub route: &'a str,
     pub request: &'a Request,
-    pub letter: QueuedRequest,
+    pub payload: QueuedRequest,
     pub destination: Destination,
     pub arrived: Micros,
 }
@@ -103,8 +103,8 @@ impl Queue {
 
     /// The request's ticket, once it is on disk; `None` if there is no room for it.
     pub async fn accept(&self, offer: Offer<'_>, rules: &config::Queue) -> Option<String> {
-        let Offer { route, request, letter, destination, arrived } = offer;
-        let (secret, most, letter) = (keys::random::<16>(), rules.max_requests, letter.encode());
+        let Offer { route, request, payload, destination, arrived } = offer;
+        let (secret, most, payload) = (keys::random::<16>(), rules.max_requests, payload.encode());
         let mut record = Record {
             route: route.to_owned(),
             method: request.method.to_string(),
@@ -122,14 +122,14 @@ impl Queue {
         };
         let stored = self.database.change(move |tables, disk| {
             let (waiting, dead) = tables.counts(&record.route)?;
-            if waiting + dead >= most || !room::fits_letter(letter.len(), tables, disk) {
+            if waiting + dead >= most || !room::fits_payload(payload.len(), tables, disk) {
                 return Ok(None);
             }
             let number = tables.setting("last", 0)? + 1;
             tables.meta.insert("last", number)?;
             record.accepted = clock::now();
             record.waited = record.accepted.saturating_sub(arrived);
-            tables.put_letter(number, &disk.keys.seal(number, letter)?)?;
+            tables.put_payload(number, &disk.keys.seal(number, payload)?)?;
             tables.put(number, &record, None).map(|()| Some(number))
         });
         let number = stored.await??;
@@ -160,10 +160,10 @@ impl Queue {
     }
 
     /// `None` if the request or its key is permanently lost.
-    pub fn letter(&self, number: u64) -> Result<Option<QueuedRequest>> {
+    pub fn payload(&self, number: u64) -> Result<Option<QueuedRequest>> {
         let stored = self
             .database
-            .read(|tables| Ok(tables.open_table(LETTERS)?.get(number)?.map(|bytes| bytes.value().to_vec())))?;
+            .read(|tables| Ok(tables.open_table(PAYLOADS)?.get(number)?.map(|bytes| bytes.value().to_vec())))?;
         let sealed = stored.as_deref().and_then(|stored| frame::payload(stored, number));
         match sealed.map(|sealed| self.database.disk.keys.open(number, sealed)).transpose() {
             Err(error)

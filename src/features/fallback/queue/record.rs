@@ -55,16 +55,16 @@ pub struct Destination {
 
 impl Record {
     /// A replacement for a record that is lost. It is a dead letter if the request itself can still be read.
-    pub(super) fn of_lost(letter: Option<&QueuedRequest>, now: Micros) -> Self {
-        let path = letter.and_then(|letter| letter.target.split('?').next());
+    pub(super) fn of_lost(payload: Option<&QueuedRequest>, now: Micros) -> Self {
+        let path = payload.and_then(|payload| payload.target.split('?').next());
         Self {
             route: "unknown".to_owned(),
-            method: letter.map(|letter| letter.method.clone()).unwrap_or_default(),
+            method: payload.map(|payload| payload.method.clone()).unwrap_or_default(),
             path: path.unwrap_or_default().to_owned(),
             accepted: now,
             max_age: 0,
             retried: None,
-            state: if letter.is_some() { State::Dead } else { State::Dropped },
+            state: if payload.is_some() { State::Dead } else { State::Dropped },
             reason: Some("it is lost to damage on disk".to_owned()),
             result: None,
             proof: String::new(),

@@ -21,7 +21,7 @@ fn fits(bytes: u64, tables: &Tables, disk: &Disk) -> bool {
     disk.free_bytes() >= RESERVE_BYTES + 2 * (tables.bytes_written + bytes)
 }
 
-pub fn fits_letter(length: usize, tables: &Tables, disk: &Disk) -> bool {
+pub fn fits_payload(length: usize, tables: &Tables, disk: &Disk) -> bool {
     fits(length as u64, tables, disk)
 }
 
@@ -40,7 +40,7 @@ impl Queue {
         const AT_ONCE: usize = 500;
         let tidying = self.database.change(|tables, disk| {
             let last = tables.setting("last", 0)?;
-            let is_empty = |numbers| tables.letters.range(numbers).is_ok_and(|mut letters| letters.next().is_none());
+            let is_empty = |numbers| tables.payloads.range(numbers).is_ok_and(|mut payloads| payloads.next().is_none());
             disk.keys.delete_spent(|numbers| numbers.end <= last && is_empty(numbers));
             let old = tables.done.extract_if(..(clock::now() - RESULTS_KEPT_FOR, 0), |_, _| true)?.take(AT_ONCE);
             let old: Vec<u64> = old.map(|entry| entry.map(|(key, _)| key.value().1)).collect::<Result<_, _>>()?;

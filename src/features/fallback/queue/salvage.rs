@@ -26,7 +26,7 @@ const MAX_RUNS_NAMED: usize = 20;
 struct Remains {
     /// The latest intact versions.
     record: Option<Found>,
-    letter: Option<Found>,
+    payload: Option<Found>,
     /// When its record was last written, intact or not.
     written: Micros,
 }
@@ -100,7 +100,7 @@ fn find_remains(file: &File) -> Result<BTreeMap<u64, Remains>> {
     frame::scan(file, |found| {
         let remains = all.entry(found.head.number).or_default();
         let latest = match found.head.content {
-            Content::QueuedRequest => &mut remains.letter,
+            Content::QueuedRequest => &mut remains.payload,
             Content::Record => {
                 remains.written = remains.written.max(found.head.written);
                 &mut remains.record
@@ -130,7 +130,7 @@ fn set_aside(folder: &Path, keys: &Keys) -> Result<PathBuf> {
 impl Salvage<'_> {
     fn restore(&mut self, number: u64, remains: &Remains, tables: &mut Tables) -> Result<()> {
         let read = |found: Option<Found>| found?.payload(&self.file);
-        let (sealed, is_erased) = (read(remains.letter), self.keys.is_erased(number));
+        let (sealed, is_erased) = (read(remains.payload), self.keys.is_erased(number));
         let record = read(remains.record).and_then(|json| serde_json::from_slice::<Record>(&json).ok());
         let is_latest = remains.record.is_some_and(|found| found.head.written == remains.written);
         let record = match record {
@@ -147,13 +147,13 @@ impl Salvage<'_> {
             }
             None => {
                 self.note_lost(number);
-                let letter =
+                let payload =
                     sealed.as_ref().and_then(|sealed| QueuedRequest::decode(&self.keys.open(number, sealed).ok()?));
-                Record::of_lost(letter.as_ref(), clock::now())
+                Record::of_lost(payload.as_ref(), clock::now())
             }
         };
         if let Some(sealed) = sealed.filter(|_| !record.is_finished()) {
-            tables.put_letter(number, &sealed)?;
+            tables.put_payload(number, &sealed)?;
         }
         tables.put(number, &record, None)
     }

@@ -14,7 +14,7 @@ use crate::policy::Micros;
 
 pub const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 pub const RECORDS: TableDefinition<u64, &[u8]> = TableDefinition::new("records");
-pub const LETTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("letters");
+pub const PAYLOADS: TableDefinition<u64, &[u8]> = TableDefinition::new("letters");
 pub const WAITING: TableDefinition<(&str, u64), ()> = TableDefinition::new("waiting");
 pub const DEAD: TableDefinition<u64, ()> = TableDefinition::new("dead");
 /// Finished requests, by the time at which they finished.
@@ -30,7 +30,7 @@ type MarkTable<'a> = Table<'a, (u64, u64), Micros>;
 pub struct Tables<'a> {
     pub meta: Table<'a, &'static str, u64>,
     pub records: Table<'a, u64, &'static [u8]>,
-    pub letters: Table<'a, u64, &'static [u8]>,
+    pub payloads: Table<'a, u64, &'static [u8]>,
     pub done: Table<'a, (Micros, u64), ()>,
     waiting: Table<'a, (&'static str, u64), ()>,
     dead: Table<'a, u64, ()>,
@@ -71,7 +71,7 @@ impl<'a> Tables<'a> {
         Ok(Self {
             meta,
             records: transaction.open_table(RECORDS)?,
-            letters: transaction.open_table(LETTERS)?,
+            payloads: transaction.open_table(PAYLOADS)?,
             done: transaction.open_table(DONE)?,
             waiting: transaction.open_table(WAITING)?,
             dead: transaction.open_table(DEAD)?,
@@ -111,9 +111,9 @@ impl<'a> Tables<'a> {
         self.setting("result_bytes", 0)
     }
 
-    pub fn put_letter(&mut self, number: u64, sealed: &[u8]) -> Result<()> {
+    pub fn put_payload(&mut self, number: u64, sealed: &[u8]) -> Result<()> {
         self.bytes_written += sealed.len() as u64;
-        self.letters.insert(number, &*frame::wrap(Content::QueuedRequest, number, self.now, sealed))?;
+        self.payloads.insert(number, &*frame::wrap(Content::QueuedRequest, number, self.now, sealed))?;
         Ok(())
     }
 
@@ -185,7 +185,7 @@ impl<'a> Tables<'a> {
             }
             State::Dead => dead += u64::from(self.dead.insert(number, ())?.is_none()),
             State::Delivered | State::Dropped => {
-                self.letters.remove(number)?;
+                self.payloads.remove(number)?;
                 self.done.insert((clock::now(), number), ())?;
                 self.effects.finished.push(number);
             }

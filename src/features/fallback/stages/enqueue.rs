@@ -65,14 +65,14 @@ impl Stage for Enqueue {
             .iter()
             .filter(|charge| charge.is_paid() && is_callers_quota(charge))
             .map(|charge| charge.limit.name.clone());
-        let (route, letter) = (
+        let (route, payload) = (
             exchange.route.name(),
             QueuedRequest::new(exchange.request, body, waived.collect(), exchange.attempt.may_have_arrived),
         );
         let request = exchange.request;
         let path = text::rewritten(&exchange.route.config, request.target.path()).map(Into::into);
         let destination = Destination { upstreams: self.upstream_names.clone(), path };
-        let offer = Offer { route, request, letter, destination, arrived: exchange.now() };
+        let offer = Offer { route, request, payload, destination, arrived: exchange.now() };
         let ticket = self.queue.accept(offer, &self.config).await;
         // The client's next write may go to another gateway. POSTs, which keep no order among themselves, are spared the wait.
         if ticket.is_some() && request.method != Method::POST {
