@@ -238,7 +238,8 @@ fn with_idempotency_keys_every_accepted_order_survives_a_hundred_kills() {
         let key = sent.header("idempotency-key").unwrap().to_owned();
         assert!(keys.insert(sent.text(), key.clone()).is_none_or(|earlier| earlier == key));
     }
-    assert!(accepted.keys().all(|body| keys.contains_key(body)) && dead_letters(&gateway).is_empty());
+    let lost: Vec<_> = accepted.iter().filter(|(body, _)| !keys.contains_key(*body)).collect();
+    assert_eq!((lost, dead_letters(&gateway)), (vec![], vec![]));
 }
 
 #[test]

@@ -229,3 +229,29 @@ fn a_damaged_queue_in_format_1_is_left_as_it_is() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("from a backup, or move both away"));
     assert!(std::fs::read(folder.path(DATABASE)).unwrap() == before);
 }
+
+#[test]
+fn a_crash_in_the_middle_of_a_commit_is_no_damage() {
+    let upstream = Upstream::named("orders");
+    let config = queueing(&upstream, false, "", "");
+    let mut gateway = start(&config);
+    close(&gateway, true);
+    order(&gateway, &[], "acknowledged");
+    let paths = ["state/queue.redb", "state/queue-keys/checkpoint"].map(|name| gateway.folder.path(name));
+    let [old_pages, old_checkpoint] = paths.each_ref().map(|path| std::fs::read(path).unwrap());
+    order(&gateway, &[], "in the unfinished commit");
+    gateway.process.kill();
+
+    // The commit's header has reached the file, and its pages and its checkpoint have not.
+    let mut torn = std::fs::read(&paths[0]).unwrap();
+    let pages = 4096..torn.len().min(old_pages.len());
+    torn[pages.clone()].copy_from_slice(&old_pages[pages]);
+    std::fs::write(&paths[0], torn).unwrap();
+    std::fs::write(&paths[1], old_checkpoint).unwrap();
+
+    let gateway = gateway.folder.start(&config);
+    close(&gateway, false);
+    await_empty(&gateway);
+    assert_eq!((upstream.hits(), upstream.last().text()), (1, "acknowledged".to_owned()));
+    assert!(dead_letters(&gateway).is_empty() && !gateway.log().contains("damaged"), "{}", gateway.log());
+}

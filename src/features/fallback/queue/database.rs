@@ -178,7 +178,10 @@ impl Disk {
         }
         let redb = match damage::catching(|| self.open_checked()) {
             Err(damage) if damage::is_damage(&damage) => {
-                salvage::rebuild(&self.folder, &self.keys, &damage)?;
+                if damage::catching(|| self.undo_unfinished_commit()).is_err() {
+                    _ = std::fs::remove_file(self.folder.join(salvage::DRAFT));
+                    salvage::rebuild(&self.folder, &self.keys, &damage)?;
+                }
                 self.open_checked()?
             }
             redb => redb?,
@@ -195,24 +198,43 @@ impl Disk {
         Ok(())
     }
 
+    /// A crash in the middle of a commit leaves pages that fail their checksums, but nothing in that commit was acknowledged.
+    /// It is undone on a copy, because that would lose requests if the pages belong to a commit that was finished.
+    fn undo_unfinished_commit(&self) -> Result<()> {
+        let (path, draft) = (self.folder.join(FILE), self.folder.join(salvage::DRAFT));
+        let checkpoint = Checkpoint::load(&self.folder).context("there is no checkpoint to compare with")?;
+        ensure!(std::fs::copy(&path, &draft)? > 0, "the database is empty");
+        let repaired =
+            redb::Builder::new().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(&draft)?;
+        check_is_current(&repaired, checkpoint)?;
+        drop(repaired);
+        std::fs::rename(draft, path)?;
+        Ok(File::open(&self.folder)?.sync_all()?)
+    }
+
     fn open_checked(&self) -> Result<redb::Database> {
         let (path, checkpoint) = (self.folder.join(FILE), Checkpoint::load(&self.folder));
         let is_empty = make_file(&path)?.metadata()?.len() == 0;
         ensure!(!is_empty || !self.keys.0.exists(), Damage("it was empty or missing".to_owned()));
         let redb = open_file(&path)?;
         if let Some(checkpoint) = checkpoint {
-            let committed = match redb.begin_read()?.open_table(META) {
-                // A database in format 1, restored from a backup, has no time to compare.
-                Ok(meta) => meta.get("committed")?.map_or(checkpoint.committed, |time| time.value()),
-                Err(_) => 0,
-            };
-            ensure!(committed >= checkpoint.committed, Damage("its latest changes were missing".to_owned()));
+            check_is_current(&redb, checkpoint)?;
         } else if std::fs::remove_file(self.folder.join(checkpoint::FILE)).is_ok() {
             let message = format!("{} was damaged and has been made anew; no request is affected", checkpoint::FILE);
             events::trouble(Kind::Queue, "disk", message);
         }
         Ok(redb)
     }
+}
+
+fn check_is_current(redb: &redb::Database, checkpoint: Checkpoint) -> Result<()> {
+    let committed = match redb.begin_read()?.open_table(META) {
+        // A database in format 1, restored from a backup, has no time to compare.
+        Ok(meta) => meta.get("committed")?.map_or(checkpoint.committed, |time| time.value()),
+        Err(_) => 0,
+    };
+    ensure!(committed >= checkpoint.committed, Damage("its latest changes were missing".to_owned()));
+    Ok(())
 }
 
 /// Opens the file, which only its owner can read if it is new.

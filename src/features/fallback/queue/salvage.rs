@@ -17,7 +17,7 @@ use crate::base::{clock, state};
 use crate::policy::{Micros, SECOND};
 use crate::telemetry::events::{self, Kind};
 
-const DRAFT: &str = "queue.redb.new";
+pub const DRAFT: &str = "queue.redb.new";
 const REQUESTS_PER_COMMIT: usize = 2_000;
 const MAX_RUNS_NAMED: usize = 20;
 
