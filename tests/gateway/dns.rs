@@ -130,7 +130,8 @@ fn names_with_underscores_work_for_upstreams_tls_stores_key_sets_and_webhooks() 
         folder.start("listen: {address: 127.0.0.1:0, tls: {cert: api.pem, key: api.key}}\nroutes: {a: {respond: {}}}");
     let [plain, consul, keys, hook] = ["plain", "consul", "keys", "hook"].map(Upstream::named);
     let url = |name: &str, upstream: &Upstream| format!("'http://{name}:{}'", upstream.address.port());
-    let gateway = folder.start(&format!(
+    // In the same folder, the first gateway would load this config too.
+    let gateway = Folder::new().write("ca.pem", folder.read("ca.pem")).start(&format!(
         "
         dns_servers: {server}
         stores: {{main: {{consul: {}}}}}

@@ -170,9 +170,8 @@ impl<W> Gate<W> {
         }
         let Some(index) = self.classify(now, pass.0, counted_in, outcome) else { return };
         let is_throttling = self.classes[index + 1..].iter().any(|slower| slower.throttle.cap().is_some());
-        let slower_places: u32 = (index + 1..CLASSES).map(|slower| self.places.in_class(slower)).sum();
+        let may_be_crowded_out = is_throttling && self.may_be_crowded_out(now, index, latency);
         let class = &mut self.classes[index];
-        let may_be_crowded_out = class.is_distressed(now) && slower_places > self.places.in_class(index);
         class.patience.record(latency);
         if outcome == Outcome::Answered {
             class.gauge.record(now, latency, self.places.in_class(index), is_throttling, may_be_crowded_out);

@@ -42,7 +42,7 @@ pub(super) struct Load {
     pub is_futile: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Throttle {
     cap: Option<f64>,
     /// The places that the class held when the last severe harm began.
@@ -61,6 +61,13 @@ impl Throttle {
     /// Whether it has lately held the class back for the sake of a quicker one.
     pub fn is_active(&self) -> bool {
         self.cap.is_some() && self.calm_steps < SLOW_STEPS
+    }
+
+    /// Requests that `other` has been holding back now come to this class, and must not all be let in at once.
+    pub fn take_over_from(&mut self, other: Self, places: u32) {
+        if other.is_active() && !self.is_active() {
+            *self = Self { cap: Some(f64::from(places.max(1))), usual_places: self.usual_places, ..other };
+        }
     }
 
     /// Stops the class from growing, without taking anything from it.

@@ -101,6 +101,10 @@ impl<W> Gate<W> {
             }
         }
         if index != counted_in && !self.classes[index].gauge.has_answers() {
+            if index > 0 {
+                let throttle = self.classes[counted_in].throttle;
+                self.classes[index].throttle.take_over_from(throttle, self.places.in_class(index));
+            }
             // The class's first limit has to hold the requests that will now come to it.
             self.classes[index].controller.raise_to(2 * self.places.in_class(counted_in));
         }
@@ -178,9 +182,12 @@ impl<W> Gate<W> {
     pub(super) fn is_throttled(&self, now: Micros, index: usize, priority: Priority) -> bool {
         let class = &self.classes[index];
         let protects_its_equals = || {
-            self.classes[..index].iter().any(|quicker| {
+            self.classes[..index].iter().enumerate().any(|(quicker_index, quicker)| {
+                // Clients that are stuck behind the slow class send nothing new meanwhile.
+                let until =
+                    self.places.oldest_first(quicker_index).next().map_or(now, |(_, oldest)| oldest.admitted_at);
                 let memory = SECOND.max((SLOWER * quicker.gauge.usual()) as Micros);
-                quicker.last_arrivals[..=priority as usize].iter().any(|last| *last > 0 && now < last + memory)
+                quicker.last_arrivals[..=priority as usize].iter().any(|last| *last > 0 && until < last + memory)
             })
         };
         class.throttle.cap().is_some_and(|cap| self.places.in_class(index) >= cap)
@@ -231,6 +238,18 @@ impl<W> Gate<W> {
         let (gauge, (_, oldest)) = (&self.classes[index].gauge, self.places.oldest_first(index).next()?);
         let places = self.places.in_class(index) - self.places.stragglers(index);
         Some(gauge.least_latency(now, places, oldest.admitted_at)).filter(|latency| gauge.is_delayed(*latency))
+    }
+
+    /// Whether slower requests may be why an answer of this class took `latency`. If not, the service has slowed down.
+    pub(super) fn may_be_crowded_out(&self, now: Micros, index: usize, latency: Micros) -> bool {
+        let class = &self.classes[index];
+        let is_held_up = latency > bearable_wait(class.gauge.usual());
+        // Idle streams never finish, so without distress only requests that are known to be work count.
+        let is_suspect =
+            |slower: &usize| class.is_distressed(now) || (is_held_up && self.classes[*slower].gauge.has_answers());
+        let slower_places: u32 =
+            (index + 1..CLASSES).filter(is_suspect).map(|slower| self.places.in_class(slower)).sum();
+        slower_places > self.places.in_class(index)
     }
 
     /// By Little's law, how many of a class's places are being worked on rather than queueing.
