@@ -105,6 +105,8 @@ pub fn is_connection_based(authorization: &HeaderValue) -> bool {
 
 /// How long the server says that it keeps an idle connection open.
 pub fn keep_alive_timeout(response: &HeaderMap) -> Option<Micros> {
+    // Few servers send it, and a look through the names costs less than hashing this one.
+    response.keys().find(|name| name.as_str() == "keep-alive")?;
     let mut parameters = items(response, &KEEP_ALIVE).filter_map(|item| str::from_utf8(item).ok()?.split_once('='));
     let (_, seconds) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("timeout"))?;
     Some(seconds.trim_matches([' ', '"']).parse::<u64>().ok()?.saturating_mul(SECOND))

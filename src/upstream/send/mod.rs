@@ -33,7 +33,7 @@ use crate::policy::concurrency::Priority;
 use crate::policy::endpoint::Endpoint;
 use crate::policy::outlier::Candidate;
 use crate::policy::{Micros, SECOND};
-use crate::upstream::breaker::Breaker;
+use crate::upstream::breaker::{Breaker, Pass};
 use expectation::Expectation;
 use head::Head;
 
@@ -63,7 +63,10 @@ impl Upstream {
                 attempt.work.begin_try(outliers.start(&choice.server.0, endpoint, attempt.now), attempt.now);
             }
             let result = if attempt.work.is_empty() && !self.may_hedge(&choice, request, attempt) {
-                self.try_server(choice, request, breaker, attempt).await
+                // Written out, since a future less to build and poll shows in the cost of a plain request.
+                let started = attempt.now - request.upload.time_on_client();
+                let result = self.send_to(choice.server, choice.is_only_server, request, attempt).await;
+                self.report_try(result, breaker.zip(choice.pass), started, request, attempt)
             } else {
                 Box::pin(self.try_supervised(choice, request, breaker, attempt)).await
             };
@@ -105,7 +108,22 @@ impl Upstream {
     ) -> Result<Answer, Cause> {
         let started = attempt.now - request.upload.time_on_client();
         let result = self.send_to(choice.server, choice.is_only_server, request, attempt).await;
-        attempt.now = clock::now();
+        self.report_try(result, breaker.zip(choice.pass), started, request, attempt)
+    }
+
+    /// `started` is when the try began, less the time that had been spent on the client by then.
+    fn report_try(
+        &self,
+        result: Result<crate::http::Response, Failure>,
+        breaker: Option<(&Arc<Breaker>, Pass)>,
+        started: Micros,
+        request: &Outgoing<'_>,
+        attempt: &mut Attempt,
+    ) -> Result<Answer, Cause> {
+        // An answer has just read the clock.
+        if result.is_err() {
+            attempt.now = clock::now();
+        }
         if let Some(counters) = &self.attempts {
             counters[usize::from(result.is_err())].inc();
         }
@@ -113,7 +131,7 @@ impl Upstream {
         let mut answer = result.map_err(|(Failure::Unreachable(cause) | Failure::Final(cause))| cause.into());
         blame::excuse_missed_deadline(&mut answer, request, attempt.now);
         attempt.latency = attempt.now.saturating_sub(started + request.upload.time_on_client());
-        if let Some((breaker, pass)) = breaker.zip(choice.pass) {
+        if let Some((breaker, pass)) = breaker {
             breaker.judge(pass, None, &mut answer, attempt.latency, attempt.now);
         }
         attempt.work.judge_try(&answer, attempt.now);
@@ -211,7 +229,8 @@ impl Upstream {
                     continue;
                 }
                 Some(Ok(response)) => {
-                    let mut response = self.receive(response, lease, in_flight, request)?;
+                    attempt.now = clock::now();
+                    let mut response = self.receive(response, lease, in_flight, request, attempt.now)?;
                     if let Some(expectation) = expectation {
                         expectation.settle(&mut response);
                     }
@@ -270,6 +289,7 @@ impl Upstream {
         lease: Lease,
         in_flight: InFlight,
         request: &Outgoing<'_>,
+        answered_at: Micros,
     ) -> Result<crate::http::Response, Failure> {
         let is_framed = response.body().size_hint().exact().is_some()
             || lease.is_http2()
@@ -285,8 +305,6 @@ impl Upstream {
         if response.status().is_client_error() && !request.upload.is_empty() {
             response.body_mut().mark_as_refusing_upload();
         }
-        // The server counts idle time from the end of its answer, which is no earlier than this.
-        let answered_at = clock::now();
         if !in_flight.0.is_reachable() {
             in_flight.0.note_reached();
         }
@@ -294,6 +312,7 @@ impl Upstream {
         response.body_mut().watch(move |ending| {
             drop(in_flight);
             if matches!(ending, Ending::Complete(_)) && !is_upgrade {
+                // The server counts idle time from the end of its answer, which is no earlier than its head.
                 lease.give_back(answered_at, max_idle);
             }
         });

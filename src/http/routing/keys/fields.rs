@@ -84,7 +84,7 @@ fn may_name(sent: &[u8], name: &str) -> bool {
 
 fn is_alike(sent: &[u8], name: &[u8], like_underscore: &[u8]) -> bool {
     let fold = |byte: &u8| if like_underscore.contains(byte) { b'_' } else { byte.to_ascii_lowercase() };
-    sent.len() == name.len() && sent.iter().map(fold).eq(name.iter().map(fold))
+    sent.len() == name.len() && (sent == name || sent.iter().map(fold).eq(name.iter().map(fold)))
 }
 
 pub fn bytes_of(text: Cow<'_, str>) -> Cow<'_, [u8]> {
