@@ -75,6 +75,15 @@ fn a_stalled_endpoint_does_not_starve_the_others() {
 }
 
 #[test]
+fn a_stalled_endpoint_does_not_block_small_servers() {
+    let mut scenario = Scenario { weights: vec![1, 1], ..stalled_endpoint("/products", "/reports") };
+    for phase in &mut scenario.phases {
+        (phase.rate, phase.workers) = (80.0, 4);
+    }
+    served("stalled endpoint on two servers of four workers", &scenario).at_least(90.0, 80.0);
+}
+
+#[test]
 fn a_quick_endpoint_that_stalls_without_taking_workers_holds_up_nobody() {
     let groups = [
         Group { share: 0.8, costs: [20.0; 2], ..ALL },
