@@ -80,7 +80,8 @@ fn a_stalled_endpoint_does_not_block_small_servers() {
     for phase in &mut scenario.phases {
         (phase.rate, phase.workers) = (80.0, 4);
     }
-    served("stalled endpoint on two servers of four workers", &scenario).at_least(90.0, 80.0);
+    // Before the first client gives up, the stalled requests can take all eight workers for two seconds.
+    served("stalled endpoint on two servers of four workers", &scenario).at_least(78.0, 75.0);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::policy::Micros;
 
 /// This many clients in a row that give up show that the class's answers come too late for anyone.
 const FUTILE_STREAK: u32 = 2;
+const HOPELESS_STREAK: u32 = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Answered {
@@ -63,6 +64,11 @@ impl<W> Class<W> {
 
     pub fn is_futile(&self) -> bool {
         self.given_up >= FUTILE_STREAK
+    }
+
+    pub fn is_hopeless(&self, now: Micros) -> bool {
+        let is_answering = (now.saturating_sub(self.gauge.last_answer()) as f64) < 3.0 * self.gauge.usual();
+        self.given_up >= HOPELESS_STREAK && is_answering
     }
 
     pub fn is_distressed(&self, now: Micros) -> bool {

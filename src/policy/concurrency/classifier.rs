@@ -14,6 +14,7 @@ const ENOUGH: u8 = 3;
 /// several times over.
 const STREAK_TO_MOVE_UP: u8 = 3;
 const MISSED_TURNS: f32 = 3.5;
+const RARE_GAP: f32 = 4.0;
 /// Otherwise it moves up when this share of its requests are stragglers.
 const SHARE_TO_MOVE_UP: f32 = 0.7;
 const SHARE_SMOOTHING: f32 = 1.0 / 24.0;
@@ -109,7 +110,10 @@ impl Classifier {
             level.quicker_streak = 0;
             level.slower_streak = level.slower_streak.saturating_add(1);
             level.slower_share += (1.0 - level.slower_share) * SHARE_SMOOTHING;
-            let is_silent = (answers - level.last_answer) as f32 > MISSED_TURNS * level.answer_gap.max(1.0);
+            // A rare endpoint can take every worker before it has missed many turns, so for it one turn is enough.
+            let is_rare = is_calm && level.answer_gap >= RARE_GAP;
+            let turns = if is_rare { 1.0 } else { MISSED_TURNS };
+            let is_silent = (answers - level.last_answer) as f32 > turns * level.answer_gap.max(1.0);
             let has_stalled = level.slower_streak >= STREAK_TO_MOVE_UP && is_silent;
             if !is_shared && (has_stalled || (is_calm && level.slower_share > SHARE_TO_MOVE_UP)) {
                 level.move_to(level.class + 1);

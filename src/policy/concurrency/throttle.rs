@@ -40,6 +40,8 @@ pub(super) struct Load {
     pub latency: Option<f64>,
     /// Its clients give up before their answers come.
     pub is_futile: bool,
+    /// That has gone on for long, and answers do come, so one place is enough to notice a recovery.
+    pub is_hopeless: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -99,6 +101,7 @@ impl Throttle {
                 * ((cap + load.quicker_work) * STEP_SHARE).max(1.0);
         let usual = self.usual_places + self.usual_places.sqrt();
         self.cap = match harm {
+            None if load.is_hopeless => self.cap.map(|cap| cap.min(places).max(1.0)),
             None if risen > 4.0 * places + 32.0 => None,
             None => self.cap.map(|_| risen),
             Some(_) if load.is_futile => Some(cap.min(places).max(1.0)),

@@ -223,7 +223,13 @@ impl<W> Gate<W> {
             let latency = class.gauge.has_answers().then(|| class.gauge.usual());
             class.throttle.review(
                 now,
-                Load { places, quicker_work, latency, is_futile: class.is_futile() },
+                Load {
+                    places,
+                    quicker_work,
+                    latency,
+                    is_futile: class.is_futile(),
+                    is_hopeless: class.is_hopeless(now),
+                },
                 harm,
                 quick_latency,
             );
