@@ -89,7 +89,9 @@ function* overload(status) {
       const { all, byPriority } = shedding((each) => each[kind][name]?.concurrency?.shed);
       if (!concurrency || all === 0) continue;
       const subject = `${kind === "routes" ? "Route" : "Upstream"} ${name}`;
-      const causes = concurrency.held_back.map((each) => `The ${each.kind} ${each.name} ${each.reason}.`).join(" ");
+      /** @type {Bulkhead["held_back"]} */
+      const culprits = concurrency.held_back;
+      const causes = culprits.map((each) => `The ${each.kind} ${each.name} ${each.reason}.`).join(" ");
       const title = `${subject} ${causes ? "holds back some requests" : "is overloaded"}: ${rate(all)} shed`;
       const detail = `${causes || `It takes ${concurrency.limit} at once.`} Shed by priority: ${byPriority}.`;
       yield { key: `shed ${kind} ${name}`, tone: "refused", title, detail, action: linkTo("upstreams") };
