@@ -19,6 +19,12 @@ pub(super) struct Tried {
     pub(super) used: SmallVec<[u64; 2]>,
 }
 
+impl Tried {
+    pub(super) fn contains(&self, server: u64) -> bool {
+        self.used.contains(&server) || self.unreachable.contains(&server)
+    }
+}
+
 pub(super) struct Choice {
     pub server: InFlight,
     /// From a breaker with `scope: server`.
@@ -81,12 +87,11 @@ impl Upstream {
     }
 
     pub(super) fn has_untried_server(&self, tried: &Tried) -> bool {
-        let is_untried = |id| !tried.used.contains(id) && !tried.unreachable.contains(id);
         self.members
             .load()
             .list
             .iter()
-            .any(|member| !member.is_standby && member.server.is_up() && is_untried(&member.server.id))
+            .any(|member| !member.is_standby && member.server.is_up() && !tried.contains(member.server.id))
     }
 
     fn check_fitness(

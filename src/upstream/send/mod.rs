@@ -33,7 +33,7 @@ use crate::policy::concurrency::Priority;
 use crate::policy::endpoint::Endpoint;
 use crate::policy::outlier::Candidate;
 use crate::policy::{Micros, SECOND};
-use crate::upstream::breaker::{Breaker, Pass};
+use crate::upstream::breaker::Breaker;
 use expectation::Expectation;
 use head::Head;
 
@@ -45,6 +45,13 @@ enum Failure {
     /// Nothing was sent, so another server can be tried.
     Unreachable(Cause),
     Final(Cause),
+}
+
+impl Failure {
+    fn cause(self) -> Cause {
+        let (Self::Unreachable(cause) | Self::Final(cause)) = self;
+        cause
+    }
 }
 
 impl Upstream {
@@ -63,10 +70,7 @@ impl Upstream {
                 attempt.work.begin_try(outliers.start(&choice.server.0, endpoint, attempt.now), attempt.now);
             }
             let result = if attempt.work.is_empty() && !self.may_hedge(&choice, request, attempt) {
-                // Written out, since a future less to build and poll shows in the cost of a plain request.
-                let started = attempt.now - request.upload.time_on_client();
-                let result = self.send_to(choice.server, choice.is_only_server, request, attempt).await;
-                self.report_try(result, breaker.zip(choice.pass), started, request, attempt)
+                self.try_server(choice, request, breaker, attempt).await
             } else {
                 Box::pin(self.try_supervised(choice, request, breaker, attempt)).await
             };
@@ -108,18 +112,6 @@ impl Upstream {
     ) -> Result<Answer, Cause> {
         let started = attempt.now - request.upload.time_on_client();
         let result = self.send_to(choice.server, choice.is_only_server, request, attempt).await;
-        self.report_try(result, breaker.zip(choice.pass), started, request, attempt)
-    }
-
-    /// `started` is when the try began, less the time that had been spent on the client by then.
-    fn report_try(
-        &self,
-        result: Result<crate::http::Response, Failure>,
-        breaker: Option<(&Arc<Breaker>, Pass)>,
-        started: Micros,
-        request: &Outgoing<'_>,
-        attempt: &mut Attempt,
-    ) -> Result<Answer, Cause> {
         // An answer has just read the clock.
         if result.is_err() {
             attempt.now = clock::now();
@@ -128,10 +120,10 @@ impl Upstream {
             counters[usize::from(result.is_err())].inc();
         }
         let is_unreachable = matches!(result, Err(Failure::Unreachable(_)));
-        let mut answer = result.map_err(|(Failure::Unreachable(cause) | Failure::Final(cause))| cause.into());
+        let mut answer = result.map_err(|failure| failure.cause().into());
         blame::excuse_missed_deadline(&mut answer, request, attempt.now);
         attempt.latency = attempt.now.saturating_sub(started + request.upload.time_on_client());
-        if let Some((breaker, pass)) = breaker {
+        if let Some((breaker, pass)) = breaker.zip(choice.pass) {
             breaker.judge(pass, None, &mut answer, attempt.latency, attempt.now);
         }
         attempt.work.judge_try(&answer, attempt.now);
@@ -146,12 +138,11 @@ impl Upstream {
     fn signed_in_server(&self, request: &Outgoing<'_>, tried: &Tried) -> Option<Choice> {
         let SignIn { pools, client, .. } = request.sign_in?;
         let members = self.members.load();
-        let is_untried = |id| !tried.used.contains(id) && !tried.unreachable.contains(id);
         let mut servers = members.list.iter().map(|member| &member.server);
         let server = servers.find(|server| pools.find(server, client).is_some() && server.is_up())?;
         let is_only_server = members.list.len() == 1;
         let detects_outliers = members.detects_outliers;
-        is_untried(&server.id).then(|| Choice {
+        (!tried.contains(server.id)).then(|| Choice {
             server: InFlight::on(server),
             pass: None,
             is_only_server,
@@ -174,7 +165,7 @@ impl Upstream {
                 clock::within(timeout, response.into_body().gather(64 << 10)).await;
                 Ok(status)
             }
-            Err(Failure::Unreachable(cause) | Failure::Final(cause)) => Err(cause),
+            Err(failure) => Err(failure.cause()),
         }
     }
 
