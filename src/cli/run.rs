@@ -61,7 +61,7 @@ fn guard_one_service(args: &Args) -> anyhow::Result<Source> {
         "circuit_breakers": {"service": {"failure_threshold": 10, "error_rate_threshold": 0.5, "timeout": "10s"}},
         "routes": {"all": {"prefix": "/", "upstream": "service", "rate_limits": "per-client"}},
     }))?;
-    Ok(Source { name: "the command line".to_owned(), folder: PathBuf::new(), text })
+    Ok(Source::generated("the command line", PathBuf::new(), text))
 }
 
 pub(super) fn on_main_thread(

@@ -1,12 +1,15 @@
 //! Reads the files that a config is made of, and remembers how each looked so that a change can be noticed.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
+
+use super::wildcard::Wildcard;
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -22,12 +25,15 @@ impl Stamp {
 
 /// Every file that a load looked at, whether or not it could be read.
 #[derive(Clone, Debug, Default)]
-pub struct Files(Vec<(PathBuf, Stamp)>);
+pub struct Files {
+    stamps: Vec<(PathBuf, Stamp)>,
+    wildcards: Vec<Wildcard>,
+}
 
 impl Files {
     pub fn note(&mut self, path: &Path) -> Stamp {
         let stamp = Stamp::of(path);
-        self.0.push((path.to_owned(), stamp));
+        self.stamps.push((path.to_owned(), stamp));
         stamp
     }
 
@@ -46,12 +52,27 @@ impl Files {
         read_whole(open_without_waiting(path, OFlags::RDONLY)?, max_bytes)
     }
 
-    pub fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
+    /// The files that `wildcard` matches now. One that matches later counts as a change.
+    pub(super) fn find(&mut self, wildcard: Wildcard) -> Result<Vec<PathBuf>, String> {
+        let paths = wildcard.paths();
+        self.wildcards.push(wildcard);
+        for path in paths.iter().flatten() {
+            self.note(path);
+        }
+        paths
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(PathBuf, Stamp)> {
-        self.0.iter()
+    pub fn merge(&mut self, other: Self) {
+        self.stamps.extend(other.stamps);
+        self.wildcards.extend(other.wildcards);
+    }
+
+    /// Each file to watch, and how it first looked to the load. A new match of a wildcard counts as missing then.
+    pub fn watched(&self) -> Vec<(PathBuf, Stamp)> {
+        let matches = self.wildcards.iter().flat_map(|wildcard| wildcard.paths().unwrap_or_default());
+        let all = self.stamps.iter().cloned().chain(matches.map(|path| (path, Stamp(None))));
+        let mut seen = HashSet::new();
+        all.filter(|(path, _)| seen.insert(path.clone())).collect()
     }
 }
 

@@ -14,7 +14,8 @@ use super::sentinel::{self, Outline};
 use super::syntax::json;
 use super::syntax::yaml::{self, DuplicateKeys, MapEntry, Node, Value};
 
-const SECTIONS: [&str; 6] = ["upstreams", "rate_limits", "circuit_breakers", "flags", "routes", "defaults"];
+/// What a rule source or an included file may hold.
+pub(super) const SECTIONS: [&str; 6] = ["upstreams", "rate_limits", "circuit_breakers", "flags", "routes", "defaults"];
 
 /// The text that one rule source holds. It is stored in `state_dir` in this form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ pub mod flags;
 pub mod fleet;
 pub mod forecasting;
 pub mod in_flight;
+mod include;
 pub mod jwt;
 pub mod keys;
 pub mod kubernetes;
@@ -38,6 +39,7 @@ pub mod tier_file;
 pub mod tls;
 pub mod upstreams;
 mod values;
+mod wildcard;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -45,6 +47,7 @@ use std::rc::Rc;
 
 pub use admin::Admin;
 use files::Files;
+use include::Includes;
 pub use layers::{Format, Layer};
 pub use problem::{Problem, Problems, hint};
 use provenance::Position;
@@ -64,9 +67,15 @@ pub struct Source {
     /// What its paths are relative to.
     pub folder: PathBuf,
     pub text: String,
+    pub includes: Includes,
 }
 
 impl Source {
+    /// A config that the program itself has written, and that includes no files.
+    pub fn generated(name: &str, folder: PathBuf, text: String) -> Self {
+        Self { name: name.to_owned(), folder, text, includes: Includes::default() }
+    }
+
     pub fn read(path: &Path, files: &mut Files) -> Result<Self, Problems> {
         let name = path.display().to_string();
         let unreadable = |why| {
@@ -74,12 +83,18 @@ impl Source {
             Problems::new(&name, [problem])
         };
         let text = files::text_of(&files.read(path, files::MAX_FILE_BYTES).map_err(unreadable)?).into_owned();
-        Ok(Self { name, folder: path.parent().unwrap_or(path).to_owned(), text })
+        let includes = Includes::read(path, &text, files).map_err(|errors| Problems::new(&name, errors))?;
+        Ok(Self { name, folder: path.parent().unwrap_or(path).to_owned(), text, includes })
     }
 
-    /// The text as a tree, with merge keys applied and `${NAME}` left as it is. It is null if the text is not YAML.
-    pub fn as_written(&self) -> serde_json::Value {
-        parse_yaml(&self.text, yaml::MAX_WEIGHT >> 20).unwrap_or_default()
+    /// The text of the file, and then of each included file.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&*self.text).chain(self.includes.texts())
+    }
+
+    /// Each text that is YAML as a tree, with merge keys applied and `${NAME}` left as it is.
+    pub fn as_written(&self) -> Vec<serde_json::Value> {
+        self.texts().filter_map(|text| parse_yaml(text, yaml::MAX_WEIGHT >> 20).ok()).collect()
     }
 
     /// Returns the config and its warnings. Every file that the config names is added to `files`.
@@ -93,6 +108,7 @@ impl Source {
         let (mut errors, mut warnings) = (Vec::new(), Vec::new());
         let duplicates = DuplicateKeys::Report(&mut errors);
         let mut root = yaml::parse(&self.text, Provenance::File, yaml::MAX_WEIGHT, duplicates).map_err(fatal)?;
+        root = self.includes.merge_into(root, &self.name, &mut errors, &mut warnings).map_err(fatal)?;
         for (order, layer) in layers.iter().enumerate() {
             root = layer.merge_into(&root, order, &mut errors, &mut warnings).map_err(fatal)?;
         }
@@ -100,6 +116,7 @@ impl Source {
             folder: self.folder.clone(),
             scope: Scope::of_file(&root),
             files: std::mem::take(files).into(),
+            secret_files: Default::default(),
             errors: BTreeSet::from_iter(errors).into(),
             warnings: warnings.into(),
         });

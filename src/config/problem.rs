@@ -25,7 +25,8 @@ impl Problem {
     }
 }
 
-/// Every problem of one config: those of the file first, in the order of its lines, then those of each rule source.
+/// Every problem of one config, in the order of their lines: those of the file first, then those of each included file
+/// and each rule source.
 #[derive(Clone, Debug, Default)]
 pub struct Problems {
     file_name: String,
@@ -43,7 +44,7 @@ impl Problems {
     /// Each problem as `file:line: key: message`.
     pub fn lines(&self) -> impl Iterator<Item = String> {
         self.list.iter().map(|Problem { provenance, line, key, message }| {
-            let name = provenance.name().unwrap_or(&self.file_name);
+            let name = provenance.name().unwrap_or(self.file_name.as_str().into());
             let line = if *line == 0 { String::new() } else { format!(":{line}") };
             let text = format!("{name}{line}: {key}{}{message}", if key.is_empty() { "" } else { ": " });
             text.replace(char::is_control, " ")

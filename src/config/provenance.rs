@@ -1,12 +1,16 @@
 //! Where a piece of config came from.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Provenance {
     /// The gateway's own config file.
     File,
+    /// A file that `include` names. `order` is its place among them.
+    Included { order: usize, path: PathBuf },
     /// An entry of `rules_from`. `order` is its place in that list.
     RuleSource { order: usize, name: String },
     /// An object that a provider watches, such as an Ingress.
@@ -14,17 +18,23 @@ pub enum Provenance {
 }
 
 impl Provenance {
-    /// Only the gateway's own file may read this machine's files and environment. Other people can write to the rest.
+    /// Only the gateway's own files may read this machine's files and environment. Other people can write to the rest.
     pub fn is_trusted(&self) -> bool {
-        *self == Self::File
+        matches!(self, Self::File | Self::Included { .. })
     }
 
     /// `None` for the gateway's own file.
-    pub fn name(&self) -> Option<&str> {
+    pub fn name(&self) -> Option<Cow<'_, str>> {
         match self {
             Self::File => None,
-            Self::RuleSource { name, .. } | Self::Provider { name } => Some(name),
+            Self::Included { path, .. } => Some(path.to_string_lossy()),
+            Self::RuleSource { name, .. } | Self::Provider { name } => Some(name.into()),
         }
+    }
+
+    /// What the paths in an included file are relative to.
+    pub fn folder(&self) -> Option<&Path> {
+        if let Self::Included { path, .. } = self { path.parent() } else { None }
     }
 }
 

@@ -11,6 +11,7 @@ use super::flags::{self, Flag, FlagKeys};
 use super::fleet::{Fleet, Receiver, ReceiverKeys};
 use super::forecasting::{ForecastKeys, Forecasting};
 use super::in_flight::InFlightLimit;
+use super::include::IncludePattern;
 use super::jwt::{Jwt, JwtKeys};
 use super::kubernetes::{Kubernetes, KubernetesKeys};
 use super::limits::{self, Limit, LimitKeys};
@@ -27,7 +28,7 @@ use crate::policy::Micros;
 
 /// # Top level
 ///
-/// A config needs `routes`, unless it has `rules_from`, `kubernetes` or `rate_limit_service`. Keys that start with `x-`
+/// A config needs `routes`, unless it has `include`, `rules_from`, `kubernetes` or `rate_limit_service`. Keys that start with `x-`
 /// are ignored here, so they are a good place for YAML anchors.
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Config {
@@ -79,6 +80,10 @@ pub struct Config {
     /// Name servers to use instead of the system's. Redis and Kubernetes always use the system's.
     #[serde(with = "As::<Vec<DnsServer>>")]
     pub dns_servers: Vec<SocketAddr>,
+    /// More files with routes and other named entries, such as `teams/*.yaml`. A name may be defined only once. The
+    /// gateway reloads when one of these files changes, appears or is removed.
+    #[serde(with = "As::<Vec<IncludePattern>>")]
+    pub include: Vec<String>,
     /// Which requests go where.
     #[serde(with = "As::<Named<Plain<Route>>>")]
     pub routes: BTreeMap<String, Route>,

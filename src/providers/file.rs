@@ -19,7 +19,7 @@ pub(crate) async fn reload_on_change(gateway: Arc<Gateway>) {
     let mut writers = FileWriters::new();
     let (mut last_seen, mut same_since) = (Vec::new(), 0);
     loop {
-        let files = gateway.files.lock().clone();
+        let files = gateway.files.lock().watched();
         let paths: Vec<&Path> = files.iter().map(|(path, _)| path.as_path()).collect();
         let seen: Vec<Stamp> = paths.iter().map(|path| Stamp::of(path)).collect();
         if let Some(writers) = &mut writers {

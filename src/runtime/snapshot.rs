@@ -101,10 +101,8 @@ impl Snapshot {
         };
         let frontend =
             Frontend::new(&config, &components, loaded.access_log.clone(), previous.map(|previous| &previous.frontend));
-        let digest = loaded
-            .layers
-            .iter()
-            .fold(Sha256::new_with_prefix(&loaded.source.text), |digest, layer| digest.chain_update(&layer.text));
+        let texts = loaded.source.texts().chain(loaded.layers.iter().map(|layer| &*layer.text));
+        let digest = texts.fold(Sha256::new(), Sha256::chain_update);
         let is_ready = Box::new(move || *phase.borrow() == Phase::Serving);
         Self {
             version: hex::encode(&digest.finalize()[..6]),

@@ -231,7 +231,7 @@ fn every_config_of_the_first_release_still_loads() {
 
 fn loaded(layers: &[Layer]) -> Config {
     let text = "rate_limits: {all: {rate: 5/s}}\ndefaults: {rate_limits: all}\nroutes: {own: {upstream: 'http://a'}}";
-    let source = Source { name: "g.yaml".to_owned(), folder: "".into(), text: text.to_owned() };
+    let source = Source::generated("g.yaml", "".into(), text.to_owned());
     source.load_under(layers, &mut Default::default()).unwrap().0
 }
 

@@ -35,8 +35,7 @@ struct Subject {
 impl Subject {
     fn on(store: &str) -> Self {
         let text = format!("stores: {{main: {{{store}, timeout: 20s}}}}\nroutes: {{all: {{respond: {{}}}}}}");
-        let (config, _) =
-            Source { name: String::new(), folder: "".into(), text }.load(&mut Default::default()).unwrap();
+        let (config, _) = Source::generated("", "".into(), text).load(&mut Default::default()).unwrap();
         let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default()).unwrap();
         let session = runtime.block_on(async { Session::new("main", &config.stores["main"], &[]) });
         Self { session: session.into(), runtime, counters: 0.into() }

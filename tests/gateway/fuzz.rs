@@ -77,7 +77,7 @@ fn mutations(samples: &[&str], usual_rounds: usize) -> impl Iterator<Item = Stri
 }
 
 fn load(folder: &Folder, text: &str, layers: &[Layer]) -> Option<Config> {
-    let source = Source { name: "fuzz".to_owned(), folder: folder.path(""), text: text.to_owned() };
+    let source = Source::generated("fuzz", folder.path(""), text.to_owned());
     let loaded = source.load_under(layers, &mut Default::default());
     assert!(
         loaded.as_ref().err().is_none_or(|problems| problems.lines().count() > 0),

@@ -35,7 +35,7 @@ pub fn complete(config: &mut Config, file: &Field) {
             field.report(message);
         }
     }
-    let has_other_work = ["rules_from", "kubernetes", "rate_limit_service"].iter().any(|key| file.has(key));
+    let has_other_work = ["include", "rules_from", "kubernetes", "rate_limit_service"].iter().any(|key| file.has(key));
     if written.is_empty() && !has_other_work && file.child("routes").is_none_or(|routes| routes.is_map()) {
         file.report("there are no `routes`, so nothing would be served");
     }

@@ -1,17 +1,18 @@
 //! A cursor into the YAML tree, which reports each problem with its line and key.
 //!
 //! A read that fails records the reason and returns `None`. The caller carries on, so that one run finds every
-//! mistake. Messages quote a value as it is written, so they never show a secret from the environment.
+//! mistake. Messages quote a value as it is written, so they never show a secret from the environment or a file.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::secret_files::SecretFiles;
 use super::yaml::{MapEntry, Node, Value};
-use super::{Syntax, environment};
+use super::{Syntax, expansion};
 use crate::config::files::{Files, MAX_FILE_BYTES};
 use crate::config::problem::{Problem, hint};
 use crate::config::provenance::Position;
@@ -23,10 +24,11 @@ const MAX_ERRORS: usize = 100;
 /// What all the fields of one load share.
 #[derive(Default)]
 pub struct Reader {
-    /// What paths are relative to.
+    /// What the paths in the gateway's own file are relative to.
     pub folder: PathBuf,
     pub scope: Scope,
     pub files: RefCell<Files>,
+    pub secret_files: RefCell<SecretFiles>,
     /// A set, so that reading a value twice reports its mistake once.
     pub errors: RefCell<BTreeSet<Problem>>,
     pub warnings: RefCell<Vec<Problem>>,
@@ -77,7 +79,7 @@ impl Field {
     }
 
     fn problem(&self, message: impl Display) -> Problem {
-        Problem::at_key(&self.position, &self.path, message.to_string())
+        Problem::at_key(&self.position, &self.path, self.reader.secret_files.borrow().hide_in(message.to_string()))
     }
 
     /// Such as `routes.checkout.upstream`.
@@ -99,10 +101,14 @@ impl Field {
                 self.error("this is not UTF-8; save the file as UTF-8")
             }
             Value::Scalar { text, .. } if !self.is_trusted() => Some(text.into()),
-            Value::Scalar { text, .. } => self.ok_or_report(environment::expand(text)),
+            Value::Scalar { text, .. } => self.ok_or_report(expansion::expand(text, |path| self.secret_file(path))),
             Value::List(_) => self.error("expected one value, found a list"),
             Value::Map(_) => self.error("expected one value, found a map; put text that starts with { in quotes"),
         }
+    }
+
+    fn secret_file(&self, path: &str) -> Result<Option<String>, String> {
+        self.reader.secret_files.borrow_mut().read(self.folder().join(path), &mut self.reader.files.borrow_mut())
     }
 
     pub fn string(&self) -> Option<String> {
@@ -153,11 +159,16 @@ impl Field {
         self.node.position.provenance.is_trusted()
     }
 
+    /// The folder of the file in which this value is written.
+    fn folder(&self) -> &Path {
+        self.node.position.provenance.folder().unwrap_or(&self.reader.folder)
+    }
+
     pub fn file_path(&self) -> Option<PathBuf> {
         if !self.is_trusted() {
             return self.error("rules from a source cannot name files");
         }
-        Some(self.reader.folder.join(&*self.text()?))
+        Some(self.folder().join(&*self.text()?))
     }
 
     pub fn file(&self) -> Option<Vec<u8>> {

@@ -18,10 +18,11 @@
 //! A struct of keys implements [`Section`], which holds the checks that involve several of them.
 
 mod combinators;
-mod environment;
+mod expansion;
 mod field;
 pub mod json;
 pub mod schema;
+mod secret_files;
 mod section;
 pub mod yaml;
 

@@ -51,6 +51,10 @@ impl Node {
         Rc::new(Self { position, value: Value::Map(Vec::new()), weight: NODE_WEIGHT, depth: 1 })
     }
 
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
     /// Empty unless this is a map.
     pub fn entries(&self) -> &[MapEntry] {
         if let Value::Map(entries) = &self.value { entries } else { &[] }

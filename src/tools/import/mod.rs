@@ -16,7 +16,7 @@ pub struct Imported {
 /// The config as YAML, or the first error that `tidegate check` would report.
 fn checked(config: &Value) -> Result<String, String> {
     let text = serde_yaml::to_string(&literal(config)).map_err(|why| why.to_string())?;
-    let source = Source { name: String::new(), folder: ".".into(), text };
+    let source = Source::generated("", ".".into(), text);
     match source.load(&mut Files::default()) {
         Ok(_) => Ok(source.text),
         Err(problems) => {

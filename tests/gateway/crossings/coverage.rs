@@ -37,7 +37,7 @@ const TOP_KEYS: Places = &[
     (Row("forged proxy header"), "trusted_proxies trusted_hops"),
     (Outside("it acts on connections, before there is a route"), "listen clients drain_delay drain_timeout"),
     (Outside("it picks a limit's key, and refuses nobody"), "jwt"),
-    (Outside("it supplies the same keys from elsewhere"), "rules_from kubernetes fleet"),
+    (Outside("it supplies the same keys from elsewhere"), "include rules_from kubernetes fleet"),
     (Outside("it reports"), "admin access_log alerts forecast request_id rate_limit_headers"),
     (Outside("it sets the process up"), "workers dns_servers"),
 ];

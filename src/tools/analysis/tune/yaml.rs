@@ -20,14 +20,14 @@ pub fn write(
     findings: &Findings,
 ) -> String {
     // The loaded config has environment variables expanded, which must not be printed.
-    let file = serde_yaml::to_value(source.as_written()).unwrap_or_default();
+    let files = source.as_written();
     let mut text = String::new();
     if !choices.is_empty() {
         text += &format!("# {summary}\nrate_limits:\n");
     }
     for (index, (name, limit)) in config.rate_limits.iter().enumerate() {
         let choices: Vec<&Choice> = choices.iter().filter(|choice| choice.limit == index).collect();
-        let mut written = section(&file, "rate_limits", name);
+        let mut written = section(&files, "rate_limits", name);
         let mut comments: Vec<String> = choices.iter().map(|choice| comment(choice)).collect();
         comments.extend(written.get("auto_tune").map(|_| "Keep the rate within the bounds of `auto_tune`.".to_owned()));
         set_rules(&mut written, limit, &choices, &mut comments);
@@ -36,7 +36,7 @@ pub fn write(
     if !thresholds.is_empty() {
         text += "circuit_breakers:\n";
         for name in config.circuit_breakers.keys() {
-            let mut written = section(&file, "circuit_breakers", name);
+            let mut written = section(&files, "circuit_breakers", name);
             let suggested = thresholds.iter().find(|suggested| suggested.breaker == *name);
             let comments = suggested.map(|suggested| set_thresholds(&mut written, suggested, findings));
             text += &entry(name, comments.as_slice(), written);
@@ -45,8 +45,9 @@ pub fn write(
     text
 }
 
-fn section(file: &Value, key: &str, name: &str) -> Mapping {
-    file[key][name].as_mapping().cloned().unwrap_or_default()
+fn section(files: &[serde_json::Value], key: &str, name: &str) -> Mapping {
+    let written = files.iter().find_map(|file| serde_yaml::to_value(file[key].get(name)?).ok());
+    written.and_then(|written| written.as_mapping().cloned()).unwrap_or_default()
 }
 
 fn as_text(value: &Value) -> String {
