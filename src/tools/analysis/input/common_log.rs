@@ -4,7 +4,7 @@
 use memchr::memchr;
 
 use super::record::{Fields, Record, Reply, Wanted};
-use super::time::{self, DateOrder};
+use crate::base::dates::{self, DateOrder};
 use crate::http::routing::client;
 use crate::policy::{MILLISECOND, Micros};
 
@@ -49,7 +49,7 @@ impl CommonLog {
             return None;
         }
         if self.last_time.0 != time {
-            self.last_time = (time.to_vec(), time::parse(time, DateOrder::DayFirst));
+            self.last_time = (time.to_vec(), dates::parse(time, DateOrder::DayFirst));
         }
         let mut record = Record::at(self.last_time.1?);
         match split_at(b' ', names).filter(|(second, _)| *second != b"-" && client::parse(second).is_some()) {

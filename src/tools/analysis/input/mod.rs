@@ -10,15 +10,14 @@ mod record;
 mod series;
 mod source;
 mod table;
-mod time;
 
 use std::path::PathBuf;
 use std::sync::mpsc;
 
 use anyhow::{Context, Result, ensure};
 
+pub use crate::base::dates::DateOrder;
 pub use record::{Fields, LoggedCharge, Record, Reply, Wanted};
-pub use time::DateOrder;
 
 use super::progress;
 use super::report::counted;

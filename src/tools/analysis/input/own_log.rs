@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 
 use super::record::{Fields, LoggedCharge, Record, Reply, Wanted};
-use super::time::LATEST;
+use crate::base::dates::LATEST;
 use crate::features::rate_limit::Decision;
 use crate::http::Cause;
 use crate::policy::{DAY, Micros};

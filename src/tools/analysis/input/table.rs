@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use csv::ByteRecord;
 
 use super::source::{Source, Text};
-use super::time::{self, DateOrder};
+use crate::base::dates::{self, DateOrder};
 use crate::policy::{Micros, SECOND};
 
 const TIME_TITLES: [&str; 9] = ["timeus", "timestamp", "datetime", "time", "ts", "date", "ds", "msec", "epoch"];
@@ -37,8 +37,8 @@ struct TimeColumns {
 impl TimeColumns {
     fn read(self, row: &ByteRecord) -> Option<Micros> {
         match self.clock {
-            None => time::parse(cell(row, self.main), self.order),
-            Some(clock) => time::parse(&[cell(row, self.main), b" ", cell(row, clock)].concat(), self.order),
+            None => dates::parse(cell(row, self.main), self.order),
+            Some(clock) => dates::parse(&[cell(row, self.main), b" ", cell(row, clock)].concat(), self.order),
         }
     }
 
