@@ -148,7 +148,7 @@ fn server(server: &Server, upstream: &Upstream) -> Value {
         ejection => ejection.map(|ejection| ejection.symptom.name()),
     };
     json!({
-        "url": server.origin.to_string(),
+        "url": format!("{}{}", server.origin, server.base_path),
         "address": server.address,
         "up": down_because.is_none(),
         "down_because": down_because,

@@ -34,7 +34,7 @@ pub(super) struct MatchKeys {
     #[serde(with = "As::<Option<PathText>>")]
     starts_with: Option<String>,
     /// This regular expression matches somewhere in the path.
-    #[serde(with = "As::<Option<PathRegex>>")]
+    #[serde(with = "As::<Option<RegexText>>")]
     regex: Option<Regex>,
     /// The client's address is in one of these networks. A request gets a 403 if it comes from a proxy in these
     /// networks that is not trusted to name its client.
@@ -72,9 +72,9 @@ impl Syntax for PathText {
     }
 }
 
-pub(super) struct PathRegex;
+pub(super) struct RegexText;
 
-impl Syntax for PathRegex {
+impl Syntax for RegexText {
     type Value = Regex;
     const NAME: &str = "regex";
 

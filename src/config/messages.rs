@@ -74,43 +74,6 @@ impl Syntax for BodyFile {
     }
 }
 
-/// # Header edits
-///
-/// Headers are removed first, and then set. You cannot edit `Connection`, `Content-Length`, `Transfer-Encoding`, `TE`
-/// or `Upgrade`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-pub struct HeaderEdits {
-    /// Headers to add, up to 100. Each replaces any header of the same name.
-    #[serde(with = "As::<Headers>")]
-    set: HeaderMap,
-    /// Headers to remove.
-    #[serde(with = "As::<Vec<EditableName>>")]
-    remove: Vec<HeaderName>,
-}
-
-impl HeaderEdits {
-    pub fn apply(&self, headers: &mut HeaderMap) {
-        self.apply_removals(headers);
-        if !self.set.is_empty() {
-            headers.extend(self.set.clone());
-        }
-    }
-
-    pub fn apply_removals(&self, headers: &mut HeaderMap) {
-        for name in &self.remove {
-            headers.remove(name);
-        }
-    }
-
-    pub fn set_names(&self) -> impl Iterator<Item = &HeaderName> {
-        self.set.keys()
-    }
-
-    pub fn removed_names(&self) -> impl Iterator<Item = &HeaderName> {
-        self.remove.iter()
-    }
-}
-
 pub(super) struct EditableName;
 
 impl Syntax for EditableName {
@@ -129,6 +92,23 @@ fn editable(name: HeaderName, field: &Field) -> Option<HeaderName> {
     Some(name)
 }
 
+/// One item for each value, so a name may come more than once.
+pub(super) fn read_headers<S: Syntax>(field: &Field) -> Vec<(HeaderName, S::Value)> {
+    let mut headers = Vec::new();
+    for (name, entry) in field.entries() {
+        let name = entry.ok_or_report(name.parse().map_err(|_| "not a header name"));
+        let Some(name) = name.and_then(|name| editable(name, &entry)) else { continue };
+        for value in entry.read::<Vec<S>>().unwrap_or_default() {
+            if headers.len() >= 100 {
+                entry.report("more than 100 headers");
+                return headers;
+            }
+            headers.push((name.clone(), value));
+        }
+    }
+    headers
+}
+
 /// Header names, each with one value or several.
 pub(super) struct Headers;
 
@@ -137,19 +117,7 @@ impl Syntax for Headers {
     const IS_REQUIRED: bool = false;
 
     fn read(field: &Field) -> Option<HeaderMap> {
-        let mut headers = HeaderMap::new();
-        for (name, entry) in field.entries() {
-            let name = entry.ok_or_report(name.parse().map_err(|_| "not a header name"));
-            let Some(name) = name.and_then(|name| editable(name, &entry)) else { continue };
-            for value in entry.read::<Vec<HeaderValue>>()? {
-                if headers.len() >= 100 {
-                    entry.report("more than 100 headers");
-                    return Some(headers);
-                }
-                headers.append(&name, value);
-            }
-        }
-        Some(headers)
+        Some(read_headers::<HeaderValue>(field).into_iter().collect())
     }
 
     fn absent() -> Option<HeaderMap> {

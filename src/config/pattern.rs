@@ -114,31 +114,3 @@ pub fn parse_host(text: &str) -> Result<String, &'static str> {
 pub fn covering(host: &str) -> impl Iterator<Item = &str> {
     std::iter::once(host).chain(host.match_indices('.').map(|(dot, _)| &host[dot..]))
 }
-
-/// A path in which `{name}` stands for a parameter of the route.
-#[derive(Clone, Debug)]
-pub struct PathTemplate {
-    /// Literal text, and the parameter that follows it.
-    pub pieces: Vec<(String, Option<String>)>,
-}
-
-impl PathTemplate {
-    pub(super) fn parse(text: &str, route: Option<&Pattern>) -> Result<Self, String> {
-        if !text.starts_with('/') || text.replace(['{', '}'], "").parse::<http::uri::PathAndQuery>().is_err() {
-            return Err("expected a path such as /cached/{id}".to_owned());
-        }
-        let mut pieces = Vec::new();
-        let mut rest = text;
-        while let Some((literal, after)) = rest.split_once('{') {
-            let (name, after) = after.split_once('}').ok_or("a { is not closed")?;
-            let name = name.trim_start_matches('*');
-            if route.is_some_and(|route| route.params().all(|(_, param)| param != name)) {
-                return Err(format!("the route's path has no {{{name}}}"));
-            }
-            pieces.push((literal.to_owned(), Some(name.to_owned())));
-            rest = after;
-        }
-        pieces.push((rest.to_owned(), None));
-        Ok(Self { pieces })
-    }
-}

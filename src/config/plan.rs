@@ -9,8 +9,8 @@ use super::concurrency::Concurrency;
 use super::degradation::{Part, Queue, Stale, Step};
 use super::keys::KeyPart;
 use super::messages::FixedAnswer;
-use super::pattern::PathTemplate;
-use super::routes::{Route, Target};
+use super::routes::{Redirect, Route, Target};
+use super::template::Template;
 use super::upstreams::{Balance, Upstream};
 use crate::policy::Micros;
 
@@ -42,6 +42,7 @@ pub struct TargetPlan<'a> {
 pub enum DestinationPlan<'a> {
     Upstream(UpstreamPlan<'a>),
     Respond(&'a FixedAnswer),
+    Redirect(&'a Redirect),
 }
 
 pub struct UpstreamPlan<'a> {
@@ -57,7 +58,7 @@ pub struct UpstreamPlan<'a> {
     /// For all tries together.
     pub timeout: Micros,
     /// Replaces the request's path.
-    pub path: Option<&'a PathTemplate>,
+    pub path: Option<&'a Template>,
 }
 
 pub struct BreakerPlan<'a> {
@@ -159,7 +160,7 @@ impl<'a> TargetPlan<'a> {
     pub fn upstream(&self) -> Option<&UpstreamPlan<'a>> {
         match &self.destination {
             DestinationPlan::Upstream(upstream) => Some(upstream),
-            DestinationPlan::Respond(_) => None,
+            DestinationPlan::Respond(_) | DestinationPlan::Redirect(_) => None,
         }
     }
 
@@ -230,6 +231,7 @@ impl<'a> Planner<'a> {
     fn destination(&self, target: &'a Target, is_main: bool, timeout: Option<Micros>) -> DestinationPlan<'a> {
         let (name, path) = match target {
             Target::Respond(answer) => return DestinationPlan::Respond(answer),
+            Target::Redirect(redirect) => return DestinationPlan::Redirect(redirect),
             Target::Upstream { name, path } => (name.as_str(), path.as_ref()),
         };
         let config = &self.config.upstreams[name];
@@ -275,7 +277,9 @@ impl<'a> Planner<'a> {
         parts.extend(route.in_flight_limits.iter().flat_map(|name| &config.in_flight_limits[name].key));
         parts.extend(&route.fair_by);
         parts.extend(route.concurrency.iter().flat_map(|concurrency| &concurrency.fair_by));
+        parts.extend(route.request_headers.key_parts().chain(route.response_headers.key_parts()));
         for upstream in upstreams {
+            parts.extend(upstream.request_headers.key_parts());
             parts.extend(upstream.concurrency.iter().flat_map(|concurrency| &concurrency.fair_by));
             if let Balance::ConsistentHash(key) = &upstream.balance {
                 parts.extend(key);

@@ -143,8 +143,8 @@ impl Section for Config {
     fn validate(mut self, field: &Field) -> Option<Self::Value> {
         routes::complete(&mut self, field);
         self.note_provenance(field);
-        for (name, (origin, provenance)) in field.scope().url_upstreams.take() {
-            self.upstreams.insert(name.clone(), Upstream::at(origin));
+        for (name, (server, provenance)) in field.scope().url_upstreams.take() {
+            self.upstreams.insert(name.clone(), Upstream::of(vec![server]));
             self.provenance.upstreams.insert(name, provenance);
         }
         if let Some(kubernetes) = &mut self.kubernetes {

@@ -3,13 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::provenance::Provenance;
 use super::syntax::yaml::{Node, Value};
 use super::syntax::{Field, Map, Schema, SchemaGenerator, Syntax};
 use super::tls::IngressCertificates;
-use super::upstreams::Origin;
+use super::upstreams::Server;
 
 /// What one section needs to know about the others. It is filled before any of them is read, so their order does not
 /// matter. An entry with a mistake still counts as defined, so that the mistake is reported only once.
@@ -19,6 +20,7 @@ pub struct Scope {
     pub has_state_dir: bool,
     pub has_fleet: bool,
     pub has_trusted_proxies: bool,
+    pub listeners: BTreeSet<String>,
     pub stores: BTreeSet<String>,
     pub rate_limits: BTreeSet<String>,
     pub in_flight_limits: BTreeSet<String>,
@@ -31,7 +33,7 @@ pub struct Scope {
     /// Set while reading, if there is such a listener.
     pub uses_ingress_certificates: Cell<bool>,
     /// Filled while reading: the upstreams that routes write as a URL.
-    pub url_upstreams: RefCell<BTreeMap<String, (Origin, Provenance)>>,
+    pub url_upstreams: RefCell<BTreeMap<String, (Server, Provenance)>>,
 }
 
 impl Scope {
@@ -45,6 +47,7 @@ impl Scope {
             has_fleet: value("fleet").is_some(),
             has_trusted_proxies: value("trusted_proxies").is_some_and(|node| !is_empty_list(node)),
             has_kubernetes: value("kubernetes").is_some(),
+            listeners: value("listen").map(listener_names).unwrap_or_default(),
             stores: names("stores"),
             rate_limits: names("rate_limits"),
             in_flight_limits: names("in_flight_limits"),
@@ -54,6 +57,15 @@ impl Scope {
             ..Self::default()
         }
     }
+}
+
+fn listener_names(listen: &Rc<Node>) -> BTreeSet<String> {
+    let listeners = if let Value::List(items) = &listen.value { items } else { std::slice::from_ref(listen) };
+    let name_of = |listener: &Rc<Node>| match &listener.entry("name")?.node.value {
+        Value::Scalar { text, .. } => Some(text.trim().to_owned()),
+        _ => None,
+    };
+    listeners.iter().filter_map(name_of).collect()
 }
 
 /// A top-level section, such as `rate_limits`, that gives each of its entries a name.

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use smallvec::SmallVec;
 
 use crate::base::free_list::{self, FreeList};
-use crate::config::messages::HeaderEdits;
+use crate::config::header_edits::{HeaderEdits, RequestValues};
 use crate::policy::{Micros, SECOND};
 
 pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -135,8 +135,8 @@ pub fn add_upgrade(protocol: &HeaderValue, headers: &mut HeaderMap) {
 }
 
 /// A TRACE is sent back to its client as the upstream got it, so it is given no value that may be a secret.
-pub fn edit_request(edits: &HeaderEdits, method: &Method, headers: &mut HeaderMap) {
-    if method == Method::TRACE { withhold(edits, headers) } else { edits.apply(headers) }
+pub fn edit_request(edits: &HeaderEdits, method: &Method, values: RequestValues, headers: &mut HeaderMap) {
+    if method == Method::TRACE { withhold(edits, headers) } else { edits.apply(values, headers) }
 }
 
 /// Makes the removals, and sets nothing. The client's own values for the names in `set` stop here all the same.

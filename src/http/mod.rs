@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod body;
+pub mod claims;
 pub mod grpc;
 pub mod headers;
 pub mod load_report;

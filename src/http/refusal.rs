@@ -80,6 +80,8 @@ causes! {
         "The request body was malformed or ended early.";
     AmbiguousPath "ambiguous_path": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
         "This path can be read in more than one way; send it without encoded slashes, backslashes or semicolons.";
+    AmbiguousValue "ambiguous_value": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
+        "A header or query parameter that picks the route is repeated with other values, or spelled another way; send it once.";
     UnknownClient "unknown_client": 403 "Forbidden", PERMISSION_DENIED, Error, None, "http_request_denied",
         "This route goes by the client's address, which no trusted proxy has given in X-Forwarded-For.";
     NoRoute "no_route": 404 "Not Found", UNIMPLEMENTED, NotFound, None, "destination_not_found",

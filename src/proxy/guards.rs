@@ -89,6 +89,7 @@ impl Builder<'_> {
     fn destination(&self, target: &TargetPlan) -> UpstreamStack {
         let plan = match &target.destination {
             DestinationPlan::Respond(answer) => return Destination::Respond((*answer).clone()),
+            DestinationPlan::Redirect(redirect) => return Destination::Redirect((*redirect).clone()),
             DestinationPlan::Upstream(plan) => plan,
         };
         let (upstream, breaker) = (&self.components.upstreams[plan.name], self.breaker(target));

@@ -1,15 +1,12 @@
-//! Opens a connection to a server: TCP, then TLS if its URL says so.
+//! Opens a connection to a server: TCP or a Unix socket, then TLS if its URL says so.
 
 use std::io;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use http::HeaderValue;
 use rustix::io::Errno;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, TlsStream};
 use tokio_util::either::Either;
 
@@ -81,15 +78,13 @@ impl Connector {
 impl Server {
     /// The connection, and whether it speaks HTTP/2.
     pub(super) async fn open(&self, protocol: Protocol) -> Result<(Transport<Socket>, bool), ConnectError> {
-        let stream = TcpStream::connect(self.address).await.map_err(|error| {
+        let stream = self.address.connect().await.map_err(|error| {
             let is_own_shortage = matches!(
                 Errno::from_io_error(&error),
                 Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)
             );
             ConnectError::new(if is_own_shortage { Cause::Overloaded } else { Cause::ConnectFailed }, error)
         })?;
-        _ = stream.set_nodelay(true);
-        _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)));
         let stream = Socket::new(stream);
         if !self.origin.https {
             return Ok((Either::Left(stream), protocol == Protocol::Http2));

@@ -45,6 +45,8 @@ impl<'a> Outgoing<'a> {
             target,
             client_host: None,
             add_headers,
+            request_values: &|_| None,
+            is_under_base_path: false,
             upload,
             is_repeatable,
             is_grpc: false,

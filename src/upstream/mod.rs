@@ -1,5 +1,6 @@
 //! The services behind the gateway: their servers, how one is chosen, and the connections to them.
 
+mod address;
 pub mod breaker;
 pub mod bulkhead;
 mod choice;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::task::JoinSet;
 
+pub use address::Address;
 pub use connect::{LocalExecutor, Transport};
 pub use send::{Attempt, Outgoing};
 pub use server::Server;
@@ -163,21 +165,27 @@ impl Upstream {
     }
 
     /// An origin for which `addresses_of` has no answer keeps the addresses that it had.
-    fn update_members(&self, addresses_of: impl Fn(&Origin) -> Option<Vec<IpAddr>>) {
+    fn update_members(&self, addresses_of: impl Fn(&Origin) -> Option<Vec<Address>>) {
         let old = self.servers();
         let mut list = Vec::new();
-        for config::Server { origin, weight } in self.endpoints.lock().iter() {
+        for endpoint @ config::Server { origin, base_path, weight } in self.endpoints.lock().iter() {
             let known = || old.iter().filter(|server| server.origin == *origin);
             let mut addresses =
-                addresses_of(origin).unwrap_or_else(|| known().map(|server| server.address.ip()).collect());
+                addresses_of(origin).unwrap_or_else(|| known().map(|server| server.address.clone()).collect());
             addresses.sort();
             addresses.dedup();
-            for ip in &addresses {
-                let kept = known()
-                    .find(|server| server.address.ip() == *ip && Arc::ptr_eq(&server.connector, &self.connector));
-                let server =
-                    kept.cloned().unwrap_or_else(|| Server::new(origin, *ip, &self.connector, !old.is_empty()));
-                list.push(Member { server, weight: *weight, is_standby: ip.is_ipv6() && addresses[0].is_ipv4() });
+            for address in &addresses {
+                let kept = known().find(|server| {
+                    server.address == *address
+                        && server.base_path == *base_path
+                        && Arc::ptr_eq(&server.connector, &self.connector)
+                });
+                let server = kept
+                    .cloned()
+                    .unwrap_or_else(|| Server::new(endpoint, address.clone(), &self.connector, !old.is_empty()));
+                let is_standby =
+                    matches!((addresses[0].ip(), address.ip()), (Some(IpAddr::V4(_)), Some(IpAddr::V6(_))));
+                list.push(Member { server, weight: *weight, is_standby });
             }
         }
         let schedule = balance::schedule(&list.iter().map(|member| member.weight).collect::<Vec<_>>());
@@ -195,6 +203,6 @@ impl Upstream {
 }
 
 /// `None` if the origin's host is a name.
-fn literal_address(origin: &Origin) -> Option<Vec<IpAddr>> {
-    Some(vec![origin.host().parse().ok()?])
+fn literal_address(origin: &Origin) -> Option<Vec<Address>> {
+    Some(vec![Address::literal(origin)?])
 }

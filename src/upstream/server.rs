@@ -1,27 +1,29 @@
 //! One address of an upstream, and what is known of its health. All workers share it.
 
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
 
+use super::Address;
 use super::connect::Connector;
 use crate::base::clock;
-use crate::config::upstreams::Origin;
+use crate::config::upstreams::{self as config, Origin};
 use crate::policy::{Micros, SECOND, balance};
 use crate::telemetry::logging::Throttle;
 use crate::upstream::breaker::{Breaker, Circuit};
 
 pub struct Server {
     pub origin: Origin,
-    pub address: SocketAddr,
+    pub base_path: String,
+    pub address: Address,
     /// Names its connection pools; never reused.
     pub(super) id: u64,
     /// The same on every gateway, for consistent hashing.
     pub(super) fingerprint: u64,
-    pub(super) host: HeaderValue,
+    /// Its own name, as a `Host` header.
+    pub host: HeaderValue,
     pub(super) connector: Arc<Connector>,
     pub(super) complaints: Throttle,
     in_flight: AtomicU32,
@@ -39,15 +41,20 @@ pub struct Server {
 }
 
 impl Server {
-    pub(super) fn new(origin: &Origin, ip: IpAddr, connector: &Arc<Connector>, is_joining: bool) -> Arc<Self> {
+    pub(super) fn new(
+        endpoint: &config::Server,
+        address: Address,
+        connector: &Arc<Connector>,
+        is_joining: bool,
+    ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let address = SocketAddr::new(ip, origin.port());
         Arc::new(Self {
-            origin: origin.clone(),
-            address,
+            origin: endpoint.origin.clone(),
+            base_path: endpoint.base_path.clone(),
             id: NEXT_ID.fetch_add(1, Relaxed),
             fingerprint: balance::stable_hash(address.to_string().as_bytes()),
-            host: connector.host_header(origin),
+            address,
+            host: connector.host_header(&endpoint.origin),
             connector: connector.clone(),
             complaints: Throttle::new(),
             in_flight: 0.into(),

@@ -3,13 +3,12 @@
 use bytes::Bytes;
 use http::HeaderName;
 
-use super::UpstreamPath;
 use crate::config::messages::{FixedAnswer, Json, ResponseKeys};
-use crate::config::pattern::PathTemplate;
 use crate::config::routes::Target;
 use crate::config::syntax::{
     As, Deserialize, Field, JsonSchema, Located, Plain, Schema, SchemaGenerator, Section, Syntax,
 };
+use crate::config::template::{Template, UpstreamPath};
 use crate::config::upstreams::UpstreamName;
 use crate::config::values::{Duration, HUGE, Whole};
 use crate::policy::Micros;
@@ -26,6 +25,7 @@ impl Step {
         match self {
             Self::Target(Target::Upstream { .. }) => "upstream",
             Self::Target(Target::Respond(_)) => "respond",
+            Self::Target(Target::Redirect(_)) => "redirect",
             Self::Stale(_) => "stale",
             Self::Queue(_) => "queue",
         }
@@ -72,7 +72,7 @@ pub(super) struct StepKeys {
     upstream: Option<String>,
     /// The path to request from `upstream`, instead of the request's own. `{name}` stands for a parameter of the route.
     #[serde(with = "As::<Option<UpstreamPath>>")]
-    path: Option<PathTemplate>,
+    path: Option<Template>,
     /// Sends a fixed response.
     #[serde(with = "As::<Option<ResponseKeys>>")]
     respond: Option<FixedAnswer>,

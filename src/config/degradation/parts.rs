@@ -2,12 +2,11 @@
 
 use bytes::Bytes;
 
-use super::UpstreamPath;
 use crate::config::messages::Json;
-use crate::config::pattern::PathTemplate;
 use crate::config::routes::Target;
 use crate::config::scope::FlagName;
 use crate::config::syntax::{As, Deserialize, Field, JsonSchema, Map, Plain, Schema, SchemaGenerator, Syntax};
+use crate::config::template::{Template, UpstreamPath};
 use crate::config::upstreams::UpstreamName;
 use crate::config::values::Duration;
 use crate::policy::Micros;
@@ -35,7 +34,7 @@ pub(super) struct PartKeys {
     /// The path to request. `{name}` stands for a parameter of the route, and is escaped. The default is the request's
     /// own path.
     #[serde(with = "As::<Option<UpstreamPath>>")]
-    path: Option<PathTemplate>,
+    path: Option<Template>,
     /// How long to wait for the whole part.
     #[serde(with = "As::<Duration>")]
     #[schemars(extend("default" = "1s"))]

@@ -16,6 +16,8 @@ use super::tls::ServerTlsKeys;
 
 #[derive(Clone)]
 pub struct Listener {
+    /// Empty if it has none.
+    pub name: Arc<str>,
     pub address: SocketAddr,
     pub tls: Option<Arc<ServerConfig>>,
     pub proxy_protocol: bool,
@@ -25,7 +27,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn plain(address: SocketAddr) -> Self {
-        Self { address, tls: None, proxy_protocol: false, decides: false }
+        Self { name: Arc::default(), address, tls: None, proxy_protocol: false, decides: false }
     }
 }
 
@@ -88,6 +90,9 @@ fn check_addresses_differ<'a>(listeners: impl Iterator<Item = &'a (Field, Listen
 /// the map.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ListenerKeys {
+    /// A name for routes to use in `listeners`. Several listeners may share one, such as those for IPv4 and IPv6.
+    #[serde(with = "As::<Option<String>>")]
+    name: Option<String>,
     /// The address to listen on.
     #[serde(with = "As::<SocketAddr>")]
     address: SocketAddr,
@@ -108,7 +113,13 @@ impl Section for ListenerKeys {
         if self.proxy_protocol && !field.scope().has_trusted_proxies {
             field.child("proxy_protocol")?.report("list the load balancers that send it in `trusted_proxies`");
         }
-        Some(Listener { tls: self.server_tls, proxy_protocol: self.proxy_protocol, ..Listener::plain(self.address) })
+        let name = self.name.unwrap_or_default().trim().into();
+        Some(Listener {
+            name,
+            tls: self.server_tls,
+            proxy_protocol: self.proxy_protocol,
+            ..Listener::plain(self.address)
+        })
     }
 }
 

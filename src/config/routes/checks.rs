@@ -16,19 +16,25 @@ pub fn complete(config: &mut Config, file: &Field) {
     for (order, (name, field)) in (1..).zip(&written) {
         let Some(route) = config.routes.get_mut(name) else { continue };
         route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
+        route.conditions.order = order;
         if let Some(matching) = &mut route.matching {
             matching.order = order;
         } else {
             for host in each_or_any(&route.hosts) {
                 for method in each_or_any(&route.methods) {
-                    let requests = (host.clone(), method, route.pattern.shape(route.strict));
-                    if let Some(other) = claimed.insert(requests, field.path()).filter(|other| *other != field.path()) {
-                        field.report(format_args!("matches the same requests as `{other}`"));
+                    for listener in each_or_any(&route.conditions.listeners) {
+                        let shapes = (route.pattern.shape(route.strict), route.conditions.shape());
+                        let requests = (host.clone(), method.clone(), listener, shapes);
+                        if let Some(other) =
+                            claimed.insert(requests, field.path()).filter(|other| *other != field.path())
+                        {
+                            field.report(format_args!("matches the same requests as `{other}`"));
+                        }
                     }
                 }
             }
         }
-        if route.queue().is_some() && matches!(route.target, Target::Respond(_)) {
+        if route.queue().is_some() && matches!(route.target, Target::Respond(_) | Target::Redirect(_)) {
             field.report("a queue needs an `upstream` to deliver to");
         }
         for message in excessive_costs(route, |name| config.upstreams.get(name), |name| config.rate_limits.get(name)) {

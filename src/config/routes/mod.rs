@@ -1,35 +1,50 @@
 //! `routes` and `defaults`.
 
 mod checks;
+mod conditions;
+mod location;
 mod paths;
+mod redirect;
+mod variables;
 
 use http::{HeaderName, Method, StatusCode};
 
 pub(super) use checks::{complete, excessive_costs};
+pub use conditions::{Condition, Conditions};
+pub use location::{LocationReplacement, LocationRule};
+pub use paths::Rewrite;
+pub use redirect::{Redirect, UrlTemplate};
+pub(super) use variables::check_upstream as check_upstream_variables;
 
 use super::concurrency::{Concurrency, ConcurrencyKeys};
 use super::cors::Cors;
 use super::degradation::{Part, Parts, Queue, Stale, Step, Steps};
+use super::header_edits::HeaderEdits;
 use super::keys::KeyPart;
 use super::matching::{Match, MatchKeys};
-use super::messages::{FixedAnswer, HeaderEdits, ResponseKeys};
-use super::pattern::{self, PathTemplate, Pattern};
+use super::messages::{FixedAnswer, ResponseKeys};
+use super::pattern::{self, Pattern};
 use super::scope::{BreakerName, FlagName, InFlightLimitName, LimitName};
 use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Syntax};
+use super::template::Template;
 use super::upstreams::UpstreamName;
 use super::values::{Duration, Size, Status, Whole};
 use crate::policy::Micros;
 use crate::policy::concurrency::Priority;
 use crate::policy::rate::MAX_COUNT;
-use paths::{PathKeys, RewriteKeys};
+use conditions::ConditionKeys;
+use location::LocationRules;
+use paths::{PathKeys, PrefixKeys, RewriteKeys};
+use redirect::RedirectKeys;
 
 /// # Route
 ///
-/// A route needs either `upstream` or `respond`. It may have one of `prefix`, `path` and `match`; with none of them it
-/// matches every path.
+/// A route needs one of `upstream`, `respond` and `redirect`. It may have one of `prefix`, `path` and `match`; with none
+/// of them it matches every path.
 ///
 /// The most specific route wins, whatever the order in the file. Hosts are compared first, and then paths, segment by
-/// segment. A route that does not serve the request's method is skipped.
+/// segment, and then the number of conditions under `headers` and `query`. A route that does not serve the request's
+/// method, or whose conditions are not met, is skipped.
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Route {
     #[serde(with = "Group::<PathKeys>")]
@@ -46,6 +61,9 @@ pub struct Route {
     /// Matches only these methods. `GET` includes `HEAD`. By default any method matches.
     #[serde(with = "As::<Vec<Method>>")]
     pub methods: Vec<Method>,
+    #[serde(with = "Group::<ConditionKeys>")]
+    #[schemars(flatten)]
+    pub conditions: Conditions,
     /// Makes letter case, a final slash and `;parameters` count when the path is matched. By default they do not, so
     /// that `/LOGIN/` cannot avoid a limit on `/login`.
     #[serde(with = "As::<bool>")]
@@ -55,9 +73,18 @@ pub struct Route {
     #[schemars(flatten)]
     pub target: Target,
     // `strip_prefix` is stored as a replacement by `/`.
-    #[serde(rename = "rewrite", with = "Group::<RewriteKeys>")]
+    #[serde(rename = "new_prefix", with = "Group::<PrefixKeys>")]
     #[schemars(flatten)]
     pub replace_prefix: Option<String>,
+    /// Replaces the whole path that the upstream gets, as in `/v2/users/{id}`. The groups of `match.regex` are `{1}`,
+    /// `{2}` and so on.
+    #[serde(with = "As::<Option<RewriteKeys>>")]
+    pub rewrite: Option<Rewrite>,
+    /// Which URLs in the upstream's `Location`, `Content-Location` and `Refresh` are turned into the client's, like
+    /// `proxy_redirect` in nginx. The default is `upstream` if the route changes its prefix or a server's URL has a path,
+    /// and `off` otherwise.
+    #[serde(with = "As::<Option<LocationRules>>")]
+    pub rewrite_location: Option<Vec<LocationRule>>,
     /// Overrides the upstream's `timeout` for this route.
     #[serde(with = "As::<Option<Duration>>")]
     pub timeout: Option<Micros>,
@@ -159,8 +186,9 @@ pub struct Defaults {
 /// What answers: the route's own target, or a fallback step.
 #[derive(Clone)]
 pub enum Target {
-    Upstream { name: String, path: Option<PathTemplate> },
+    Upstream { name: String, path: Option<Template> },
     Respond(FixedAnswer),
+    Redirect(Redirect),
 }
 
 impl Target {
@@ -177,14 +205,18 @@ pub(super) struct TargetKeys {
     /// Answers with a fixed response, instead of calling an upstream.
     #[serde(with = "As::<Option<ResponseKeys>>")]
     respond: Option<FixedAnswer>,
+    /// Sends the client to another path or URL, instead of calling an upstream.
+    #[serde(with = "As::<Option<RedirectKeys>>")]
+    redirect: Option<Redirect>,
 }
 
 impl Section for TargetKeys {
     type Value = Target;
 
     fn validate(self, field: &Field) -> Option<Self::Value> {
-        match field.required_one_of(&["upstream", "respond"])?.0 {
+        match field.required_one_of(&["upstream", "respond", "redirect"])?.0 {
             "upstream" => Some(Target::Upstream { name: self.upstream?, path: None }),
+            "redirect" => self.redirect.map(Target::Redirect),
             _ => self.respond.map(Target::Respond),
         }
     }

@@ -1,8 +1,9 @@
 //! The keys of a route that match and rewrite the path.
 
-use crate::config::degradation;
+use super::variables;
 use crate::config::pattern::{Ending, Pattern};
 use crate::config::syntax::{As, Deserialize, Field, JsonSchema, Section, Syntax, read_group};
+use crate::config::template::{Template, UpstreamPath};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct PathKeys {
@@ -23,7 +24,7 @@ impl Section for PathKeys {
             Some(("path", _)) => self.path?,
             _ => Pattern { segments: Vec::new(), ending: Ending::Prefix },
         };
-        degradation::check_path_parameters(field, &pattern);
+        variables::check_route(field, &pattern);
         Some(pattern)
     }
 }
@@ -51,7 +52,7 @@ impl Syntax for ExactPath {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct RewriteKeys {
+pub(super) struct PrefixKeys {
     /// Removes the matched prefix from the path that the upstream gets. It needs `prefix`, or a `path` that ends in
     /// `{*name}`.
     #[serde(with = "As::<bool>")]
@@ -64,10 +65,16 @@ pub(super) struct RewriteKeys {
     replace_prefix: Option<String>,
 }
 
-impl Section for RewriteKeys {
+impl Section for PrefixKeys {
     type Value = Option<String>;
 
     fn validate(self, field: &Field) -> Option<Self::Value> {
+        if field.has("respond") || field.has("redirect") {
+            field.forbid(&["rewrite", "rewrite_location"], "this needs an `upstream`");
+        }
+        if field.has("rewrite") {
+            field.forbid(&["strip_prefix", "replace_prefix"], "`rewrite` already replaces the whole path");
+        }
         let Some((key, written)) = field.one_of(&["strip_prefix", "replace_prefix"]) else { return Some(None) };
         let replacement =
             if key == "strip_prefix" { self.strip_prefix.then(|| "/".to_owned()) } else { self.replace_prefix };
@@ -105,5 +112,35 @@ impl Syntax for Replacement {
             let is_path = text.parse::<http::uri::PathAndQuery>().is_ok_and(|parsed| parsed.path() == text);
             if is_path && text.starts_with('/') { Ok(text.to_owned()) } else { Err("expected a path such as /v2") }
         })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rewrite {
+    pub to: Template,
+    pub keeps_query: bool,
+}
+
+/// # Rewrite
+///
+/// You can write just the path in place of the map.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct RewriteKeys {
+    /// The new path. It may have a query.
+    #[serde(with = "As::<UpstreamPath>")]
+    to: Template,
+    /// Adds the request's query, except for the parameters that `to` sets itself. It is not added if `to` has `{query}`
+    /// or `{uri}`.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = true))]
+    keep_query: bool,
+}
+
+impl Section for RewriteKeys {
+    type Value = Rewrite;
+    const SHORT_FOR: Option<&str> = Some("to");
+
+    fn validate(self, _: &Field) -> Option<Self::Value> {
+        Some(Rewrite { to: self.to, keeps_query: self.keep_query })
     }
 }

@@ -160,7 +160,7 @@ impl Field {
     }
 
     /// The folder of the file in which this value is written.
-    fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Path {
         self.node.position.provenance.folder().unwrap_or(&self.reader.folder)
     }
 

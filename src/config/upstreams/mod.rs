@@ -3,6 +3,7 @@
 mod health_check;
 mod origin;
 mod retries;
+mod server;
 
 use std::sync::LazyLock;
 
@@ -13,19 +14,22 @@ pub use health_check::HealthCheck;
 pub use origin::Origin;
 pub(super) use origin::Url;
 pub use retries::Retries;
+pub use server::Server;
 
 use super::concurrency::{Concurrency, ConcurrencyKeys};
+use super::header_edits::HeaderEdits;
 use super::keys::KeyPart;
-use super::messages::HeaderEdits;
 use super::provenance::Provenance;
+use super::routes;
 use super::scope::LimitName;
 use super::syntax::{
-    As, Choice, Deserialize, Field, Group, JsonSchema, NeedsOne, NonEmpty, OneOf, Plain, Section, Syntax, built_in,
+    As, Choice, Deserialize, Field, Group, JsonSchema, NonEmpty, OneOf, Plain, Section, Syntax, built_in,
 };
 use super::tls::{ClientTls, ClientTlsKeys};
-use super::values::{Duration, Whole};
+use super::values::Duration;
 use crate::policy::Micros;
 use retries::RetryKeys;
+use server::{ServerKeys, ServerUrl};
 
 /// # Upstream
 ///
@@ -33,7 +37,7 @@ use retries::RetryKeys;
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub struct Upstream {
     /// The servers that share the requests. A host name stands for all of its addresses.
-    #[serde(with = "As::<NonEmpty<Server>>")]
+    #[serde(with = "As::<NonEmpty<ServerKeys>>")]
     pub servers: Vec<Server>,
     /// How long to wait for the response headers, for all tries together. Time spent waiting for the client does not
     /// count.
@@ -108,14 +112,19 @@ impl Section for Upstream {
         if !self.servers.iter().all(|server| server.origin.https) {
             field.forbid(&["tls"], "this has no effect on an http:// server; write https://");
         }
+        routes::check_upstream_variables(field);
         Some(self)
     }
 }
 
 impl Upstream {
+    pub fn has_base_path(&self) -> bool {
+        self.servers.iter().any(|server| !server.base_path.is_empty())
+    }
+
     /// One server, and the default for everything else.
     pub fn at(origin: Origin) -> Self {
-        Self::of(vec![Server { origin, weight: 1 }])
+        Self::of(vec![Server::at(origin)])
     }
 
     /// These servers, and the default for everything else.
@@ -123,33 +132,6 @@ impl Upstream {
         static DEFAULTS: LazyLock<Upstream> = LazyLock::new(|| built_in::<Upstream>("http://localhost".into()));
         Self { servers, ..DEFAULTS.clone() }
     }
-}
-
-/// # Server
-///
-/// You can write just the URL in place of the map.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-pub struct Server {
-    /// Such as `http://10.0.0.1:8000`. It cannot have a path, a user or a password.
-    #[serde(rename = "url", with = "As::<Origin>")]
-    pub origin: Origin,
-    /// This server's share of the requests, relative to the others.
-    #[serde(with = "As::<Whole<u32, 1, 1_000>>")]
-    #[schemars(extend("default" = 1))]
-    pub weight: u32,
-}
-
-impl Section for Server {
-    type Value = Self;
-    const SHORT_FOR: Option<&str> = Some("url");
-
-    fn validate(self, _: &Field) -> Option<Self::Value> {
-        Some(self)
-    }
-}
-
-impl NeedsOne for Server {
-    const IF_EMPTY: &str = "at least one server is needed";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -244,9 +226,9 @@ impl Syntax for UpstreamName {
         if !field.text()?.contains(':') {
             return field.reference("upstream", &field.scope().upstreams);
         }
-        let origin = field.read::<Origin>()?;
-        let (name, provenance) = (origin.to_string(), Provenance::clone(&field.node.position.provenance));
-        field.scope().url_upstreams.borrow_mut().entry(name.clone()).or_insert((origin, provenance));
+        let server = field.read::<ServerUrl>()?;
+        let (name, provenance) = (server.to_string(), Provenance::clone(&field.node.position.provenance));
+        field.scope().url_upstreams.borrow_mut().entry(name.clone()).or_insert((server, provenance));
         Some(name)
     }
 }

@@ -1,6 +1,8 @@
 //! The URLs of servers.
 
 use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 use http::Uri;
 use http::uri::{Authority, PathAndQuery};
@@ -12,6 +14,8 @@ use crate::config::syntax::{Field, Syntax};
 pub struct Origin {
     pub https: bool,
     pub authority: Authority,
+    /// A Unix socket to connect to, in place of the host and port.
+    pub socket: Option<Arc<Path>>,
 }
 
 impl Origin {
@@ -27,7 +31,7 @@ impl Origin {
     pub fn of_server(url: &str) -> Result<Self, &'static str> {
         match Self::of_url(url)? {
             (origin, path) if path == "/" => Ok(origin),
-            _ => Err("a server's URL has no path: requests keep their own"),
+            _ => Err("this URL cannot have a path"),
         }
     }
 
@@ -47,12 +51,15 @@ impl Origin {
         if authority.as_str() != authority.host() && authority.port_u16().is_none_or(|port| port == 0) {
             return Err("the port must be a number from 1 to 65535");
         }
-        Ok((Self { https, authority }, parts.path_and_query.unwrap_or(PathAndQuery::from_static("/"))))
+        Ok((Self { https, authority, socket: None }, parts.path_and_query.unwrap_or(PathAndQuery::from_static("/"))))
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = &self.socket {
+            return write!(out, "unix:{}", path.display());
+        }
         write!(out, "{}://{}", if self.https { "https" } else { "http" }, self.authority)
     }
 }

@@ -1,63 +1,73 @@
 //! The last stage. It turns the client's request into the upstream's, and sends it.
 
 mod destination;
+mod location;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::Uri;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::features::phases::{Exchange, Role, Stage};
 pub use destination::Destination;
 
 use crate::base::clock;
-use crate::config::pattern::PathTemplate;
+use crate::config::routes::LocationRule;
+use crate::config::template::Template;
 use crate::config::upstreams::Balance;
-use crate::features::headers::headers_for;
-use crate::http::routing::keys::Routed;
-use crate::http::routing::text;
-use crate::http::{Answer, Cause};
+use crate::features::headers::{headers_for, request_values};
+use crate::http::routing::{readings, rewrite};
+use crate::http::{Answer, Cause, Response};
 use crate::policy::balance;
 use crate::upstream::breaker::Breaker;
 use crate::upstream::{Outgoing, Upstream};
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+use location::Locations;
 
 pub struct Forward {
     upstream: Arc<Upstream>,
     per_server: Option<Arc<Breaker>>,
-    path: Option<PathTemplate>,
+    path: Option<Template>,
     /// The headers that a route sets, such as an API key, are meant for its main target alone.
     is_main: bool,
+    has_base_path: bool,
 }
 
 impl Forward {
-    pub fn new(
-        upstream: &Arc<Upstream>,
-        breaker: Option<Arc<Breaker>>,
-        path: Option<PathTemplate>,
-        is_main: bool,
-    ) -> Self {
+    pub fn new(upstream: &Arc<Upstream>, breaker: Option<Arc<Breaker>>, path: Option<Template>, is_main: bool) -> Self {
         Self {
             upstream: upstream.clone(),
             per_server: breaker.filter(|breaker| breaker.is_per_server()),
             path,
             is_main,
+            has_base_path: upstream.config.has_base_path(),
         }
     }
 
-    fn target<'a>(&self, exchange: &Exchange<'a>) -> Cow<'a, Uri> {
+    fn target<'a>(&self, exchange: &Exchange<'a>) -> Result<Cow<'a, Uri>, Cause> {
         let (request, route) = (exchange.request, &exchange.route.config);
-        match &self.path {
-            Some(template) if matches!(exchange.role, Role::Part) => {
-                Cow::Owned(fill(template, exchange.routed()).parse().unwrap_or_default())
-            }
-            Some(template) => Cow::Owned(request.with_path(&fill(template, exchange.routed()))),
-            None if route.replace_prefix.is_some() => {
-                Cow::Owned(request.with_path(&text::rewritten(route, request.target.path()).unwrap_or_default()))
-            }
-            None => Cow::Borrowed(&request.target),
+        let target = match &self.path {
+            Some(path) => Cow::Owned(rewrite::filled(path, !matches!(exchange.role, Role::Part), route, request)?),
+            None => rewrite::target(route, request)?,
+        };
+        // `/..%2Fadmin` would lead out of the base path.
+        if self.has_base_path && readings::hides_dots(target.path()) {
+            return Err(Cause::AmbiguousPath);
+        }
+        Ok(target)
+    }
+
+    fn rewrite_locations(&self, exchange: &Exchange, response: &mut Response) {
+        let route = &exchange.route.config;
+        let moves_paths = self.has_base_path || route.replace_prefix.is_some();
+        let rules = match &route.rewrite_location {
+            Some(rules) => &rules[..],
+            None if moves_paths && route.rewrite.is_none() => &[LocationRule::Upstream],
+            None => return,
+        };
+        // A path of a fallback's own says nothing about where the upstream's other paths are.
+        if self.path.is_none() {
+            Locations { route, request: exchange.request, upstream: &self.upstream }
+                .rewrite(rules, response.headers_mut());
         }
     }
 
@@ -65,18 +75,6 @@ impl Forward {
         let Balance::ConsistentHash(parts) = &self.upstream.config.balance else { return 0 };
         balance::stable_hash(&exchange.key(parts))
     }
-}
-
-/// Values are escaped, so none can add a segment or a query of its own.
-fn fill(template: &PathTemplate, routed: Routed) -> String {
-    let mut path = String::new();
-    for (literal, param) in &template.pieces {
-        path += literal;
-        for (index, segment) in param.iter().flat_map(|name| routed.param_segments(name)).enumerate() {
-            path.extend((index > 0).then_some("/").into_iter().chain(percent_encode(&segment, ESCAPED)));
-        }
-    }
-    path
 }
 
 impl Stage for Forward {
@@ -87,13 +85,15 @@ impl Stage for Forward {
             return Err(Cause::QueueFull.into());
         }
         let (role, method) = (exchange.role, exchange.method());
-        let (request, target) = (exchange.request, self.target(exchange));
+        let (request, target) = (exchange.request, self.target(exchange)?);
         exchange.upstream = Some(&self.upstream);
         let outgoing = Outgoing {
             method,
             target: &target,
             client_host: request.host.as_ref(),
             add_headers: &headers_for(exchange, self.is_main),
+            request_values: &request_values(exchange),
+            is_under_base_path: self.has_base_path,
             is_repeatable: exchange.is_repeatable_on(&self.upstream),
             is_grpc: request.is_grpc,
             grpc_deadline: exchange.grpc_deadline,
@@ -107,7 +107,11 @@ impl Stage for Forward {
         };
         let (per_server, now) = (self.per_server.as_ref(), exchange.now());
         let Some(deadline) = exchange.grpc_deadline else {
-            return self.upstream.send(&outgoing, per_server, &mut exchange.attempt).await;
+            let mut answer = self.upstream.send(&outgoing, per_server, &mut exchange.attempt).await;
+            if let Ok(response) = &mut answer {
+                self.rewrite_locations(exchange, response);
+            }
+            return answer;
         };
         if now >= deadline.due {
             return Err(Cause::DeadlinePassed.into());

@@ -1,6 +1,7 @@
 //! The response filter for a route's `response_headers`.
 
-use crate::config::messages::HeaderEdits;
+use super::request_values;
+use crate::config::header_edits::HeaderEdits;
 use crate::features::phases::{Exchange, ResponseFilter};
 use crate::http::Response;
 
@@ -14,7 +15,7 @@ impl EditResponseHeaders {
 }
 
 impl ResponseFilter for EditResponseHeaders {
-    fn on_response(&self, _: &Exchange, response: &mut Response) {
-        self.0.apply(response.headers_mut());
+    fn on_response(&self, exchange: &Exchange, response: &mut Response) {
+        self.0.apply(&request_values(exchange), response.headers_mut());
     }
 }

@@ -5,28 +5,13 @@ use http::header::{ACCEPT_ENCODING, CONNECTION, COOKIE, MAX_FORWARDS, TE, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 
 use crate::features::phases::Role;
+use crate::http::claims::{is_forged, is_proxy_claim};
 use crate::http::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
 use crate::http::routing::Request;
 
 static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static CLIENT_CERT: HeaderName = HeaderName::from_static("client-cert");
-
-/// Believed from a trusted proxy and from nobody else.
-fn is_proxy_claim(name: &str) -> bool {
-    name.starts_with("x-forwarded-") || matches!(name, "forwarded" | "x-real-ip")
-}
-
-/// Set by this gateway alone.
-fn is_own_claim(name: &str) -> bool {
-    name.starts_with("tidegate-") || matches!(name, "client-cert" | "client-cert-chain")
-}
-
-/// CGI and WSGI servers read `X_Forwarded_For` as `X-Forwarded-For`.
-fn is_disguised_claim(name: &str) -> bool {
-    name.bytes().any(|byte| byte == b'_')
-        && Some(name.replace('_', "-")).is_some_and(|name| is_proxy_claim(&name) || is_own_claim(&name))
-}
 
 pub fn add_headers(request: &Request, out: &mut HeaderMap) {
     let (mut has_connection, mut has_te, mut cookies) = (false, false, 0);
@@ -37,8 +22,7 @@ pub fn add_headers(request: &Request, out: &mut HeaderMap) {
             // `Expect` depends on the connection that the request is sent on.
             "host" | "expect" | "x-forwarded-for" => {}
             "x-request-id" if request.id.is_some() => {}
-            text if headers::is_hop_by_hop(text) || is_own_claim(text) || is_disguised_claim(text) => {}
-            text if is_proxy_claim(text) && !request.peer_is_trusted => {}
+            text if headers::is_hop_by_hop(text) || is_forged(text, request.peer_is_trusted) => {}
             text => {
                 cookies += usize::from(text == "cookie");
                 out.append(name, value.clone());

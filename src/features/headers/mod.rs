@@ -2,8 +2,12 @@
 
 mod edits;
 mod forwarded;
+mod prefix;
 mod request;
 pub mod request_id;
+mod values;
 
 pub use edits::EditResponseHeaders;
+pub use prefix::forwarded_prefix;
 pub use request::headers_for;
+pub use values::request_values;

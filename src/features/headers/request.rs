@@ -3,7 +3,8 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::forwarded;
+use super::prefix::{X_FORWARDED_PREFIX, forwarded_prefix};
+use super::{forwarded, request_values};
 use crate::features::phases::Exchange;
 use crate::http::headers;
 
@@ -12,17 +13,22 @@ static TIDEGATE_FLAGS: HeaderName = HeaderName::from_static("tidegate-flags");
 /// Writes the headers that the request is sent with, before its upstream's own edits.
 pub fn headers_for<'a>(exchange: &Exchange<'a>, is_main: bool) -> impl Fn(&mut HeaderMap) + use<'a> {
     let (role, method, flags) = (exchange.role, exchange.method(), flags_header(exchange));
-    let (request, edits) = (exchange.request, &exchange.route.config.request_headers);
+    let (request, route, values) = (exchange.request, &exchange.route.config, request_values(exchange));
     move |headers| {
         forwarded::add_headers(request, headers);
         forwarded::adapt_to_role(role, method, headers);
         if let Some(flags) = &flags {
             headers.insert(&TIDEGATE_FLAGS, flags.clone());
         }
+        if route.replace_prefix.is_some()
+            && let Some(Ok(prefix)) = forwarded_prefix(route, request).map(HeaderValue::try_from)
+        {
+            headers.insert(&X_FORWARDED_PREFIX, prefix);
+        }
         if is_main {
-            headers::edit_request(edits, method, headers);
+            headers::edit_request(&route.request_headers, method, &values, headers);
         } else {
-            headers::withhold(edits, headers);
+            headers::withhold(&route.request_headers, headers);
         }
     }
 }

@@ -16,6 +16,11 @@ pub fn allow_parameters(route: &Route, other: &Route) -> bool {
     route.target.upstream() == other.target.upstream() && !has_limits && has_guards_of(route, other)
 }
 
+/// For a header or a query parameter with several values, of which only some meet the conditions of `other`.
+pub fn allow_unclear_value(route: &Route, other: &Route) -> bool {
+    route.upstreams().next().is_none() || has_guards_of(route, other)
+}
+
 /// Whether both forward, and a request on `route` meets all that it would meet on `other`.
 fn has_guards_of(route: &Route, other: &Route) -> bool {
     // Every field is named, so that a new guard has to be weighed here.
@@ -35,7 +40,10 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         hosts: _,
         methods: _,
         strict: _,
+        conditions: _,
         replace_prefix: _,
+        rewrite: _,
+        rewrite_location: _,
         timeout: _,
         rate_limited_status: _,
         priority: _,

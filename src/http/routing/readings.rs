@@ -31,6 +31,11 @@ pub fn may_differ(path: &str) -> bool {
     memchr::memchr3(b'%', b'\\', b';', path.as_bytes()).is_some()
 }
 
+/// Whether some upstreams find a dot segment in a path that has none between its plain slashes, as in `..%2F`.
+pub fn hides_dots(path: &str) -> bool {
+    may_differ(path) && !matches!(of(path), Readings::OfSegments(_))
+}
+
 /// `path` has no dot segments between its plain slashes.
 pub fn of(path: &str) -> Readings {
     let mut separators = vec![SLASH, BACKSLASH, ENCODED_BACKSLASH];

@@ -23,6 +23,8 @@ pub struct Peer {
     pub https: bool,
     /// As a `Client-Cert` header (RFC 9440).
     pub certificate: Option<HeaderValue>,
+    /// The name of the listener, or empty for one without. `None` where it cannot be known, as in a log.
+    pub listener: Option<Arc<str>>,
     pub private_pools: PrivatePools,
 }
 
@@ -30,7 +32,7 @@ impl Peer {
     pub fn new(address: IpAddr, https: bool, certificate: Option<HeaderValue>) -> Self {
         let address = address.to_canonical();
         let address_text = address.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown"));
-        Self { address, address_text, https, certificate, private_pools: PrivatePools::default() }
+        Self { address, address_text, https, certificate, listener: None, private_pools: PrivatePools::default() }
     }
 }
 
@@ -192,6 +194,14 @@ impl Request {
             None => path.to_owned(),
         };
         http::uri::PathAndQuery::try_from(target).map_or_else(|_| Uri::default(), Uri::from)
+    }
+
+    /// The scheme that the client used, which a trusted proxy may have changed since.
+    pub fn scheme(&self) -> &'static str {
+        let claimed = self.headers.get("x-forwarded-proto").filter(|_| self.peer_is_trusted);
+        let first = claimed.and_then(|schemes| schemes.to_str().ok()?.split(',').next());
+        let is_https = |scheme: &str| ["https", "wss"].iter().any(|secure| scheme.trim().eq_ignore_ascii_case(secure));
+        if first.map_or(self.peer.https, is_https) { "https" } else { "http" }
     }
 
     /// In lower case, with neither port nor final dot.

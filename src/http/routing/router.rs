@@ -1,12 +1,15 @@
 //! Finds the most specific route: by host first, then segment by segment from the left, where a literal beats a
 //! parameter and a parameter beats "everything below". A route that does not take the request is passed over for the
-//! next most specific one. The work follows the path's length, not the number of routes.
+//! next most specific one. On one path, the route with more conditions on headers and the query comes first. The work
+//! follows the path's length, not the number of routes.
 //!
 //! Routes with `match` are the exception: those of a host are tried before its others, one by one in the file's order.
 //!
-//! A request is refused if its route depends on how its path is read, or on a client's address that is not known.
+//! A request is refused if its route depends on a client's address that is not known, or if another reading of its
+//! path, headers or query would take it past a guard.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::ops::ControlFlow;
 
@@ -15,11 +18,12 @@ use http::Method;
 use percent_encoding::percent_decode_str;
 
 use super::client::Standing;
+use super::conditions::{self, Verdict};
 use super::readings::{self, Readings};
-use super::{Request, guards, path, text};
+use super::{Request, guards, path, rewrite, text};
 use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern, Segment, covering};
-use crate::config::routes::Route;
+use crate::config::routes::{Conditions, Route};
 use crate::http::Cause;
 
 #[derive(Default)]
@@ -36,6 +40,8 @@ struct Needs {
     client_address: bool,
     /// The route builds a key or a new path from the segments.
     segments: bool,
+    /// The route fills a new path with text from the request.
+    rewrite: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -44,6 +50,7 @@ pub enum Miss {
     /// With the methods that the path is served for.
     WrongMethod(Vec<Method>),
     AmbiguousPath,
+    AmbiguousValue,
     UnknownClient,
 }
 
@@ -53,6 +60,7 @@ impl Miss {
             Self::NoRoute => Cause::NoRoute,
             Self::WrongMethod(_) => Cause::WrongMethod,
             Self::AmbiguousPath => Cause::AmbiguousPath,
+            Self::AmbiguousValue => Cause::AmbiguousValue,
             Self::UnknownClient => Cause::UnknownClient,
         }
     }
@@ -74,6 +82,39 @@ struct Leaf {
     methods: Vec<Method>,
     needs_more: bool,
     strict: Option<Box<Pattern>>,
+    conditions: Option<Box<Conditions>>,
+}
+
+impl Leaf {
+    fn new(index: usize, route: &Route) -> Self {
+        let has_pattern = route.matching.is_none();
+        Self {
+            route: index,
+            methods: route.methods.clone(),
+            needs_more: has_pattern && matches!(route.pattern.ending, Ending::Rest(_)),
+            strict: (has_pattern && route.strict).then(|| Box::new(route.pattern.clone())),
+            conditions: (!route.conditions.is_empty()).then(|| Box::new(route.conditions.clone())),
+        }
+    }
+
+    /// The least is tried first. A route that names HEAD goes before one that only covers it by GET.
+    fn rank(&self) -> impl Ord + use<> {
+        let conditions = self.conditions.as_deref();
+        (
+            !self.needs_more,
+            Reverse(conditions.map(Conditions::specificity)),
+            self.strict.is_none(),
+            self.methods.is_empty(),
+            !self.methods.contains(&Method::HEAD),
+            conditions.map(|conditions| conditions.order),
+        )
+    }
+
+    fn serves(&self, method: &Method) -> bool {
+        self.methods.is_empty()
+            || self.methods.contains(method)
+            || (method == Method::HEAD && self.methods.contains(&Method::GET))
+    }
 }
 
 impl Router {
@@ -84,6 +125,7 @@ impl Router {
             router.routes.push(Needs {
                 client_address: route.matching.as_ref().is_some_and(|conditions| conditions.clients.is_some()),
                 segments: route.replace_prefix.is_some() || route.pattern.params().next().is_some(),
+                rewrite: route.rewrite.is_some(),
             });
             router.configs.push(route.clone());
             if route.hosts.is_empty() {
@@ -105,6 +147,9 @@ impl Router {
             return Err(Miss::UnknownClient);
         }
         if readings::may_differ(path) && self.is_ambiguous(request, method, route) {
+            return Err(Miss::AmbiguousPath);
+        }
+        if self.routes[route].rewrite && rewrite::target(&self.configs[route], request) == Err(Cause::AmbiguousPath) {
             return Err(Miss::AmbiguousPath);
         }
         Ok(route)
@@ -131,20 +176,23 @@ impl Router {
 
     /// `text` is what routes with `match` see; by default, the plain form of `path`.
     fn find_as(&self, request: &Request, method: &Method, path: &str, text: Option<&[u8]>) -> Result<usize, Miss> {
-        let (client, mut allowed) = (request.client.address, Vec::new());
+        let (client, mut allowed, mut unclear) = (request.client.address, Vec::new(), Vec::new());
         let mut choose = |leaves: &[Leaf], has_more: bool| {
             let fitting = leaves.iter().filter(|leaf| {
                 (has_more || !leaf.needs_more)
                     && leaf.strict.as_ref().is_none_or(|pattern| fits_strictly(pattern, path))
             });
             for leaf in fitting {
-                if leaf.methods.is_empty()
-                    || leaf.methods.contains(method)
-                    || (method == Method::HEAD && leaf.methods.contains(&Method::GET))
-                {
-                    return ControlFlow::Break(leaf.route);
+                let verdict = match leaf.conditions {
+                    Some(_) => conditions::judge(&self.configs[leaf.route], request, *method != request.method),
+                    None => Verdict::Met,
+                };
+                match verdict {
+                    Verdict::Met if leaf.serves(method) => return ControlFlow::Break(leaf.route),
+                    Verdict::Met => allowed.extend(leaf.methods.iter().cloned()),
+                    Verdict::Unclear if leaf.serves(method) => unclear.push(leaf.route),
+                    Verdict::Unclear | Verdict::Unmet => {}
                 }
-                allowed.extend(leaf.methods.iter().cloned());
             }
             ControlFlow::Continue(())
         };
@@ -152,26 +200,31 @@ impl Router {
             let host = request.host_name();
             for node in covering(&host).filter_map(|host| self.by_host.get(host)) {
                 if let ControlFlow::Break(route) = node.search_all(path, text, client, &mut choose) {
-                    return Ok(route);
+                    return self.unless_unclear(route, &unclear);
                 }
             }
         }
         if let ControlFlow::Break(route) = self.any_host.search_all(path, text, client, &mut choose) {
-            return Ok(route);
+            return self.unless_unclear(route, &unclear);
         }
         allowed.extend(allowed.contains(&Method::GET).then_some(Method::HEAD));
         allowed.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         allowed.dedup();
         Err(if allowed.is_empty() { Miss::NoRoute } else { Miss::WrongMethod(allowed) })
     }
+
+    /// `unclear` are the routes that were passed over for `route`, although an upstream may find their conditions met.
+    fn unless_unclear(&self, route: usize, unclear: &[usize]) -> Result<usize, Miss> {
+        let is_allowed = |other: &usize| guards::allow_unclear_value(&self.configs[route], &self.configs[*other]);
+        if unclear.iter().all(is_allowed) { Ok(route) } else { Err(Miss::AmbiguousValue) }
+    }
 }
 
 impl Node {
     fn insert(&mut self, index: usize, route: &Route) {
         if let Some(conditions) = &route.matching {
-            let leaf = Leaf { route: index, methods: route.methods.clone(), needs_more: false, strict: None };
             let place = self.in_order.partition_point(|(other, _)| other.order < conditions.order);
-            return self.in_order.insert(place, (conditions.clone(), leaf));
+            return self.in_order.insert(place, (conditions.clone(), Leaf::new(index, route)));
         }
         let node = route.pattern.segments.iter().fold(self, |node, segment| match segment {
             Segment::Literal(text) => node.literals.entry(text.to_ascii_lowercase()).or_default(),
@@ -179,16 +232,8 @@ impl Node {
         });
         let leaves =
             if matches!(route.pattern.ending, Ending::Exact { .. }) { &mut node.exact } else { &mut node.below };
-        leaves.push(Leaf {
-            route: index,
-            methods: route.methods.clone(),
-            needs_more: matches!(route.pattern.ending, Ending::Rest(_)),
-            strict: route.strict.then(|| Box::new(route.pattern.clone())),
-        });
-        // A route that names HEAD goes before one that only covers it by GET.
-        leaves.sort_by_key(|leaf| {
-            (!leaf.needs_more, leaf.strict.is_none(), leaf.methods.is_empty(), !leaf.methods.contains(&Method::HEAD))
-        });
+        let leaf = Leaf::new(index, route);
+        leaves.insert(leaves.partition_point(|other| other.rank() <= leaf.rank()), leaf);
     }
 
     fn search_all(

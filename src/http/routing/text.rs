@@ -9,7 +9,7 @@ use super::path;
 use crate::config::matching::Match;
 use crate::config::routes::Route;
 
-const ESCAPED: &AsciiSet = &CONTROLS
+pub(super) const ESCAPED: &AsciiSet = &CONTROLS
     .add(b' ')
     .add(b'"')
     .add(b'#')
@@ -51,7 +51,7 @@ pub fn fits(conditions: &Match, plain_path: &[u8], client: IpAddr) -> bool {
 }
 
 /// `sent` with the route's prefix replaced; `None` if the route leaves it as it is.
-pub fn rewritten<'a>(route: &Route, sent: &'a str) -> Option<Cow<'a, str>> {
+pub fn with_prefix_replaced<'a>(route: &Route, sent: &'a str) -> Option<Cow<'a, str>> {
     let replacement = route.replace_prefix.as_ref()?;
     if let Some(conditions) = &route.matching {
         let plain = plain(sent);

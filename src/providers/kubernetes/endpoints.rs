@@ -78,7 +78,7 @@ impl<'a> Pods<'a> {
         if addresses.iter().any(SocketAddr::is_ipv4) {
             addresses.retain(SocketAddr::is_ipv4);
         }
-        let server = |address| Ok(Server { origin: Origin::of_server(&format!("http://{address}"))?, weight: 1 });
+        let server = |address| Ok(Server::at(Origin::of_server(&format!("http://{address}"))?));
         addresses.into_iter().map(server).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use tokio::net::TcpStream;
@@ -37,6 +38,7 @@ pub struct Connection {
     /// It came to the rate limit service.
     pub decides: bool,
     listener: SocketAddr,
+    listener_name: Arc<str>,
     timer_slot: TimerSlot,
     seen_progress: Cell<u32>,
     progress_at: Cell<Micros>,
@@ -62,6 +64,7 @@ pub fn spawn(worker: &Rc<Worker>, Arrival { stream, peer, listener, place }: Arr
         is_http10: Cell::new(false),
         decides: listener.decides,
         listener: listener.address,
+        listener_name: listener.name.clone(),
         timer_slot: worker.connection_timers.join(),
         seen_progress: Cell::new(0),
         progress_at: Cell::new(clock::now()),
@@ -104,9 +107,9 @@ impl Connection {
         self.worker.snapshot().config.clients
     }
 
-    /// The gateway is draining, or this connection's listener is gone from the file.
+    /// The gateway is draining, or this connection's listener is gone from the file or has another name.
     pub fn should_end(&self) -> bool {
-        self.worker.has_closed(self.listener)
+        self.worker.has_closed(self.listener, &self.listener_name)
     }
 
     /// Runs `work` until `deadline`. When the connection should end it gets no time at all or, if `is_under_way`,

@@ -26,11 +26,13 @@ pub async fn perform(
     if listener.proxy_protocol && trusted_proxies.contains(address.to_canonical()) {
         address = read_proxy_header(&mut wire).await?.unwrap_or(address);
     }
-    let Some(tls) = &listener.tls else { return Ok((Either::Left(wire), Peer::new(address, false, None))) };
+    let peer =
+        |https, certificate| Peer { listener: Some(listener.name.clone()), ..Peer::new(address, https, certificate) };
+    let Some(tls) = &listener.tls else { return Ok((Either::Left(wire), peer(false, None))) };
     let stream = Box::pin(TlsAcceptor::from(tls.clone()).accept(wire)).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate = certificate.and_then(|der| format!(":{}:", BASE64_STANDARD.encode(der)).parse().ok());
-    Ok((Either::Right(Box::new(stream.into())), Peer::new(address, true, certificate)))
+    Ok((Either::Right(Box::new(stream.into())), peer(true, certificate)))
 }
 
 /// `None` for a connection that is the load balancer's own, such as a health check.

@@ -39,8 +39,8 @@ pub struct Worker {
     gateway: Arc<Gateway>,
     worker_pool: Arc<WorkerPool>,
     snapshot: RefCell<Rc<Held>>,
-    /// The addresses that are listened on; none while draining.
-    open_addresses: RefCell<Vec<SocketAddr>>,
+    /// None while draining.
+    open_listeners: RefCell<Vec<config::Listener>>,
     is_closing_some: Cell<bool>,
     /// Set when a quiet connection gives up its buffers.
     pub has_freed_buffers: Cell<bool>,
@@ -83,14 +83,14 @@ pub fn spawn(
         };
         drop(started);
         let snapshot = RefCell::new(Rc::new(Held(gateway.snapshot.load_full())));
-        let (open_addresses, is_closing_some, has_freed_buffers, is_leaving) = Default::default();
+        let (open_listeners, is_closing_some, has_freed_buffers, is_leaving) = Default::default();
         let worker = Rc::new(Worker {
             connection_timers: ConnectionTimers::default(),
             index,
             gateway,
             worker_pool,
             snapshot,
-            open_addresses,
+            open_listeners,
             is_closing_some,
             has_freed_buffers,
             is_leaving,
@@ -118,9 +118,14 @@ impl Worker {
         held.clone()
     }
 
-    /// Whether connections that came through the listener configured as `address` should end.
-    pub fn has_closed(&self, address: SocketAddr) -> bool {
-        self.is_closing_some.get() && !self.open_addresses.borrow().contains(&address)
+    /// Whether connections that came through the listener configured as `address` should end. Routes go by the
+    /// name that a connection began with, so a new name ends it too.
+    pub fn has_closed(&self, address: SocketAddr, name: &str) -> bool {
+        self.is_closing_some.get() && !self.is_open(address, name)
+    }
+
+    fn is_open(&self, address: SocketAddr, name: &str) -> bool {
+        self.open_listeners.borrow().iter().any(|open| open.address == address && *open.name == *name)
     }
 
     async fn follow(self: Rc<Self>, mut listeners: watch::Receiver<Listeners>) {
@@ -136,14 +141,16 @@ impl Worker {
                     Err(error) => tracing::error!("a worker cannot watch {}: {error}", listener.address),
                 }
             }
-            self.open_addresses.replace(open.iter().map(|(_, listener)| listener.address).collect());
+            let before = self.open_listeners.replace(open.iter().map(|(_, listener)| listener.clone()).collect());
+            if before.iter().any(|listener| !self.is_open(listener.address, &listener.name)) {
+                self.is_closing_some.set(true);
+                self.connection_timers.ring_all();
+            }
             for (acceptor, listener) in old {
                 // Closing a socket resets the connections that wait in its backlog.
                 std::iter::from_fn(|| acceptor.waiting())
                     .take(u16::MAX.into())
                     .for_each(|accepted| self.admit(accepted, &listener));
-                self.is_closing_some.set(true);
-                self.connection_timers.ring_all();
             }
             if open.is_empty() && *self.gateway.phase.borrow() == Phase::Draining {
                 return;

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::OwnedRwLockWriteGuard;
 
-use super::Upstream;
+use super::{Address, Upstream};
 use crate::base::clock;
 use crate::config::upstreams::Origin;
 use crate::policy::{MILLISECOND, Micros, SECOND};
@@ -28,7 +28,7 @@ const GRACE_PERIOD: Micros = 10 * SECOND;
 const BATCH_WINDOW: Micros = 50 * MILLISECOND;
 
 pub(super) fn is_name(origin: &Origin) -> bool {
-    origin.host().parse::<IpAddr>().is_err()
+    Address::literal(origin).is_none()
 }
 
 /// `first_round` is released when there is an address, or every name has been looked up once.
@@ -57,7 +57,10 @@ pub(super) async fn follow(upstream: Weak<Upstream>, mut first_round: Option<Own
             untried.remove(&name.host);
             lookups.push(name.look_up_when_due(&name_servers));
         }
-        upstream.update_members(|origin| changes.get(origin.host()).cloned());
+        upstream.update_members(|origin| {
+            let found = changes.get(origin.host()).filter(|_| is_name(origin))?;
+            Some(found.iter().map(|ip| Address::of(*ip, origin)).collect())
+        });
         if untried.is_empty() || !upstream.servers().is_empty() {
             drop(first_round.take());
         }
@@ -94,7 +97,7 @@ impl Name {
         let (now, subject) = (clock::now(), format!("{} at {}", upstream.name, self.host));
         let servers = upstream.servers();
         let known = servers.iter().filter(|server| server.origin.host() == self.host);
-        let mut known = known.map(|server| server.address.ip());
+        let mut known = known.filter_map(|server| server.address.ip());
         match result {
             Ok(found) => {
                 (self.due, self.missing_since) = (now + found.time_to_live().clamp(SOONEST, LATEST), None);

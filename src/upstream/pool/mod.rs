@@ -149,7 +149,7 @@ impl Pool {
             self.lacks_http2.set(!is_http2);
         }
         let link = if is_http2 {
-            self.multiplexed.note_opened(server.address.ip(), crate::base::clock::now() - started);
+            self.multiplexed.note_opened(&server.address, crate::base::clock::now() - started);
             self.multiplexed.start(transport).await.map(Link::Http2)
         } else {
             self.start_http1(transport).await

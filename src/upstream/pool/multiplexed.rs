@@ -6,7 +6,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::net::IpAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,6 +19,7 @@ use crate::base::system::budget::{self, Purpose, Reservation};
 use crate::http::request_body::Reader;
 use crate::net::socket::Socket;
 use crate::policy::{MILLISECOND, Micros};
+use crate::upstream::Address;
 use crate::upstream::{LocalExecutor, Transport};
 
 /// Streams on one connection before another is opened, unless the server allows fewer.
@@ -76,8 +76,8 @@ impl Multiplexed {
     }
 
     /// A busy worker makes a server look distant, never nearby, so one quick opening settles it.
-    pub fn note_opened(&self, address: IpAddr, time_taken: Micros) {
-        self.is_nearby.update(|is_nearby| is_nearby || address.is_loopback() || time_taken < DISTANT);
+    pub fn note_opened(&self, address: &Address, time_taken: Micros) {
+        self.is_nearby.update(|is_nearby| is_nearby || address.is_on_this_machine() || time_taken < DISTANT);
     }
 
     /// Adds a connection, and gives its first stream.
@@ -155,7 +155,7 @@ mod tests {
     fn a_server_is_distant_until_a_connection_opens_quickly() {
         let pool = Multiplexed::default();
         for (milliseconds, is_nearby) in [(80, false), (2, true), (80, true)] {
-            pool.note_opened([192, 0, 2, 1].into(), milliseconds * MILLISECOND);
+            pool.note_opened(&Address::Tcp(([192, 0, 2, 1], 80).into()), milliseconds * MILLISECOND);
             assert_eq!(pool.is_nearby.get(), is_nearby);
         }
     }

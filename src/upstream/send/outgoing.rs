@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use http::header::{CONNECTION, EXPECT, HOST, TE, TRANSFER_ENCODING};
-use http::uri::{Authority, Scheme};
+use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{Extensions, HeaderMap, HeaderValue, Method, Request, Uri, Version};
 use http_body::Body as _;
 
 use crate::base::clock;
+use crate::config::header_edits::RequestValues;
 use crate::config::upstreams::Protocol;
 use crate::http::request_body::{Reader, RequestBody};
 use crate::http::{Cause, grpc, headers};
@@ -18,9 +19,13 @@ pub struct Outgoing<'a> {
     pub method: &'a Method,
     /// The path and query.
     pub target: &'a Uri,
+    /// The server's base path goes before `target`. A health check names its whole path.
+    pub is_under_base_path: bool,
     pub client_host: Option<&'a HeaderValue>,
     /// Adds every header but `Host`, the upstream's own and those that belong to the connection.
     pub add_headers: &'a dyn Fn(&mut HeaderMap),
+    /// For the upstream's own `request_headers`.
+    pub request_values: RequestValues<'a>,
     /// hyper's record of how the client spelled its headers' names, if that is to be kept.
     pub header_case: Option<&'a Extensions>,
     pub upload: &'a RequestBody,
@@ -77,10 +82,15 @@ impl Upstream {
         {
             *timeout = deadline.header(clock::now());
         }
-        headers::edit_request(&self.config.request_headers, outgoing.method, &mut headers);
+        headers::edit_request(&self.config.request_headers, outgoing.method, outgoing.request_values, &mut headers);
 
         let mut request = Request::new(body);
-        *request.uri_mut() = outgoing.target.clone();
+        *request.uri_mut() = if outgoing.is_under_base_path {
+            let target = PathAndQuery::try_from(format!("{}{}", server.base_path, outgoing.target));
+            target.map_err(|_| Cause::TargetTooLong)?.into()
+        } else {
+            outgoing.target.clone()
+        };
         if is_http2 {
             let mut uri = std::mem::take(request.uri_mut()).into_parts();
             uri.scheme = Some(if server.origin.https { Scheme::HTTPS } else { Scheme::HTTP });

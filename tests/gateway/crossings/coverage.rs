@@ -44,7 +44,7 @@ const TOP_KEYS: Places = &[
 
 const ROUTE_KEYS: Places = &[
     (Column(Way::Main), "upstream"),
-    (Column(Way::Fixed), "respond"),
+    (Column(Way::Fixed), "respond redirect"),
     (Column(Way::WebSocket), "upgrades"),
     (Column(Way::Part), "parts"),
     (Column(Way::FallbackUpstream), "fallback fallback_when"),
@@ -58,7 +58,12 @@ const ROUTE_KEYS: Places = &[
     (Row("host"), "host"),
     (Row("body size"), "max_body_size"),
     (Row("path readings"), "prefix path strict"),
-    (Row("hidden dot segments"), "strip_prefix replace_prefix"),
+    (Row("hidden dot segments"), "strip_prefix replace_prefix rewrite"),
+    (
+        Outside("it picks the route, before any way; conditions.rs tries to avoid a guard with it"),
+        "headers query listeners",
+    ),
+    (Outside("it changes a URL in an answer, and refuses nobody"), "rewrite_location"),
     (Row("route's set header"), "request_headers"),
     (Row("removed response header"), "response_headers"),
     (Outside("it refuses nobody, and a preflight's answer holds nothing of an upstream's"), "cors"),
@@ -103,7 +108,7 @@ const CAUSES: Places = &[
     (Row("order of writes"), "queue_full"),
     (
         Outside("the request has no route yet"),
-        "bad_host bad_target bad_head target_too_long head_too_large unsupported",
+        "ambiguous_value bad_host bad_target bad_head target_too_long head_too_large unsupported",
     ),
     (Outside("it answers a question about a queued request"), "no_ticket queue_away"),
     (Outside("the client failed"), "bad_body client_stalled client_left deadline_passed"),

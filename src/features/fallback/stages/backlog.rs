@@ -7,7 +7,7 @@ use crate::config::plan::TargetPlan;
 use crate::features::fallback::queue::Queue;
 use crate::features::fallback::queue::marks::{Marks, Scope};
 use crate::features::phases::{Components, Exchange};
-use crate::http::routing::text;
+use crate::http::routing::rewrite;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 
 const MAX_WAIT: Micros = 2 * SECOND;
@@ -62,7 +62,8 @@ impl Backlog {
         if method.is_safe() || self.queue.has_no_marks() {
             return None;
         }
-        let (mut marks, rewritten) = (Marks::default(), text::rewritten(&exchange.route.config, path));
+        let (mut marks, rewritten) =
+            (Marks::default(), rewrite::changed_path(&exchange.route.config, exchange.request));
         marks.add(Scope::Route, exchange.route.name(), method.as_str(), path);
         marks.add(Scope::Upstream, &self.upstream, method.as_str(), rewritten.as_deref().unwrap_or(path));
         Some(marks)

@@ -11,7 +11,7 @@ use crate::config::upstreams::Origin;
 use crate::features::fallback::queue::{self, Destination, Offer, Queue, QueuedRequest};
 use crate::features::phases::{Components, Exchange, Stage};
 use crate::features::rate_limit::Charge;
-use crate::http::routing::text;
+use crate::http::routing::rewrite;
 use crate::http::{Answer, Cause, Response, headers};
 use crate::policy::SECOND;
 use crate::telemetry::metrics::METRICS;
@@ -70,7 +70,7 @@ impl Stage for Enqueue {
             QueuedRequest::new(exchange.request, body, waived.collect(), exchange.attempt.may_have_arrived),
         );
         let request = exchange.request;
-        let path = text::rewritten(&exchange.route.config, request.target.path()).map(Into::into);
+        let path = rewrite::changed_path(&exchange.route.config, request);
         let destination = Destination { upstreams: self.upstream_names.clone(), path };
         let offer = Offer { route, request, payload, destination, arrived: exchange.now() };
         let ticket = self.queue.accept(offer, &self.config).await;

@@ -6,7 +6,7 @@ use http::{HeaderMap, Method};
 
 use crate::config::degradation::Stale;
 use crate::features::fallback::stale::{Asked, PathIndex, StaleCache};
-use crate::features::headers::headers_for;
+use crate::features::headers::{headers_for, request_values};
 use crate::features::phases::Exchange;
 use crate::http::{Response, headers};
 use crate::upstream::Upstream;
@@ -53,7 +53,12 @@ impl StaleStep {
         let mut sent = headers::spare_map();
         headers_for(exchange, true)(&mut sent);
         if let Some(upstream) = &self.upstream {
-            headers::edit_request(&upstream.config.request_headers, exchange.method(), &mut sent);
+            headers::edit_request(
+                &upstream.config.request_headers,
+                exchange.method(),
+                &request_values(exchange),
+                &mut sent,
+            );
         }
         sent
     }

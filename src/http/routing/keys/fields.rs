@@ -46,10 +46,14 @@ pub fn agreed<'a>(mut found: impl Iterator<Item = (bool, Cow<'a, [u8]>)>) -> Rea
     if has_exact_name || first.is_empty() { Reading::of(first) } else { Reading::Unclear }
 }
 
-/// CGI, WSGI and Rack read `X_Api_Key` as `X-Api-Key`.
 pub fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Reading<'a> {
+    agreed(header_lines(headers, name))
+}
+
+/// Each with whether its name is spelled exactly. CGI, WSGI and Rack read `X_Api_Key` as `X-Api-Key`.
+pub fn header_lines<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = (bool, Cow<'a, [u8]>)> {
     let alike = headers.iter().filter(|(sent, _)| is_alike(sent.as_ref(), name.as_ref(), b"-."));
-    agreed(alike.map(|(sent, value)| (sent == name, value.as_bytes().into())))
+    alike.map(move |(sent, value)| (sent == name, value.as_bytes().into()))
 }
 
 pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Reading<'a> {
@@ -65,14 +69,20 @@ pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Reading<'a> {
 
 /// `form` is a query or a form's body.
 pub fn form_field<'a>(form: &'a [u8], name: &str) -> Reading<'a> {
-    let named = |text: &'a [u8]| {
-        let alike = form_urlencoded::parse(text).filter(|(sent, _)| sent == name || may_name(sent.as_bytes(), name));
-        alike.map(|(sent, value)| (sent == name, bytes_of(value)))
+    agreed(form_values(form, name))
+}
+
+/// Each with whether its name is spelled exactly.
+pub fn form_values<'a>(form: &'a [u8], name: &str) -> impl Iterator<Item = (bool, Cow<'a, [u8]>)> {
+    let named = move |text: &'a [u8]| {
+        let alike =
+            form_urlencoded::parse(text).filter(move |(sent, _)| sent == name || may_name(sent.as_bytes(), name));
+        alike.map(move |(sent, value)| (sent == name, bytes_of(value)))
     };
     // Older parsers also end a field at a semicolon.
     let after_semicolons = form.split(|byte| *byte == b';').skip(1);
     let hidden = after_semicolons.filter_map(|rest| rest.split(|byte| *byte == b'&').next()).flat_map(named);
-    agreed(named(form).chain(hidden.map(|(_, value)| (false, value))))
+    named(form).chain(hidden.map(|(_, value)| (false, value)))
 }
 
 /// ASP.NET ignores letter case. PHP drops leading spaces and what follows a NUL, and reads a dot or a space as `_`.

@@ -4,7 +4,7 @@
 //! with different contents: backends disagree on which counts, and a caller could vary the other.
 
 mod body;
-mod fields;
+pub(super) mod fields;
 
 use std::borrow::Cow;
 use std::net::IpAddr;

@@ -2,6 +2,7 @@
 
 mod guards;
 mod question;
+mod routing;
 
 use anyhow::Result;
 use http::header::ACCESS_CONTROL_REQUEST_METHOD;
@@ -13,14 +14,14 @@ use super::report::{counted, length};
 use super::rules::{Destination, Plan, Rules};
 use super::secrets;
 use crate::config::Config;
+use crate::config::header_edits::HeaderEdits;
 use crate::config::keys::KeyPart;
-use crate::config::messages::HeaderEdits;
 use crate::config::plan::{BreakerPlan, BulkheadPlan, DestinationPlan, Guard, StepPlan, TargetPlan, UpstreamPlan};
 use crate::config::routes::TROUBLES;
 use crate::http::Cause;
 use crate::http::routing::client::Standing;
 use crate::http::routing::keys::Routed;
-use crate::http::routing::{Miss, Request, text};
+use crate::http::routing::{Miss, Request, rewrite};
 
 #[derive(Default)]
 pub struct Explanation {
@@ -75,6 +76,9 @@ impl Explanation {
             format!(", {}", secrets::caller(routed, &[KeyPart::Param(name.to_owned())], None))
         };
         self.line("route", format!("{}{}", plan.name, route.pattern.params().map(param).collect::<String>()));
+        if !route.conditions.is_empty() {
+            self.line("matched on", routing::conditions(&route.conditions, request));
+        }
         for guard in plan.guards() {
             self.guard(guard, rules, plan, routed);
         }
@@ -136,13 +140,15 @@ impl Explanation {
 fn target(plan: &Plan, target: &TargetPlan, routed: Routed) -> String {
     let UpstreamPlan { name, config: upstream, is_main, timeout, path, .. } = match &target.destination {
         DestinationPlan::Respond(answer) => return format!("respond with {}", answer.status.as_u16()),
+        DestinationPlan::Redirect(redirect) => return routing::redirect(redirect, plan.config, routed.request),
         DestinationPlan::Upstream(upstream) => upstream,
     };
     let route = plan.config;
     let mut facts = vec![format!("upstream {name}"), counted(upstream.servers.len() as u64, "server")];
-    if let Some(rest) = text::rewritten(route, routed.request.target.path()).filter(|_| path.is_none()) {
-        facts.push(format!("sent {}", routed.request.with_path(&rest).path()));
+    if let Some(rest) = rewrite::changed_path(route, routed.request).filter(|_| path.is_none()) {
+        facts.push(format!("sent {rest}"));
     }
+    facts.extend(routing::base_paths(upstream));
     facts.push(format!("timeout {}", length(*timeout)));
     facts.extend((upstream.retries.count > 0).then(|| format!("up to {} tries", upstream.retries.count + 1)));
     facts.extend(upstream.retries.per_try_timeout.map(|timeout| format!("{} for each try", length(timeout))));
@@ -159,5 +165,6 @@ fn target(plan: &Plan, target: &TargetPlan, routed: Routed) -> String {
 /// Names alone, since the values may be secrets.
 fn header_edits(edits: &HeaderEdits, sets: bool) -> impl Iterator<Item = String> {
     let set = edits.set_names().filter(move |_| sets).map(|name| format!("sets {name}"));
-    edits.removed_names().map(|name| format!("removes {name}")).chain(set)
+    let added = edits.added_names().filter(move |_| sets).map(|name| format!("adds {name}"));
+    edits.removed_names().map(|name| format!("removes {name}")).chain(set).chain(added)
 }

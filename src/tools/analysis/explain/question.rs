@@ -32,6 +32,9 @@ pub struct Question {
     /// The address that the connection comes from
     #[arg(long, value_name = "ADDRESS", default_value = "192.0.2.1")]
     ip: IpAddr,
+    /// The name of the listener that it comes to [default: the one that fits the URL's port or scheme]
+    #[arg(long, value_name = "NAME")]
+    listener: Option<String>,
 }
 
 impl Question {
@@ -51,15 +54,28 @@ impl Question {
         }
         // As with curl, a Host header takes the place of the URL's host.
         if let Some(host) = url.host() {
-            head.headers.entry(HOST).or_insert(host.parse()?);
+            let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+            head.headers.entry(HOST).or_insert(format!("{host}{port}").parse()?);
         }
         let target = format!("{}?{}", url.path(), url.query().unwrap_or_default());
         (head.method, head.uri, head.version) = (self.method.clone(), target.parse()?, Version::HTTP_10);
-        let peer = Peer::new(self.ip, url.scheme_str() == Some("https"), None);
+        let https = url.scheme_str() == Some("https");
+        let peer = Peer { listener: self.listener(config, https, url.port_u16())?, ..Peer::new(self.ip, https, None) };
         let mut request = Request::new(head, Rc::new(peer), &config.trusted_proxies);
         request.body_fields = keys::body_fields(&request, self.data.as_deref().unwrap_or_default().as_bytes(), parts);
         request.claims = claims(&request, config, notes);
         Ok(request)
+    }
+
+    fn listener(&self, config: &Config, https: bool, port: Option<u16>) -> Result<Option<Arc<str>>> {
+        let mut listeners = config.listeners.iter().filter(|listener| !listener.decides);
+        if let Some(name) = &self.listener {
+            let named = listeners.find(|listener| *listener.name == **name);
+            return Ok(Some(named.with_context(|| format!("no listener is named `{name}`"))?.name.clone()));
+        }
+        let port = port.unwrap_or(if https { 443 } else { 80 });
+        let best = listeners.min_by_key(|listener| (listener.address.port() != port, listener.tls.is_some() != https));
+        Ok(best.map(|listener| listener.name.clone()))
     }
 }
 
