@@ -4,5 +4,6 @@ pub mod clock;
 pub mod dates;
 pub mod free_list;
 pub mod os;
+pub mod random;
 pub mod state;
 pub mod system;

@@ -17,6 +17,8 @@ pub struct Jwt {
     pub audiences: Vec<String>,
     /// Where the token is when there is no `Authorization` header.
     pub cookie: Option<String>,
+    /// The claim that names the consumer.
+    pub consumer: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -38,8 +40,9 @@ pub fn public_key(pem: &str) -> Option<DecodingKey> {
 
 /// # JWT
 ///
-/// Write one of `jwks_url`, `secret` and `public_key`. Tokens are used only to pick request keys and tiers. A request
-/// whose token does not verify is still served, and is counted by its address.
+/// Write one of `jwks_url`, `secret` and `public_key`. These keys are the same under `auth` and at the top level. The
+/// top-level `jwt` only picks request keys and tiers: a request whose token does not verify is still served, and is
+/// counted by its address.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct JwtKeys {
     /// The URL of the JSON Web Key Set that verifies tokens.
@@ -62,12 +65,15 @@ pub(super) struct JwtKeys {
     /// If set, a token's `iss` claim must be one of these.
     #[serde(with = "As::<Vec<String>>")]
     issuer: Vec<String>,
-    /// If set, a token's `aud` claim must include one of these.
+    /// If set, a token's `aud` claim must include one of these. A token with no `aud` is judged by its `client_id`.
     #[serde(with = "As::<Vec<String>>")]
     audience: Vec<String>,
     /// The cookie that holds the token when a request has no `Authorization` header.
     #[serde(with = "As::<Option<String>>")]
     cookie: Option<String>,
+    /// Under `auth`, the claim that names the consumer. By default it is `sub`, or else `client_id` or `azp`.
+    #[serde(with = "As::<Option<String>>")]
+    consumer: Option<String>,
 }
 
 impl Section for JwtKeys {
@@ -83,7 +89,7 @@ impl Section for JwtKeys {
                 Keys::Jwks { server, path, refresh: self.jwks_refresh }
             }
         };
-        Some(Jwt { keys, issuers: self.issuer, audiences: self.audience, cookie: self.cookie })
+        Some(Jwt { keys, issuers: self.issuer, audiences: self.audience, cookie: self.cookie, consumer: self.consumer })
     }
 }
 

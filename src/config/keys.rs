@@ -18,6 +18,9 @@ pub enum KeyPart {
     Cookie(String),
     Param(String),
     Jwt(String),
+    Consumer,
+    /// A column of the key file, a claim of the token or a header of the auth service.
+    ConsumerAttribute(String),
     Json(String),
     Form(String),
 }
@@ -45,6 +48,8 @@ impl fmt::Display for KeyPart {
             Self::Cookie(name) => write!(out, "cookie:{name}"),
             Self::Param(name) => write!(out, "param:{name}"),
             Self::Jwt(claim) => write!(out, "jwt:{claim}"),
+            Self::Consumer => out.write_str("consumer"),
+            Self::ConsumerAttribute(name) => write!(out, "consumer:{name}"),
             Self::Json(field) => write!(out, "json:{field}"),
             Self::Form(field) => write!(out, "form:{field}"),
         }
@@ -56,8 +61,8 @@ impl Syntax for KeyPart {
     const NAME: &str = "[request key](#request-keys)";
 
     fn read(field: &Field) -> Option<Self> {
-        const KINDS: [&str; 11] =
-            ["ip", "route", "method", "host", "header", "query", "cookie", "param", "jwt", "json", "form"];
+        const KINDS: [&str; 12] =
+            ["ip", "route", "method", "host", "header", "query", "cookie", "param", "jwt", "consumer", "json", "form"];
         if let Some(entry) = field.node.entries().last() {
             return field.error(format_args!("write it without a space, as `{}:NAME`", entry.key));
         }
@@ -74,9 +79,15 @@ impl Syntax for KeyPart {
                 ("cookie", false) => Self::Cookie(name),
                 ("param", false) => Self::Param(name),
                 ("jwt", false) if !field.scope().has_jwt => {
-                    return Err("this needs a top-level `jwt` section".to_owned());
+                    return Err("this needs a top-level `jwt` section, or a `jwt` provider under `auth`".to_owned());
                 }
                 ("jwt", false) => Self::Jwt(name),
+                ("consumer", is_bare) => {
+                    if field.scope().auth.is_empty() {
+                        field.warn("there is no `auth`, so the gateway's own requests have no consumer");
+                    }
+                    if is_bare { Self::Consumer } else { Self::ConsumerAttribute(name) }
+                }
                 ("json", false) => Self::Json(name),
                 ("form", false) => Self::Form(name),
                 (kind, true) if KINDS.contains(&kind) => return Err(format!("add a name, as in `{kind}:NAME`")),

@@ -3,9 +3,11 @@
 //! Each section has its own file, in which each key is declared once. `syntax/mod.rs` says how to declare one.
 
 mod admin;
+pub mod auth;
 pub mod breakers;
 pub mod concurrency;
 pub mod cors;
+pub mod csv_file;
 pub mod degradation;
 pub mod files;
 pub mod flags;

@@ -23,6 +23,8 @@ pub struct RoutePlan<'a> {
     pub fallback: Vec<StepPlan<'a>>,
     /// Every limit that a request may be charged to, on the way to any of the targets.
     pub all_rate_limits: Vec<&'a str>,
+    /// The limits by address. They also count a request that `auth`, `allow` or `deny` refuses.
+    pub limits_on_refusal: Vec<&'a str>,
     /// Everything that the route's keys read from a request.
     pub key_parts: Vec<&'a KeyPart>,
     /// A retry or a fallback may need the request's body again.
@@ -128,6 +130,7 @@ impl<'a> RoutePlan<'a> {
                 .map(|part| (part, planner.side_target(&part.target, Some(part.timeout))))
                 .collect(),
             fallback: route.fallback.iter().map(|step| planner.step(step, &main)).collect(),
+            limits_on_refusal: planner.limits_on_refusal(&main),
             main,
             key_parts: planner.key_parts(&all_rate_limits, &upstreams),
             all_rate_limits,
@@ -216,6 +219,20 @@ impl<'a> Planner<'a> {
                 StepPlan::Queue { rate_limits: main.rate_limits.iter().copied().filter(has_key).collect(), config }
             }
         }
+    }
+
+    /// A key with any other part, or no key at all, would let strangers use up a real caller's allowance.
+    fn limits_on_refusal(&self, main: &TargetPlan<'a>) -> Vec<&'a str> {
+        if self.route.access.is_open() || self.route.cost == 0 {
+            return Vec::new();
+        }
+        let names_no_caller =
+            |part: &KeyPart| matches!(part, KeyPart::Ip | KeyPart::Route | KeyPart::Method | KeyPart::Host);
+        let is_by_address = |name: &&str| {
+            let key = &self.config.rate_limits[*name].key;
+            key.contains(&KeyPart::Ip) && key.iter().all(names_no_caller)
+        };
+        main.rate_limits.iter().copied().filter(is_by_address).collect()
     }
 
     fn upstream_of(&self, target: &Target) -> Option<&'a Upstream> {

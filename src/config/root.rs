@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use super::admin::Admin;
+use super::auth::{self, ProviderKeys};
 use super::breakers::{self, Breaker, BreakerKeys};
 use super::degradation::{StaleCache, StaleCacheKeys};
 use super::flags::{self, Flag, FlagKeys};
@@ -95,6 +96,9 @@ pub struct Config {
     /// The services behind the gateway.
     #[serde(with = "As::<Named<Upstream>>")]
     pub upstreams: BTreeMap<String, Upstream>,
+    /// The ways in which callers prove who they are.
+    #[serde(with = "As::<Named<ProviderKeys>>")]
+    pub auth: BTreeMap<String, auth::Provider>,
     /// Limits on how many requests may pass in a period of time.
     #[serde(with = "As::<Named<LimitKeys>>")]
     pub rate_limits: BTreeMap<String, Limit>,
@@ -111,7 +115,7 @@ pub struct Config {
     #[serde(with = "As::<StaleCacheKeys>")]
     #[schemars(extend("default" = {}))]
     pub stale_cache: StaleCache,
-    /// How to verify JSON Web Tokens, for `jwt:CLAIM` request keys.
+    /// How to verify JSON Web Tokens, for `jwt:CLAIM` request keys. It refuses nobody; for that, use `auth`.
     #[serde(with = "As::<Option<JwtKeys>>")]
     pub jwt: Option<Jwt>,
     /// Redis or Consul servers through which several gateways share their counters.
@@ -153,6 +157,7 @@ impl Section for Config {
         flags::check_shedding_triggers(&self, field);
         // A limit that looks unused may be named by a route that has a mistake, or by an Ingress.
         if self.routes.len() == field.entries_of("routes").len() && !field.scope().has_kubernetes {
+            auth::check_use(&self, field);
             breakers::check_use(&self, field);
             limits::check_use(&self, field);
         }

@@ -21,6 +21,7 @@ pub struct Scope {
     pub has_fleet: bool,
     pub has_trusted_proxies: bool,
     pub listeners: BTreeSet<String>,
+    pub auth: BTreeSet<String>,
     pub stores: BTreeSet<String>,
     pub rate_limits: BTreeSet<String>,
     pub in_flight_limits: BTreeSet<String>,
@@ -40,9 +41,11 @@ impl Scope {
     pub fn of_file(root: &Node) -> Self {
         let value = |key| root.entry(key).map(|entry| &entry.node).filter(|node| !node.is_null());
         let names = |key| value(key).iter().flat_map(|map| map.entries()).map(|entry| entry.key.to_string()).collect();
+        let providers = value("auth").map_or(&[][..], |auth| auth.entries());
         let is_empty_list = |node: &Node| matches!(&node.value, Value::List(items) if items.is_empty());
         Self {
-            has_jwt: value("jwt").is_some(),
+            has_jwt: value("jwt").is_some() || providers.iter().any(|provider| provider.node.entry("jwt").is_some()),
+            auth: names("auth"),
             has_state_dir: value("state_dir").is_some(),
             has_fleet: value("fleet").is_some(),
             has_trusted_proxies: value("trusted_proxies").is_some_and(|node| !is_empty_list(node)),

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 
 use csv::StringRecord;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 
+use super::csv_file::{Fingerprint, SEPARATORS, fingerprint_in, fingerprint_of, line_of, number_of, plain_title, rows};
 use super::files::{Stamp, text_of};
 use super::syntax::Field;
 
@@ -16,8 +16,6 @@ const MAX_BYTES: u64 = 1 << 30;
 const SAMPLE_ROWS: usize = 200;
 const TIER_TITLES: [&str; 3] = ["tier", "plan", "level"];
 const VALUE_TITLES: [&str; 5] = ["sha256", "hash", "key", "token", "value"];
-
-type Fingerprint = [u8; 16];
 
 pub struct TierFile {
     /// A tier past the end of `names` is one that has no rate of its own.
@@ -30,15 +28,8 @@ pub struct TierFile {
 impl TierFile {
     /// The position of the value's tier in `rates`.
     pub fn tier_of(&self, value: &[u8]) -> Option<usize> {
-        self.tiers
-            .get(&fingerprint(&Sha256::digest(value)))
-            .map(|tier| *tier as usize)
-            .filter(|tier| *tier < self.names.len())
+        self.tiers.get(&fingerprint_of(value)).map(|tier| *tier as usize).filter(|tier| *tier < self.names.len())
     }
-}
-
-fn fingerprint(digest: &[u8]) -> Fingerprint {
-    digest.first_chunk().copied().unwrap_or_default()
 }
 
 pub(super) fn read(field: &Field, names: Vec<String>) -> Option<Arc<TierFile>> {
@@ -68,25 +59,9 @@ pub(super) fn read(field: &Field, names: Vec<String>) -> Option<Arc<TierFile>> {
     Some(file)
 }
 
-fn rows(text: &str, separator: u8) -> csv::Reader<&[u8]> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
-}
-
 /// Titles, comments and empty rows have fewer than two cells with text in them.
 fn is_table_row(row: &StringRecord) -> bool {
     row.iter().filter(|cell| !cell.trim().is_empty()).count() >= 2 && !row[0].starts_with("# ")
-}
-
-fn number_of(row: &StringRecord) -> u64 {
-    row.position().map_or(0, csv::Position::record)
-}
-
-/// The csv crate's own count of lines lags behind CRLF.
-fn line_of(row: &StringRecord, text: &str) -> usize {
-    let start = row.position().map_or(0, |position| position.byte() as usize);
-    let row_starts = text.len() - text.get(start..).unwrap_or_default().trim_start_matches(['\r', '\n']).len();
-    1 + text[..row_starts].replace("\r\n", "\n").matches(['\r', '\n']).count()
 }
 
 #[derive(Clone, Copy)]
@@ -101,7 +76,7 @@ struct Layout {
 
 /// The layout under which most rows name a known tier; `None` for a file without rows.
 fn layout(text: &str, tier_named: impl Fn(&str) -> Option<usize>) -> Result<Option<Layout>, String> {
-    let samples = [b'|', b'\t', b';', b','].map(|separator| {
+    let samples = SEPARATORS.map(|separator| {
         let sample = rows(text, separator).into_records().map_while(Result::ok).take(SAMPLE_ROWS);
         (separator, sample.filter(is_table_row).collect::<Vec<_>>())
     });
@@ -112,11 +87,10 @@ fn layout(text: &str, tier_named: impl Fn(&str) -> Option<usize>) -> Result<Opti
         return if text.lines().all(is_blank) { Ok(None) } else { Err("expected rows of `value,tier`".to_owned()) };
     };
 
-    let simplify = |cell: &str| cell.to_ascii_lowercase().replace(['-', '_', ' '], "");
     let titled = |row: &StringRecord, titles: &[&str]| {
         titles
             .iter()
-            .find_map(|title| row.iter().position(|cell| simplify(cell).trim_end_matches('s').ends_with(title)))
+            .find_map(|title| row.iter().position(|cell| plain_title(cell).trim_end_matches('s').ends_with(title)))
     };
     let above_data = sample.iter().take_while(|row| known_in(row).is_none());
     let header = above_data.take(10).find_map(|row| Some((row, titled(row, &TIER_TITLES)?)));
@@ -168,9 +142,7 @@ fn parse(text: &str, names: Vec<String>, stamp: Stamp) -> Result<TierFile, Strin
 
 /// 64 hex digits may be a key or a key's digest; unless the file says which, both readings hold.
 fn fingerprints(value: &str, hashed: bool) -> [Option<Fingerprint>; 2] {
-    let marked = value.strip_prefix("sha256:");
-    let mut digest = [0; 32];
-    let as_digest = hex::decode_to_slice(marked.unwrap_or(value), &mut digest).ok().map(|()| fingerprint(&digest));
-    let is_literal = as_digest.is_none() || (marked.is_none() && !hashed);
-    [as_digest, is_literal.then(|| fingerprint(&Sha256::digest(value)))]
+    let as_digest = fingerprint_in(value);
+    let is_literal = as_digest.is_none() || (!value.starts_with("sha256:") && !hashed);
+    [as_digest, is_literal.then(|| fingerprint_of(value.as_bytes()))]
 }

@@ -154,9 +154,10 @@ pub fn parse_socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     address.ok_or("expected an IP address and a port, such as 0.0.0.0:8080 or \"[::]:8080\"")
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Networks {
-    members: Vec<IpNet>,
+    /// Sorted, and without overlaps.
+    members: std::sync::Arc<[IpNet]>,
     /// For trusted proxies: how many addresses at the end of `X-Forwarded-For` are believed.
     pub hops: Option<usize>,
 }
@@ -167,7 +168,8 @@ impl Networks {
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
-        self.members.iter().any(|network| network.contains(&address))
+        let after = self.members.partition_point(|network| network.network() <= address);
+        self.members[..after].last().is_some_and(|network| network.contains(&address))
     }
 }
 
@@ -188,7 +190,7 @@ impl Syntax for Networks {
     const IS_REQUIRED: bool = false;
 
     fn read(field: &Field) -> Option<Self> {
-        Some(Self { members: field.read::<Vec<IpNet>>()?, hops: None })
+        Some(Self { members: IpNet::aggregate(&field.read::<Vec<IpNet>>()?).into(), hops: None })
     }
 
     fn absent() -> Option<Self> {

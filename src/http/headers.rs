@@ -41,6 +41,10 @@ pub fn value(write: impl FnOnce(&mut BytesMut)) -> HeaderValue {
     })
 }
 
+pub fn text(text: &str) -> HeaderValue {
+    value(|out| out.extend_from_slice(text.as_bytes()))
+}
+
 pub fn number(number: u64) -> HeaderValue {
     value(|text| put_number(text, number))
 }
@@ -90,8 +94,14 @@ pub fn has_idempotency_key(headers: &HeaderMap) -> bool {
 }
 
 pub fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {
-    let (scheme, token) = authorization.as_bytes().split_at_checked(7)?;
-    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
+    credentials(authorization, "bearer")
+}
+
+/// What follows the scheme, if the scheme is this one.
+pub fn credentials<'a>(authorization: &'a HeaderValue, scheme: &str) -> Option<&'a [u8]> {
+    let (sent, rest) = authorization.as_bytes().split_at_checked(scheme.len())?;
+    let is_whole_word = rest.first().is_some_and(u8::is_ascii_whitespace);
+    (is_whole_word && sent.eq_ignore_ascii_case(scheme.as_bytes())).then(|| rest.trim_ascii())
 }
 
 /// Whether these credentials sign in the connection, and not just the request (RFC 4559, 6).

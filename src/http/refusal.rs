@@ -82,7 +82,11 @@ causes! {
         "This path can be read in more than one way; send it without encoded slashes, backslashes or semicolons.";
     AmbiguousValue "ambiguous_value": 400 "Bad Request", INTERNAL, Error, None, "http_request_error",
         "A header or query parameter that picks the route is repeated with other values, or spelled another way; send it once.";
-    UnknownClient "unknown_client": 403 "Forbidden", PERMISSION_DENIED, Error, None, "http_request_denied",
+    Unauthenticated "unauthenticated": 401 "Unauthorized", UNAUTHENTICATED, Denied, None, "http_request_denied",
+        "This route needs a valid credential.";
+    Forbidden "forbidden": 403 "Forbidden", PERMISSION_DENIED, Denied, None, "http_request_denied",
+        "This caller may not use this route.";
+    UnknownClient "unknown_client": 403 "Forbidden", PERMISSION_DENIED, Denied, None, "http_request_denied",
         "This route goes by the client's address, which no trusted proxy has given in X-Forwarded-For.";
     NoRoute "no_route": 404 "Not Found", UNIMPLEMENTED, NotFound, None, "destination_not_found",
         "No route matches this host and path.";
@@ -122,6 +126,8 @@ causes! {
         "There is more traffic than can be served; wait the seconds in Retry-After.";
     StoreDown "store_down": 503 "Service Unavailable", UNAVAILABLE, Error, Some(RateLimited), "proxy_internal_error",
         "A rate limit cannot be checked at the moment; wait the seconds in Retry-After.";
+    AuthUnavailable "auth_unavailable": 503 "Service Unavailable", UNAVAILABLE, Error, None, "proxy_internal_error",
+        "Credentials cannot be checked at the moment; wait the seconds in Retry-After.";
     QueueFull "queue_full": 503 "Service Unavailable", UNAVAILABLE, Overloaded, Some(Overloaded), "proxy_internal_error",
         "The request could not be stored for later, and was not accepted; wait the seconds in Retry-After.";
     QueueAway "queue_away": 503 "Service Unavailable", UNAVAILABLE, Error, None, "destination_unavailable",

@@ -68,6 +68,8 @@ impl Completion<'_, '_> {
             status: disposition.status.as_u16(),
             outcome: disposition.outcome.name(),
             error: disposition.cause.map(|cause| cause.facts().name),
+            reason: request.auth_refusal(),
+            consumer: request.consumer(),
             upstream: exchange.and_then(|exchange| Some(&*exchange.upstream?.name)),
             request_id: request.id.as_ref().and_then(|id| id.to_str().ok()),
             latency_us: if exchange.is_some() { self.latency } else { 0 },

@@ -10,7 +10,9 @@ use http::StatusCode;
 use crate::config::Config;
 use crate::config::keys::KeyPart;
 use crate::config::plan::RoutePlan;
-use crate::features::auth::{BodyFields, TokenClaims};
+use crate::features::auth::{
+    AddressRules, AuthHeaders, Authenticate, BodyFields, GuessingLimit, ReservedHeaders, TokenClaims,
+};
 use crate::features::cors::CorsHeaders;
 use crate::features::fallback::filters::{ForbidCaching, TrackWrites};
 use crate::features::headers::{EditResponseHeaders, request_id};
@@ -32,8 +34,14 @@ pub struct Passed(());
 
 impl RequestFilters {
     /// `key_parts` is everything that the route's keys read from a request.
-    pub fn new(key_parts: &[&KeyPart], components: &Components) -> Self {
-        Self::default().then(TokenClaims::new(key_parts, components)).then(BodyFields::new(key_parts))
+    pub fn new(plan: &RoutePlan, key_parts: &[&KeyPart], components: &Components) -> Self {
+        Self::default()
+            .then(ReservedHeaders::new(components))
+            .then(AddressRules::new(&plan.config.access))
+            .then(GuessingLimit::new(plan, components))
+            .then(Authenticate::new(&plan.config.access, key_parts, components))
+            .then(TokenClaims::new(key_parts, components))
+            .then(BodyFields::new(key_parts))
     }
 
     fn then(mut self, filter: Option<impl RequestFilter + 'static>) -> Self {
@@ -80,6 +88,7 @@ impl ResponseFilters {
     pub fn new(plan: &RoutePlan, config: &Config, components: &Components) -> Self {
         let writes = TrackWrites { stale: components.stale.clone() };
         Self { writes, limit_headers: LimitHeaders(config.rate_limit_headers), optional: Vec::new() }
+            .then(AuthHeaders::new(&plan.config.access, components))
             .then(plan.config.cors.clone().map(CorsHeaders))
             .then(EditResponseHeaders::new(&plan.config.response_headers))
     }

@@ -1,5 +1,4 @@
-//! Routes each request and runs its phases. Every request is recorded once, even if its client leaves while the guard
-//! stack is at work.
+//! Routes each request and runs its phases. Every request is recorded once, even if its client leaves early.
 
 use std::ops::ControlFlow;
 use std::rc::Rc;
@@ -120,12 +119,17 @@ impl Frontend {
         // Request filters.
         let (passed, now) = match route.request_filters.pass_if_empty() {
             Some(passed) => (passed, arrived),
-            None => match route.request_filters.run(&mut request, &body).await {
-                ControlFlow::Continue(passed) => (passed, clock::now()),
-                ControlFlow::Break(answer) => {
-                    return InProgress::new(self, route, &request, body, arrived, clock::now()).finish(answer);
+            None => {
+                let filtered = Filtered { frontend: self, route, request: &mut request, arrived };
+                let flow = route.request_filters.run(filtered.request, &body).await;
+                std::mem::forget(filtered);
+                match flow {
+                    ControlFlow::Continue(passed) => (passed, clock::now()),
+                    ControlFlow::Break(answer) => {
+                        return Box::pin(self.finish_early(answer, route, &request, body, arrived)).await;
+                    }
                 }
-            },
+            }
         };
 
         // The guard stack.
@@ -140,6 +144,22 @@ impl Frontend {
         let answer = answer.and_then(|response| admission::reserve_answer(response, exchange));
 
         // Response filters, and the completion record.
+        in_progress.finish(answer)
+    }
+
+    /// Completes a request that a request filter has answered.
+    async fn finish_early(
+        &self,
+        mut answer: Answer,
+        route: &Route,
+        request: &Request,
+        body: RequestBody,
+        arrived: Micros,
+    ) -> Handled {
+        let mut in_progress = InProgress::new(self, route, request, body, arrived, clock::now());
+        if let Some(refusals) = &route.auth_refusals {
+            answer = refusals.conclude(answer, &mut in_progress.exchange).await;
+        }
         in_progress.finish(answer)
     }
 
@@ -229,6 +249,20 @@ impl Frontend {
     }
 }
 
+/// A request that is in its route's filters. If this is dropped, the request is recorded as one whose client left.
+struct Filtered<'a> {
+    frontend: &'a Frontend,
+    route: &'a Route,
+    request: &'a mut Request,
+    arrived: Micros,
+}
+
+impl Drop for Filtered<'_> {
+    fn drop(&mut self) {
+        InProgress::new(self.frontend, self.route, self.request, RequestBody::default(), self.arrived, self.arrived);
+    }
+}
+
 /// A routed request. If it is dropped before it is finished, it is recorded as one whose client left.
 struct InProgress<'a> {
     frontend: &'a Frontend,
@@ -254,7 +288,13 @@ impl<'a> InProgress<'a> {
         self.exchange.is_refused = answer.is_err();
         let Exchange { request, ref request_body, is_fallback, .. } = self.exchange;
         request_body.stop_keeping();
-        let if_served = if is_fallback { Outcome::Fallback } else { Outcome::Proxied };
+        let if_served = if is_fallback {
+            Outcome::Fallback
+        } else if request.auth_refusal().is_some() {
+            Outcome::Denied
+        } else {
+            Outcome::Proxied
+        };
         let (disposition, mut response) = render(answer, if_served, self.route.config.rate_limited_status, request);
         if request.expects_continue && request_body.is_unasked() {
             // The client may now send its body or leave it out, so we cannot tell where its next request begins.

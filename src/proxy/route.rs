@@ -8,6 +8,7 @@ use super::guards::GuardStack;
 use crate::config::Config;
 use crate::config::keys::KeyPart;
 use crate::config::plan::RoutePlan;
+use crate::features::auth::Refusals;
 use crate::features::fallback::flag::Flag;
 use crate::features::phases::{Components, RouteInfo};
 use crate::features::store::memory::KeyHash;
@@ -24,6 +25,8 @@ pub struct Route {
     info: RouteInfo,
     pub(super) request_filters: RequestFilters,
     pub(super) guards: GuardStack,
+    /// `None` if the route refuses nobody.
+    pub(super) auth_refusals: Option<Box<Refusals>>,
     pub(super) response_filters: ResponseFilters,
     pub(super) body_rules: Rules,
     pub(super) stream_timeout: Option<Micros>,
@@ -40,7 +43,7 @@ impl Route {
         // An operator can change a flag's share, so the plan cannot know which flags need their key.
         let rollouts = live_flags.iter().filter(|flag| flag.config.percent < 100.0).flat_map(|flag| &flag.config.key);
         let key_parts: Vec<&KeyPart> = plan.key_parts.iter().copied().chain(rollouts).collect();
-        let request_filters = RequestFilters::new(&key_parts, components);
+        let request_filters = RequestFilters::new(plan, &key_parts, components);
         let keep = if plan.may_resend || request_filters.reads_body { KEPT_FOR_RESENDING } else { KEPT_OTHERWISE };
         let metrics = previous.map_or_else(|| Arc::new(RouteMetrics::new(plan.name)), |route| route.metrics.clone());
         Self {
@@ -52,6 +55,7 @@ impl Route {
             },
             request_filters,
             guards: GuardStack::new(plan, components),
+            auth_refusals: Refusals::new(plan, components).map(Box::new),
             response_filters: ResponseFilters::new(plan, config, components),
             body_rules: Rules { max_size: plan.config.max_body_size, keep, timeout: config.clients.body_timeout },
             stream_timeout: plan.stream_timeout,

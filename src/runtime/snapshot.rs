@@ -14,7 +14,9 @@ use super::overrides::Overrides;
 use crate::base::clock;
 use crate::config::Config;
 use crate::config::concurrency::Concurrency;
-use crate::features::auth::jwt::Verifier;
+use crate::features::auth::providers::Provider;
+use crate::features::auth::providers::forward::BREAKER_PREFIX;
+use crate::features::auth::providers::jwt::Verifier;
 use crate::features::fallback::flag::Flag;
 use crate::features::fallback::queue::Depth;
 use crate::features::fallback::stale::StaleCache;
@@ -97,6 +99,9 @@ impl Snapshot {
                 &old.upstream_bulkheads,
             ),
             route_bulkheads: bulkheads("route", &config.routes, |each| &each.concurrency, &old.route_bulkheads),
+            auth: each(&config.auth, |name, provider| {
+                Arc::new(Provider::start(name, provider, &config.dns_servers, old.auth.get(name).map(Arc::as_ref)))
+            }),
             verifier: config.jwt.as_ref().map(|jwt| Verifier::start(jwt, &config.dns_servers, old.verifier.as_ref())),
         };
         let frontend =
@@ -141,7 +146,10 @@ impl Snapshot {
         METRICS.retain(|label, name| match label {
             "route" => name.is_empty() || config.routes.contains_key(name),
             "limit" => config.rate_limits.contains_key(name),
-            "breaker" => config.circuit_breakers.contains_key(name),
+            "breaker" => match name.strip_prefix(BREAKER_PREFIX) {
+                Some(provider) => config.auth.contains_key(provider),
+                None => config.circuit_breakers.contains_key(name),
+            },
             "upstream" => config.upstreams.contains_key(name),
             "store" => config.stores.contains_key(name),
             "flag" => config.flags.contains_key(name),

@@ -41,6 +41,7 @@ macro_rules! metrics {
 metrics! {
     requests: IntCounterVec "requests_total" ["route", "status", "outcome"] "Requests answered.";
     request_duration: HistogramVec "request_duration_seconds" ["route"] "Time from a request's arrival to its response head.";
+    auth_refusals: IntCounterVec "auth_refusals_total" ["route", "reason"] "Requests that auth, require, allow or deny refused.";
     fallbacks: IntCounterVec "fallbacks_total" ["route", "step"] "Answers served by a fallback step.";
     parts_dropped: IntCounterVec "parts_dropped_total" ["route", "part"] "Optional parts that were left out or replaced by their default.";
     stale_bytes: GaugeVec "stale_cache_bytes" [] "Memory held by stale copies.";

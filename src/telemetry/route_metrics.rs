@@ -13,6 +13,7 @@ use crate::policy::{Micros, SECOND};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Proxied,
+    Denied,
     RateLimited,
     BreakerOpen,
     Overloaded,
@@ -26,6 +27,7 @@ impl Outcome {
     pub fn name(self) -> &'static str {
         match self {
             Self::Proxied => "proxied",
+            Self::Denied => "denied",
             Self::RateLimited => "rate_limited",
             Self::BreakerOpen => "breaker_open",
             Self::Overloaded => "overloaded",

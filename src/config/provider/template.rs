@@ -14,7 +14,7 @@ use crate::config::scope::Scope;
 use crate::config::syntax::json::to_node;
 use crate::config::syntax::{Field, Map, Plain, Reader, annotation_keys};
 use crate::config::upstreams::Upstream;
-use crate::config::{Config, Problem};
+use crate::config::{Config, Problem, auth};
 
 const NO_QUEUE: &str = "a queue can be set only in the gateway's file";
 
@@ -78,7 +78,8 @@ impl Template {
         config: &Config,
     ) -> Result<Self, Vec<Problem>> {
         let scope = Scope {
-            has_jwt: config.jwt.is_some(),
+            has_jwt: config.jwt.is_some() || config.auth.values().any(|each| matches!(each, auth::Provider::Jwt(_))),
+            auth: config.auth.keys().cloned().collect(),
             // A queue is refused later, with a clearer message.
             has_state_dir: true,
             has_fleet: config.fleet.is_some(),
@@ -108,6 +109,7 @@ impl Template {
         let upstream = root.child("upstream")?.read::<Upstream>();
         let field = root.child("route")?;
         let mut route = field.read::<Plain<Route>>()?;
+        route.access.inherit(&config.defaults.access, &field);
         route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
         let limit = |name: &str| rate_limits.get(name).or(config.rate_limits.get(name));
         for message in routes::excessive_costs(&route, |_| None, limit) {

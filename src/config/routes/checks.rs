@@ -15,6 +15,7 @@ pub fn complete(config: &mut Config, file: &Field) {
     let mut claimed = HashMap::new();
     for (order, (name, field)) in (1..).zip(&written) {
         let Some(route) = config.routes.get_mut(name) else { continue };
+        route.access.inherit(&config.defaults.access, field);
         route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
         route.conditions.order = order;
         if let Some(matching) = &mut route.matching {

@@ -16,6 +16,7 @@ pub use paths::Rewrite;
 pub use redirect::{Redirect, UrlTemplate};
 pub(super) use variables::check_upstream as check_upstream_variables;
 
+use super::auth::{Access, AccessKeys};
 use super::concurrency::{Concurrency, ConcurrencyKeys};
 use super::cors::Cors;
 use super::degradation::{Part, Parts, Queue, Stale, Step, Steps};
@@ -109,6 +110,9 @@ pub struct Route {
     #[serde(with = "As::<Option<Cors>>")]
     #[schemars(extend("x-annotation" = true))]
     pub cors: Option<Cors>,
+    #[serde(with = "Group::<AccessKeys>")]
+    #[schemars(flatten)]
+    pub access: Access,
     // After loading, this also holds those of `defaults`.
     /// The rate limits that apply, in addition to those under `defaults`.
     #[serde(with = "As::<Vec<LimitName>>")]
@@ -178,6 +182,9 @@ impl Route {
 /// # Defaults
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Defaults {
+    #[serde(with = "Group::<AccessKeys>")]
+    #[schemars(flatten)]
+    pub access: Access,
     /// Rate limits that apply to every route, including those of Ingresses.
     #[serde(with = "As::<Vec<LimitName>>")]
     pub rate_limits: Vec<String>,

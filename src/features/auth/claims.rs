@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::jwt::Verifier;
+use super::providers::jwt::Verifier;
 use crate::config::keys::KeyPart;
 use crate::features::phases::{Components, Filtering, Flow, RequestFilter};
 use crate::http::request_body::RequestBody;
@@ -20,6 +20,10 @@ impl TokenClaims {
 
 impl RequestFilter for TokenClaims {
     fn on_request<'a>(&'a self, request: &'a mut Request, _: &'a RequestBody) -> Filtering<'a> {
+        // The route's `auth` has verified the token.
+        if request.claims.is_some() {
+            return Filtering::Done(Flow::Continue(()));
+        }
         Filtering::wait(async move {
             request.claims = self.0.claims(request).await;
             Flow::Continue(())

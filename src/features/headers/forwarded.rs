@@ -92,6 +92,9 @@ fn add_own(request: &Request, out: &mut HeaderMap) {
     if let Some(id) = &request.id {
         out.insert(&X_REQUEST_ID, id.clone());
     }
+    if let Some(caller) = &request.caller {
+        caller.add_headers(out);
+    }
     if let Some(certificate) = &peer.certificate {
         out.insert(&CLIENT_CERT, certificate.clone());
     }

@@ -1,7 +1,7 @@
 //! The headers that the gateway adds, removes and passes on, in both directions.
 
 mod edits;
-mod forwarded;
+pub mod forwarded;
 mod prefix;
 mod request;
 pub mod request_id;

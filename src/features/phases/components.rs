@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::features::auth::jwt::Verifier;
+use crate::features::auth::providers::Provider;
+use crate::features::auth::providers::jwt::Verifier;
 use crate::features::fallback::flag::Flag;
 use crate::features::fallback::queue::Queue;
 use crate::features::fallback::queue::relay::Relay;
@@ -24,6 +25,7 @@ pub struct Components {
     pub flags: BTreeMap<String, Arc<Flag>>,
     pub upstream_bulkheads: BTreeMap<String, Arc<Bulkhead>>,
     pub route_bulkheads: BTreeMap<String, Arc<Bulkhead>>,
+    pub auth: BTreeMap<String, Arc<Provider>>,
     pub verifier: Option<Arc<Verifier>>,
     /// Each of these is there only if the config needs it.
     pub stale: Option<Arc<StaleCache>>,

@@ -93,6 +93,23 @@ impl<'a> Charge<'a> {
         is_against && self.is_enforced()
     }
 
+    /// Whether it would stop the request, as far as is known without asking a store. Nothing is charged.
+    pub fn is_known_to_be_refused(&self, now: Micros) -> bool {
+        let mut is_refused = false;
+        match self.tier.shared.as_ref().filter(|shared| shared.store.is_up()) {
+            Some(shared) => {
+                _ = shared.notes.with(self.key, false, |note| {
+                    is_refused = (0..shared.config.shards).all(|shard| note.refusal(shard, self.cost, now).is_some());
+                })
+            }
+            None => self.tier.table.admit(self.key, now, self.cost, |verdict| {
+                is_refused = !verdict.admitted;
+                false
+            }),
+        }
+        is_refused && self.is_enforced()
+    }
+
     pub fn decision(&self) -> Decision {
         match (self.verdict.admitted, self.is_enforced()) {
             (true, true) if self.verdict.wait > 0 => Decision::Delayed,

@@ -26,6 +26,7 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
     // Every field is named, so that a new guard has to be weighed here.
     let Route {
         target,
+        access,
         cost,
         rate_limits,
         in_flight_limits,
@@ -61,6 +62,7 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         && includes(&route.rate_limits, rate_limits)
         && includes(&route.in_flight_limits, in_flight_limits)
         && includes(&route.degrade_on, degrade_on)
+        && (access.is_open() || *access == route.access)
         && concurrency.is_none()
         && is_unset_or_same(circuit_breaker, &route.circuit_breaker)
         && is_unset_or_same(request_headers, &route.request_headers)

@@ -56,9 +56,12 @@ pub fn cut(text: &str) -> String {
 /// Whether a part's value may be a secret, judging by its name.
 pub fn may_be_credential(part: &KeyPart) -> bool {
     let name = match part {
-        KeyPart::Ip | KeyPart::Route | KeyPart::Method | KeyPart::Host | KeyPart::Jwt(_) => return false,
+        KeyPart::Ip | KeyPart::Route | KeyPart::Method | KeyPart::Host | KeyPart::Jwt(_) | KeyPart::Consumer => {
+            return false;
+        }
         KeyPart::Header(name) => name.as_str(),
         KeyPart::Query(name)
+        | KeyPart::ConsumerAttribute(name)
         | KeyPart::Cookie(name)
         | KeyPart::Param(name)
         | KeyPart::Json(name)

@@ -3,6 +3,7 @@
 pub mod client;
 pub mod conditions;
 mod guards;
+pub mod identity;
 pub mod keys;
 pub mod masking;
 pub mod path;

@@ -10,6 +10,7 @@ use http::request::Parts;
 use http::{Extensions, HeaderMap, HeaderValue, Method, Uri, Version};
 
 use super::client::{self, Client, Standing};
+use super::identity::{Caller, Identity};
 use super::path;
 use crate::config::Networks;
 use crate::config::keys::KeyPart;
@@ -59,6 +60,8 @@ pub struct Request {
     signs_in_connection: bool,
     /// Why it cannot be served, whatever its route.
     pub defect: Option<Cause>,
+    /// Filled in only on routes that have `auth`, or that have refused its address.
+    pub caller: Option<Box<Caller>>,
     /// Filled in only on routes that read them.
     pub claims: Option<Arc<serde_json::Value>>,
     pub body_fields: Vec<(KeyPart, Vec<u8>)>,
@@ -84,6 +87,7 @@ impl Request {
             asks_for_upgrade: false,
             signs_in_connection: false,
             defect: None,
+            caller: None,
             claims: None,
             body_fields: Vec::new(),
         };
@@ -163,6 +167,19 @@ impl Request {
             .find(|protocol| is_listed(protocol) || protocol.split_once('/').is_some_and(|(name, _)| is_listed(name)))?
             .parse()
             .ok()
+    }
+
+    pub fn identity(&self) -> Option<&Identity> {
+        self.caller.as_ref()?.identity.as_ref()
+    }
+
+    pub fn consumer(&self) -> Option<&str> {
+        self.identity()?.consumer()
+    }
+
+    /// Why `auth`, `require`, `allow` or `deny` has refused it.
+    pub fn auth_refusal(&self) -> Option<&'static str> {
+        self.caller.as_ref()?.refusal
     }
 
     pub fn sign_in(&self) -> Option<SignIn<'_>> {

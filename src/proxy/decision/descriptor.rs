@@ -67,6 +67,8 @@ fn is_name_of(part: &KeyPart, key: &[u8]) -> bool {
         KeyPart::Cookie(name) => ("cookie", &**name),
         KeyPart::Param(name) => ("param", &**name),
         KeyPart::Jwt(name) => ("jwt", &**name),
+        KeyPart::Consumer => ("", "consumer"),
+        KeyPart::ConsumerAttribute(name) => ("consumer", &**name),
         KeyPart::Json(name) => ("json", &**name),
         KeyPart::Form(name) => ("form", &**name),
     };

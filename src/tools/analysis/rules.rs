@@ -18,6 +18,7 @@ use crate::config::plan::RoutePlan;
 use crate::config::{Config, limits};
 use crate::features::rate_limit::{Charge, Limit};
 use crate::http::headers::X_FORWARDED_FOR;
+use crate::http::routing::identity::Identity;
 use crate::http::routing::keys::{self, Routed};
 use crate::http::routing::{Miss, Peer, Request, Router, client};
 use crate::policy::{DAY, Micros};
@@ -205,6 +206,17 @@ fn give(request: &mut Request, part: &KeyPart, value: &[u8]) {
         KeyPart::Jwt(claim) => {
             let claims = request.claims.get_or_insert_with(|| Arc::new(Value::Object(Map::new())));
             Arc::make_mut(claims)[claim] = String::from_utf8_lossy(value).into();
+        }
+        KeyPart::Consumer | KeyPart::ConsumerAttribute(_) => {
+            let text = String::from_utf8_lossy(value).into_owned();
+            let unnamed = Identity::Named { consumer: None, attributes: Arc::default() };
+            match (request.caller.get_or_insert_default().identity.get_or_insert(unnamed), part) {
+                (Identity::Named { attributes, .. }, KeyPart::ConsumerAttribute(name)) => {
+                    Arc::make_mut(attributes)[name] = text.into()
+                }
+                (Identity::Named { consumer, .. }, _) => *consumer = Some(text),
+                (Identity::Key { .. }, _) => {}
+            }
         }
         KeyPart::Json(_) | KeyPart::Form(_) => request.body_fields.push((part.clone(), keys::account_name(value))),
         KeyPart::Ip | KeyPart::Route | KeyPart::Method | KeyPart::Host | KeyPart::Param(_) => {}

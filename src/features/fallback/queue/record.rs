@@ -14,6 +14,7 @@ use super::keys::random;
 use super::marks::{Marks, Scope};
 use crate::config::Networks;
 use crate::http::headers::{IDEMPOTENCY_KEY, X_REQUEST_ID, has_idempotency_key, has_item};
+use crate::http::routing::identity::StoredCaller;
 use crate::http::routing::{Peer, Request};
 use crate::policy::Micros;
 
@@ -134,6 +135,9 @@ pub struct QueuedRequest {
     certificate: Option<String>,
     /// The JWT claims that were verified on arrival. The token may have expired since.
     claims: Option<serde_json::Value>,
+    /// Who the caller was on arrival. Its credential may have been revoked since.
+    #[serde(default)]
+    caller: Option<StoredCaller>,
     /// Limits that are not charged again at delivery.
     pub waived: Vec<String>,
     /// The upstream may have received the request before it was queued.
@@ -171,6 +175,7 @@ impl QueuedRequest {
             https: request.peer.https,
             certificate: request.peer.certificate.as_ref().and_then(|value| Some(value.to_str().ok()?.to_owned())),
             claims: request.claims.as_deref().cloned(),
+            caller: request.caller.as_deref().map(StoredCaller::of),
             waived,
             was_sent,
             body,
@@ -188,6 +193,7 @@ impl QueuedRequest {
         let peer = Peer::new(self.peer, self.https, self.certificate.as_ref().and_then(|text| text.parse().ok()));
         let mut request = Request::new(head.into_parts().0, Rc::new(peer), trusted_proxies);
         request.claims = self.claims.clone().map(Arc::new);
+        request.caller = self.caller.as_ref().map(|caller| Box::new(caller.restore(&request.headers)));
         Some(request)
     }
 

@@ -34,10 +34,13 @@ impl<S> RateLimits<S> {
             }
         }
     }
-}
 
-impl<S: Stage> Stage for RateLimits<S> {
-    async fn call<'a>(&'a self, exchange: &mut Exchange<'a>) -> Answer {
+    /// Gets the answer from `next`, if the limits admit the request.
+    pub async fn call_around<'a>(
+        &'a self,
+        exchange: &mut Exchange<'a>,
+        next: impl AsyncFnOnce(&mut Exchange<'a>) -> Answer,
+    ) -> Answer {
         let first = exchange.charges.len();
         self.add_charges(exchange);
         let now = exchange.now();
@@ -56,7 +59,7 @@ impl<S: Stage> Stage for RateLimits<S> {
         }
         let mut trials: Vec<_> =
             exchange.charges[first..].iter().filter_map(|charge| charge.limit.begin_trial(exchange.now())).collect();
-        let mut answer = self.next.call(exchange).await;
+        let mut answer = next(exchange).await;
         for trial in &mut trials {
             trial.has_failed = status_of(&answer).is_server_error();
         }
@@ -76,6 +79,12 @@ impl<S: Stage> Stage for RateLimits<S> {
             }
         }
         answer
+    }
+}
+
+impl<S: Stage> Stage for RateLimits<S> {
+    fn call<'a>(&'a self, exchange: &mut Exchange<'a>) -> impl Future<Output = Answer> {
+        self.call_around(exchange, async |exchange| self.next.call(exchange).await)
     }
 }
 

@@ -56,6 +56,19 @@ pub fn header_lines<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Itera
     alike.map(move |(sent, value)| (sent == name, value.as_bytes().into()))
 }
 
+/// Removes a header in every spelling that a backend may take for it.
+pub fn remove_header(headers: &mut HeaderMap, name: &HeaderName) {
+    while let Some(sent) = headers.keys().find(|sent| is_alike(sent.as_ref(), name.as_ref(), b"-.")).cloned() {
+        headers.remove(sent);
+    }
+}
+
+/// `query` without the fields that a backend may take for `name`. The others stay as they were sent.
+pub fn query_without(query: &str, name: &str) -> String {
+    let is_other = |field: &&str| matches!(form_field(field.as_bytes(), name), Reading::Absent);
+    query.split('&').filter(is_other).collect::<Vec<_>>().join("&")
+}
+
 pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Reading<'a> {
     let pairs = headers.get_all(COOKIE).into_iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     agreed(pairs.filter_map(|pair| {

@@ -16,10 +16,11 @@ use smallvec::SmallVec;
 
 pub use body::body_fields;
 
+use super::identity::{self, Attribute};
 use super::{Request, path};
 use crate::config::keys::KeyPart;
 use crate::config::pattern::Pattern;
-use fields::Reading;
+pub use fields::{Reading, remove_header};
 
 /// Each part is tagged and carries its length, so no two requests share a key by accident. Stores hash these bytes:
 /// changing their layout changes the stored format.
@@ -52,6 +53,15 @@ impl<'a> Routed<'a> {
         self.read(part).into_value()
     }
 
+    /// A claim or a column. Unlike a key's value, it may be a list, such as a user's groups.
+    pub fn attribute(self, part: &KeyPart) -> Option<Attribute<'a>> {
+        match part {
+            KeyPart::Jwt(name) => identity::claim(self.request.claims.as_deref()?, name).map(Attribute::Json),
+            KeyPart::ConsumerAttribute(name) => self.request.identity()?.attribute(name),
+            _ => None,
+        }
+    }
+
     fn read(self, part: &KeyPart) -> Reading<'a> {
         let request = self.request;
         match part {
@@ -59,8 +69,13 @@ impl<'a> Routed<'a> {
             KeyPart::Route => Reading::of(self.route_name.as_bytes()),
             KeyPart::Method => Reading::of(request.method.as_str().as_bytes()),
             KeyPart::Host => Reading::of(fields::bytes_of(request.host_name())),
-            KeyPart::Header(name) => fields::header(&request.headers, name),
-            KeyPart::Query(name) => fields::form_field(request.target.query().unwrap_or_default().as_bytes(), name),
+            KeyPart::Header(_) | KeyPart::Query(_) => withheld(request, part).unwrap_or_else(|| field(request, part)),
+            KeyPart::Consumer => Reading::of(request.consumer().unwrap_or_default().as_bytes()),
+            KeyPart::ConsumerAttribute(_) => match self.attribute(part) {
+                None => Reading::Absent,
+                Some(Attribute::Text(text)) => Reading::of(text.as_bytes()),
+                Some(Attribute::Json(value)) => body::scalar(value),
+            },
             KeyPart::Cookie(name) => fields::cookie(&request.headers, name),
             KeyPart::Param(name) => self.param(name).map_or(Reading::Absent, Reading::of),
             KeyPart::Jwt(name) => request.claims.as_deref().map_or(Reading::Absent, |claims| claim(claims, name)),
@@ -86,6 +101,33 @@ impl<'a> Routed<'a> {
             joined
         })
     }
+}
+
+/// A header or a query parameter, as the request has it now.
+pub fn field<'a>(request: &'a Request, part: &KeyPart) -> Reading<'a> {
+    match part {
+        KeyPart::Header(name) => fields::header(&request.headers, name),
+        KeyPart::Query(name) => fields::form_field(request.target.query().unwrap_or_default().as_bytes(), name),
+        _ => Reading::Absent,
+    }
+}
+
+pub fn remove_field(request: &mut Request, part: &KeyPart) {
+    match (part, request.target.query()) {
+        (KeyPart::Header(name), _) => remove_header(&mut request.headers, name),
+        (KeyPart::Query(name), Some(query)) => {
+            let rest = fields::query_without(query, name);
+            let target = [request.target.path(), if rest.is_empty() { "" } else { "?" }, &rest].concat();
+            request.target = http::uri::PathAndQuery::try_from(target).map(Into::into).unwrap_or_default();
+        }
+        _ => {}
+    }
+}
+
+/// A credential that authentication has taken out of the request.
+fn withheld<'a>(request: &'a Request, part: &KeyPart) -> Option<Reading<'a>> {
+    let (_, value) = request.caller.as_ref()?.withheld.iter().find(|(name, _)| *name == part.to_string())?;
+    Some(Reading::of(value.as_slice()))
 }
 
 pub fn put_value(key: &mut Key, value: &[u8]) {
@@ -178,6 +220,5 @@ fn claim(claims: &Value, name: &str) -> Reading<'static> {
     if claims.is_null() {
         return Reading::Unclear;
     }
-    let value = claims.get(name).or_else(|| name.split('.').try_fold(claims, |value, name| value.get(name)));
-    value.map_or(Reading::Absent, body::scalar)
+    identity::claim(claims, name).map_or(Reading::Absent, body::scalar)
 }

@@ -12,7 +12,7 @@ use http::{HeaderName, HeaderValue, Method, Uri, Version};
 use crate::config::Config;
 use crate::config::jwt::Keys;
 use crate::config::keys::KeyPart;
-use crate::features::auth::jwt::Verifier;
+use crate::features::auth::providers::jwt::Verifier;
 use crate::http::headers::bearer_token;
 use crate::http::routing::{Peer, Request, keys};
 

@@ -173,7 +173,12 @@ impl Fields {
                 KeyPart::Param(_) => self.path,
                 KeyPart::Query(_) => self.query,
                 KeyPart::Cookie(_) => self.others.contains(&KeyPart::Header(http::header::COOKIE)),
-                KeyPart::Header(_) | KeyPart::Jwt(_) | KeyPart::Json(_) | KeyPart::Form(_) => false,
+                KeyPart::Header(_)
+                | KeyPart::Jwt(_)
+                | KeyPart::Consumer
+                | KeyPart::ConsumerAttribute(_)
+                | KeyPart::Json(_)
+                | KeyPart::Form(_) => false,
             }
     }
 }

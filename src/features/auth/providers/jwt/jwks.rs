@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use http::header::LOCATION;
 use http::uri::PathAndQuery;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::key_set::KeySet;
 use crate::base::clock;
-use crate::config::upstreams;
+use crate::config::upstreams::{self, Origin};
 use crate::policy::{Micros, SECOND};
 use crate::telemetry::events::{self, Kind};
 use crate::upstream::Upstream;
@@ -20,6 +21,7 @@ use crate::upstream::Upstream;
 /// The least time between fetches. It doubles, up to the longer one, while they bring nothing new.
 const SHORTEST_REST: Micros = SECOND;
 const LONGEST_REST: Micros = 10 * SECOND;
+const MAX_REDIRECTS: usize = 5;
 const FETCH_TIMEOUT: Micros = 10 * SECOND;
 /// How long a request waits for the key that its token names.
 const PATIENCE: Micros = 2 * SECOND;
@@ -39,14 +41,15 @@ impl Jwks {
         dns_servers: &[SocketAddr],
         keys: Arc<ArcSwap<KeySet>>,
     ) -> Self {
-        let (server, path) = (Upstream::own("jwks", server, dns_servers), path.clone());
+        let (server, path, dns_servers) =
+            (Upstream::own("jwks", server, dns_servers), path.clone(), dns_servers.to_vec());
         let (wanted, (announce, next_fetch)) = (Arc::new(Notify::new()), watch::channel(0));
         let asked = wanted.clone();
         let task = tokio::task::spawn_local(async move {
             let (mut document, mut rest, mut was_failing) = (Bytes::new(), SHORTEST_REST, false);
             loop {
                 rest = (2 * rest).min(LONGEST_REST);
-                let fetched = fetch(&server, &path).await;
+                let fetched = fetch(&server, &path, &dns_servers).await;
                 match &fetched {
                     Err(why) if !was_failing => {
                         events::trouble(Kind::Jwks, "jwks", format!("cannot fetch the token keys: {why}"))
@@ -58,6 +61,10 @@ impl Jwks {
                 }
                 was_failing = fetched.is_err();
                 if let Some((latest, set)) = fetched.ok().filter(|(latest, _)| *latest != document) {
+                    if set.is_empty() {
+                        let message = "the key set holds no usable signing key, so no token is accepted";
+                        events::trouble(Kind::Jwks, "jwks", message.to_owned());
+                    }
                     keys.store(Arc::new(set));
                     (document, rest) = (latest, SHORTEST_REST);
                 }
@@ -81,13 +88,46 @@ impl Jwks {
     }
 }
 
-async fn fetch(server: &Upstream, path: &PathAndQuery) -> Result<(Bytes, KeySet), String> {
-    let mut request = http::Request::new(Vec::new());
-    *request.uri_mut() = path.clone().into();
-    let response = server.fetch(request, FETCH_TIMEOUT).await.map_err(|cause| cause.to_string())?;
-    if !response.status().is_success() {
-        return Err(format!("the server answered {}", response.status()));
+async fn fetch(
+    server: &Arc<Upstream>,
+    path: &PathAndQuery,
+    dns_servers: &[SocketAddr],
+) -> Result<(Bytes, KeySet), String> {
+    let (mut server, mut path) = (server.clone(), path.clone());
+    for _ in 0..=MAX_REDIRECTS {
+        let mut request = http::Request::new(Vec::new());
+        *request.uri_mut() = path.clone().into();
+        let response = server.fetch(request, FETCH_TIMEOUT).await.map_err(|cause| cause.to_string())?;
+        if response.status().is_success() {
+            let set = KeySet::from_jwks(response.body()).ok_or("the answer is not a key set")?;
+            return Ok((response.into_body(), set));
+        }
+        let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+        let Some(location) = location.filter(|_| response.status().is_redirection()) else {
+            return Err(format!("the server answered {}", response.status()));
+        };
+        let from = &server.config.servers[0].origin;
+        let (origin, next_path) = redirect_target(from, &path, location)?;
+        if origin != *from {
+            let config = upstreams::Upstream { tls: server.config.tls.clone(), ..upstreams::Upstream::at(origin) };
+            server = Upstream::own("jwks", &config, dns_servers);
+        }
+        path = next_path;
     }
-    let set = KeySet::from_jwks(response.body()).ok_or("the answer holds no usable signing key")?;
-    Ok((response.into_body(), set))
+    Err("the server redirects too often".to_owned())
+}
+
+fn redirect_target(from: &Origin, path: &PathAndQuery, location: &str) -> Result<(Origin, PathAndQuery), String> {
+    let scheme = if from.https { "https" } else { "http" };
+    let url = match location.parse::<http::Uri>() {
+        Ok(url) if url.scheme().is_some() => location.to_owned(),
+        _ if location.starts_with("//") => format!("{scheme}:{location}"),
+        _ if location.starts_with('/') => format!("{from}{location}"),
+        _ => format!("{from}{}/{location}", path.path().rsplit_once('/').unwrap_or_default().0),
+    };
+    let (origin, path) = Origin::of_url(&url).map_err(|why| format!("the server redirects to a bad URL: {why}"))?;
+    if from.https && !origin.https {
+        return Err("the server redirects from HTTPS to HTTP".to_owned());
+    }
+    Ok((origin, path))
 }

@@ -1,0 +1,200 @@
+//! The filters for a route's `auth` and `require`.
+
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Method as HttpMethod, StatusCode};
+
+use super::credentials::CredentialPlaces;
+use super::providers::forward::Decision;
+use super::providers::{Method, Provider, Reason, api_keys};
+use super::refusal::{refuse, refuse_with};
+use crate::config::auth::Access;
+use crate::config::keys::KeyPart;
+use crate::features::headers::forwarded;
+use crate::features::phases::{Components, Exchange, Filtering, Flow, RequestFilter, ResponseFilter, Role};
+use crate::http::request_body::RequestBody;
+use crate::http::routing::identity::{Caller, Identity};
+use crate::http::routing::{Request, keys};
+use crate::http::{Cause, Response};
+
+pub struct Authenticate {
+    providers: Vec<Arc<Provider>>,
+    access: Access,
+    credentials: CredentialPlaces,
+}
+
+/// What the providers have said so far about one request.
+struct Progress {
+    caller: Box<Caller>,
+    /// Why the request is refused. It is `None` once a provider has admitted it.
+    reason: Option<Reason>,
+    service_answer: Option<Box<Response>>,
+}
+
+fn providers_of(access: &Access, components: &Components) -> Vec<Arc<Provider>> {
+    access.providers.iter().map(|name| components.auth[name].clone()).collect()
+}
+
+impl Authenticate {
+    pub fn new(access: &Access, key_parts: &[&KeyPart], components: &Components) -> Option<Self> {
+        let providers = providers_of(access, components);
+        let credentials = CredentialPlaces::new(&providers, key_parts);
+        (!providers.is_empty()).then(|| Self { providers, access: access.clone(), credentials })
+    }
+
+    async fn run(&self, request: &mut Request) -> Flow {
+        // The upstream might read another one than we do.
+        if request.headers.get_all(AUTHORIZATION).iter().nth(1).is_some() {
+            return refuse(request, Reason::AmbiguousCredential);
+        }
+        let mut progress =
+            Progress { caller: Box::default(), reason: Some(Reason::NoCredential), service_answer: None };
+        let mut may_have_newer_keys = Vec::new();
+        for provider in &self.providers {
+            // A token is checked even after an API key has passed, so that the upstream can get it.
+            let checks_token = matches!(provider.method, Method::Jwt(_)) && request.claims.is_none();
+            if progress.reason.is_none() && !checks_token {
+                continue;
+            }
+            let verdict = ask(provider, request, &mut progress).await;
+            match (&provider.method, verdict) {
+                (Method::Jwt(verifier), Err(reason)) if verifier.may_have_newer_keys(reason) => {
+                    may_have_newer_keys.push((provider, verifier));
+                }
+                (_, verdict) => self.weigh(provider, verdict, request, &mut progress),
+            }
+        }
+        // This comes last, so that one issuer's tokens never wait for another issuer's keys.
+        for (provider, verifier) in may_have_newer_keys {
+            if request.claims.is_none() {
+                verifier.catch_up().await;
+                self.weigh(provider, verifier.identify(request), request, &mut progress);
+            }
+        }
+        self.conclude(request, progress)
+    }
+
+    fn weigh(
+        &self,
+        provider: &Provider,
+        verdict: Result<Identity, Reason>,
+        request: &mut Request,
+        progress: &mut Progress,
+    ) {
+        if let (Method::Jwt(_), Ok(Identity::Named { attributes, .. })) = (&provider.method, &verdict) {
+            request.claims = Some(attributes.clone());
+        }
+        let Some(so_far) = progress.reason else { return };
+        progress.reason = match verdict {
+            Ok(identity) => {
+                let is_met = self.access.unmet_requirement(|name, value| identity.has(name, value)).is_none();
+                if !is_met {
+                    progress.caller.headers.clear();
+                }
+                (progress.caller.identity, progress.caller.provider) = (Some(identity), Some(provider.name.clone()));
+                (!is_met).then_some(Reason::RequirementUnmet)
+            }
+            Err(reason) => Some(if weight(reason) > weight(so_far) { reason } else { so_far }),
+        };
+    }
+
+    fn conclude(&self, request: &mut Request, progress: Progress) -> Flow {
+        let Progress { mut caller, reason, service_answer } = progress;
+        let is_anonymous = matches!(reason, Some(Reason::NoCredential | Reason::RefusedByService));
+        if let Some(reason) = reason.filter(|_| !(is_anonymous && self.access.admits_anonymous)) {
+            request.caller = Some(caller);
+            return match service_answer.filter(|_| reason == Reason::RefusedByService) {
+                Some(answer) => refuse_with(request, reason, Ok(*answer)),
+                None => refuse(request, reason),
+            };
+        }
+        caller.withheld = self.credentials.clear(request);
+        for provider in &self.providers {
+            if let Method::Forward(service) = &provider.method {
+                // The upstream takes these for the service's word, even where the service has left them out.
+                let has_token = request.claims.is_some();
+                for name in service.config.headers.iter().filter(|name| !(has_token && *name == AUTHORIZATION)) {
+                    keys::remove_header(&mut request.headers, name);
+                }
+            }
+        }
+        if !caller.headers.is_empty() {
+            // Keys such as `header:X-User` read them here.
+            request.headers.extend(caller.headers.clone());
+        }
+        request.caller = Some(caller);
+        Flow::Continue(())
+    }
+}
+
+async fn ask(provider: &Provider, request: &Request, progress: &mut Progress) -> Result<Identity, Reason> {
+    match &provider.method {
+        Method::ApiKeys(keys) => api_keys::verify(keys, request),
+        Method::Jwt(verifier) => verifier.identify(request),
+        Method::Basic(basic) => Box::pin(basic.verify(request)).await,
+        Method::Forward(service) => {
+            let mut headers = HeaderMap::new();
+            forwarded::add_headers(request, &mut headers);
+            forwarded::adapt_to_role(Role::Part, &HttpMethod::GET, &mut headers);
+            match Box::pin(service.ask(request, headers)).await? {
+                Decision::Admitted(identity, headers, cookies) => {
+                    (progress.caller.headers, progress.caller.cookies) = (headers, cookies);
+                    Ok(identity)
+                }
+                Decision::Refused(answer) => {
+                    progress.service_answer.get_or_insert(Box::new(answer));
+                    Err(Reason::RefusedByService)
+                }
+            }
+        }
+    }
+}
+
+/// When several providers refuse, the reason with the most weight is given. It is the one that came closest to passing.
+fn weight(reason: Reason) -> u8 {
+    match (reason, reason.cause()) {
+        (Reason::NoCredential, _) => 0,
+        (Reason::RefusedByService, _) => 1,
+        // These may only mean that the credential is for another provider.
+        (Reason::MalformedCredential, _) => 2,
+        (Reason::UnknownKey | Reason::UnknownUser, _) => 3,
+        (Reason::WrongIssuer | Reason::UnknownSigningKey, _) => 4,
+        (_, Cause::AuthUnavailable) => 6,
+        (_, Cause::Forbidden) => 7,
+        _ => 5,
+    }
+}
+
+impl RequestFilter for Authenticate {
+    fn on_request<'a>(&'a self, request: &'a mut Request, _: &'a RequestBody) -> Filtering<'a> {
+        Filtering::wait(self.run(request))
+    }
+}
+
+/// Adds `WWW-Authenticate` to a 401, and passes on the cookies that an auth service has renewed.
+pub struct AuthHeaders {
+    challenges: Vec<HeaderValue>,
+}
+
+impl AuthHeaders {
+    pub fn new(access: &Access, components: &Components) -> Option<Self> {
+        let challenges = providers_of(access, components).iter().map(|provider| provider.challenge.clone()).collect();
+        (!access.providers.is_empty()).then_some(Self { challenges })
+    }
+}
+
+impl ResponseFilter for AuthHeaders {
+    fn on_response(&self, exchange: &Exchange, response: &mut Response) {
+        let Some(caller) = &exchange.request.caller else { return };
+        for cookie in &caller.cookies {
+            response.headers_mut().append(SET_COOKIE, cookie.clone());
+        }
+        let is_unauthorized = caller.refusal.is_some() && response.status() == StatusCode::UNAUTHORIZED;
+        if is_unauthorized && !response.headers().contains_key(WWW_AUTHENTICATE) {
+            for challenge in &self.challenges {
+                response.headers_mut().append(WWW_AUTHENTICATE, challenge.clone());
+            }
+        }
+    }
+}
