@@ -158,7 +158,7 @@ async fn ready(State(admin): State<Admin>) -> (StatusCode, &'static str) {
         Phase::Serving if admin.gateway.snapshot.load().loaded.awaits_ingresses() => {
             (StatusCode::SERVICE_UNAVAILABLE, "waiting for the Kubernetes API server\n")
         }
-        Phase::Serving => (StatusCode::OK, "ready\n"),
-        Phase::Leaving | Phase::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+        phase if phase.is_ready() => (StatusCode::OK, "ready\n"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
     }
 }

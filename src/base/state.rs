@@ -7,6 +7,7 @@ use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, ensure};
 use indexmap::IndexMap;
@@ -15,12 +16,22 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use siphasher::sip::SipHasher13;
 
+static IS_REPLACED: AtomicBool = AtomicBool::new(false);
+
+/// Makes later writes do nothing, because the files now belong to the process that has taken over.
+pub fn stop_writing() {
+    IS_REPLACED.store(true, Relaxed);
+}
+
 pub fn make_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 /// Replaces the file atomically, and returns once it is on disk.
 pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if IS_REPLACED.load(Relaxed) {
+        return Ok(());
+    }
     let folder = path.parent().unwrap_or(path);
     make_folder(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;

@@ -29,7 +29,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         // A gateway reloads when its terminal closes; a demo should end, and clear up.
         let mut hangup = signal(SignalKind::hangup())?;
         tokio::spawn(async move { hangup.recv().await.map(|()| kill_process(getpid(), Signal::TERM)) });
-        serve(Origin::File(demo.config_path()), Some(demo.demo_faults.clone()), async |gateway| {
+        serve(Origin::File(demo.config_path()), false, Some(demo.demo_faults.clone()), async |gateway| {
             demo.play(gateway).await
         })
         .await

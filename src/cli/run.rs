@@ -13,7 +13,8 @@ use crate::admin::DemoFaults;
 use crate::config::{self, Source, upstreams};
 use crate::policy::rate::Rate;
 use crate::runtime::server::WorkerPool;
-use crate::runtime::{Gateway, Origin};
+use crate::runtime::take_over::launch;
+use crate::runtime::{Gateway, Origin, Phase, systemd};
 use crate::telemetry::logging;
 
 #[derive(clap::Args)]
@@ -33,6 +34,9 @@ pub struct Args {
     /// With --upstream: where the admin port listens
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9901", requires = "upstream", value_parser = config::parse_socket_address)]
     admin: SocketAddr,
+    /// Replace the running gateway that has the same `state_dir`, without dropping a request
+    #[arg(long)]
+    take_over: bool,
     /// off, error, warn or info
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -41,7 +45,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let origin =
         if args.upstream.is_empty() { Origin::File(args.config) } else { Origin::Text(guard_one_service(&args)?) };
-    on_main_thread(args.log_level, serve(origin, None, async |_| {}))
+    on_main_thread(args.log_level, async {
+        let upgrade = signal(SignalKind::user_defined2())?;
+        serve(origin, args.take_over, None, async |_| launch::on_signal(upgrade).await).await
+    })
 }
 
 fn guard_one_service(args: &Args) -> anyhow::Result<Source> {
@@ -75,9 +82,10 @@ pub(super) fn on_main_thread(
     result
 }
 
-/// Serves until a signal ends it. `beside` runs for as long as the gateway takes new requests.
+/// Serves until a signal or a take-over ends it. `beside` runs for as long as the gateway takes new requests.
 pub(super) async fn serve(
     origin: Origin,
+    take_over: bool,
     demo: Option<Arc<DemoFaults>>,
     beside: impl AsyncFnOnce(&Arc<Gateway>),
 ) -> anyhow::Result<()> {
@@ -85,8 +93,16 @@ pub(super) async fn serve(
     let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let mut hangup = signal(SignalKind::hangup())?;
 
-    let gateway = Gateway::start(origin).await?;
-    let worker_pool = WorkerPool::start(&gateway)?;
+    let start = async {
+        let (gateway, claim) = Gateway::start(origin, take_over).await?;
+        let worker_pool = WorkerPool::start(&gateway)?;
+        anyhow::Ok((claim.complete(&gateway).await?, gateway, worker_pool))
+    };
+    let (owner, gateway, worker_pool) = tokio::select! {
+        biased;
+        started = start => started?,
+        () = stop() => return Ok(()),
+    };
     tokio::task::spawn_local(crate::admin::serve(gateway.clone(), worker_pool.clone(), demo));
     let reloading = gateway.clone();
     tokio::task::spawn_local(async move {
@@ -95,14 +111,30 @@ pub(super) async fn serve(
         }
     });
     announce(&gateway, &worker_pool);
+    systemd::announce_ready();
 
+    let mut phase = gateway.phase.subscribe();
+    let is_signalled = tokio::select! {
+        () = stop() => true,
+        _ = phase.wait_for(|phase| *phase == Phase::Replaced) => false,
+        () = async { beside(&gateway).await; std::future::pending().await } => false,
+    };
+    let forced = async {
+        // Stopping a service signals all of its processes, and that must not cut this drain short.
+        if !is_signalled {
+            tracing::info!("finishing the requests in flight");
+            stop().await;
+        }
+        tracing::info!("stopping: finishing the requests in flight; signal again to stop at once");
+        stop().await;
+    };
     tokio::select! {
-        () = stop() => {}
-        () = async { beside(&gateway).await; std::future::pending().await } => {}
-    }
-    tracing::info!("stopping: finishing the requests in flight; signal again to stop at once");
-    tokio::select! {
+        biased;
+        () = forced => {}
         () = worker_pool.drain(&gateway) => {}
+    }
+    tokio::select! {
+        () = owner.stop() => {}
         () = stop() => {}
     }
     gateway.snapshot.load().loaded.access_log.iter().for_each(|log| log.flush());

@@ -1,4 +1,5 @@
 //! Sockets, and the limits on what connections may use.
 
 pub mod pressure;
+pub mod rpc;
 pub mod socket;

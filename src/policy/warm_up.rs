@@ -22,9 +22,18 @@ impl WarmUp {
         self.length = length;
     }
 
+    /// How long ago the climb began; `None` if the next request would begin it again.
+    pub fn warm_for(&self, now: Micros) -> Option<Micros> {
+        self.last_request.filter(|last| now < last + self.length).map(|_| now.saturating_sub(self.climbing_since))
+    }
+
+    pub fn set_warm_for(&mut self, length: Micros, now: Micros) {
+        (self.climbing_since, self.last_request) = (now.saturating_sub(length), Some(now));
+    }
+
     /// Notes a request and gives the share of the rate in force. An idle spell is one as long as the climb.
     pub fn share(&mut self, now: Micros) -> f64 {
-        if self.last_request.is_none_or(|last| now >= last + self.length) {
+        if self.warm_for(now).is_none() {
             self.climbing_since = now;
         }
         self.last_request = Some(now);

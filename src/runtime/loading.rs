@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 
 use super::Listeners;
+use super::take_over::Inherited;
 use crate::config::files::Files;
 use crate::config::{Config, Layer, Problems, Source};
 use crate::features::fallback::queue::Queue;
@@ -40,9 +41,11 @@ pub(super) struct Loading {
     /// The last good rules of each source; `None` at the start, when they come from `state_dir`.
     pub layers: Option<Vec<Layer>>,
     pub ingresses: Option<AddIngresses>,
-    pub listeners: Listeners,
-    pub queue: Option<Arc<Queue>>,
+    pub inherit: Inherit,
 }
+
+/// Finds the sockets and the queue that are open already. It is called once the config is known to be valid.
+type Inherit = Box<dyn FnOnce(&Config) -> anyhow::Result<Inherited> + Send>;
 
 impl Loading {
     /// Also returns the files that it read, even if loading failed.
@@ -78,10 +81,11 @@ impl Loading {
             }
         }
         warnings.lines().for_each(|warning| tracing::warn!("{warning}"));
-        let listeners = self.listeners.changed_to(&config)?;
+        let inherited = (self.inherit)(&config)?;
+        let listeners = inherited.listeners.changed_to(&config)?;
         let access_log = AccessLog::open(&config.access_log)
             .with_context(|| format!("{}: access_log: cannot open the file", source.name))?;
-        let queue = open_queue(&config, self.queue)
+        let queue = open_queue(&config, inherited.queue)
             .with_context(|| format!("{}: state_dir: cannot open the queue", source.name))?;
         let (config, endpoints) = (Arc::new(config), Arc::default());
         let loaded = Loaded { source, layers, ingresses: None, config, endpoints, warnings, access_log, queue };

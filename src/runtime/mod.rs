@@ -8,18 +8,23 @@ mod history;
 mod listeners;
 pub(crate) mod loading;
 pub mod overrides;
+mod quotas;
 pub mod server;
 mod snapshot;
+pub mod systemd;
+pub mod take_over;
 mod triggers;
 mod upkeep;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -28,8 +33,8 @@ pub use loading::Origin;
 pub use snapshot::Snapshot;
 
 use crate::base::clock;
-use crate::config::Layer;
 use crate::config::files::Files;
+use crate::config::{Config, Layer};
 use crate::policy::load_scale::Load;
 #[cfg(feature = "kubernetes")]
 use crate::providers::kubernetes;
@@ -39,13 +44,25 @@ use crate::telemetry::metrics::{METRICS, NO_LABELS};
 use crate::telemetry::traffic::Traffic;
 use loading::{Loaded, Loading};
 use overrides::Overrides;
+use take_over::{Claim, Inherited};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
+    /// The sockets are open, but nothing is accepted until the counters and the queue are there.
+    Starting,
     Serving,
     /// Not ready, but still serving while load balancers take notice.
     Leaving,
     Draining,
+    /// Another process has taken over, and this one is draining.
+    Replaced,
+}
+
+impl Phase {
+    /// A process that was replaced is ready, because its addresses are still being served.
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Serving | Self::Replaced)
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -70,30 +87,31 @@ pub struct Gateway {
     pub source_errors: Mutex<BTreeMap<String, String>>,
     /// Read-locked by each delivery from the queue.
     pub delivering: tokio::sync::RwLock<()>,
+    /// The process that this one took over from is still draining, and needs this one's counters and queue.
+    has_predecessor: AtomicBool,
     origin: Origin,
     /// The files that the last load read, whether or not it succeeded.
     pub(crate) files: Mutex<Files>,
     /// Serialises changes to the snapshot.
     pub(crate) changing: tokio::sync::Mutex<()>,
-    /// Notified after each new snapshot.
+    /// Notified after each new snapshot, and when the phase changes.
     pub(crate) changes: watch::Sender<()>,
 }
 
 impl Gateway {
     /// Loads the config and binds its sockets. Call this, and everything that changes the rules, on a local runtime.
-    pub async fn start(origin: Origin) -> anyhow::Result<Arc<Self>> {
-        let (loaded, files) = Loading {
-            origin: origin.clone(),
-            layers: None,
-            ingresses: None,
-            listeners: Listeners::default(),
-            queue: None,
-        }
-        .run()
-        .await;
+    /// The gateway serves once the claim on its `state_dir` has been completed.
+    pub async fn start(origin: Origin, take_over: bool) -> anyhow::Result<(Arc<Self>, Claim)> {
+        let (claimed, claim) = oneshot::channel();
+        let inherit = Box::new(move |config: &Config| {
+            let (claim, inherited) = Claim::make(&config.state_dir, take_over)?;
+            _ = claimed.send(claim);
+            Ok(inherited)
+        });
+        let (loaded, files) = Loading { origin: origin.clone(), layers: None, ingresses: None, inherit }.run().await;
         let (loaded, listeners) = loaded?;
         let overrides = Overrides::load(&loaded.config.state_dir)?;
-        let phase = watch::Sender::new(Phase::Serving);
+        let phase = watch::Sender::new(Phase::Starting);
         let gateway = Arc::new(Self {
             snapshot: ArcSwap::from_pointee(Snapshot::build(loaded, overrides, phase.subscribe(), None)),
             listeners: watch::Sender::new(listeners),
@@ -105,6 +123,7 @@ impl Gateway {
             outlooks: Mutex::default(),
             source_errors: Mutex::default(),
             delivering: Default::default(),
+            has_predecessor: false.into(),
             origin,
             files: Mutex::new(files),
             changing: Default::default(),
@@ -119,7 +138,8 @@ impl Gateway {
         spawn_local(triggers::run(gateway.clone()));
         gateway.keep_running(|snapshot| snapshot.config.rules_from.clone(), sources::follow);
         #[cfg(feature = "kubernetes")]
-        gateway.keep_running(
+        gateway.keep_running_during(
+            Phase::Starting..=Phase::Draining,
             |snapshot| snapshot.config.kubernetes.iter().map(|kubernetes| kubernetes.watched.clone()).collect(),
             kubernetes::follow,
         );
@@ -130,17 +150,30 @@ impl Gateway {
             },
             history::keep,
         );
-        gateway.keep_running(fleet::wanted, fleet::take_part);
+        gateway.keep_running_during(Phase::Serving..=Phase::Replaced, fleet::wanted, fleet::take_part);
         gateway.keep_running(
             |snapshot| snapshot.components.queue.iter().map(drop).collect(),
             |gateway, ()| dispatcher::run(gateway),
         );
-        Ok(gateway)
+        Ok((gateway, claim.await?))
     }
 
-    /// Runs a task for each item that `wanted` finds in the current snapshot, and cancels it when the item is gone.
+    /// Runs a task for each item that `wanted` finds in the current snapshot, and cancels it when the item is gone. During
+    /// a take-over, only the process that is in charge runs these tasks.
     pub fn keep_running<T, F>(self: &Arc<Self>, wanted: fn(&Snapshot) -> Vec<T>, run: fn(Arc<Self>, T) -> F)
     where
+        T: Clone + PartialEq + 'static,
+        F: Future<Output = ()> + 'static,
+    {
+        self.keep_running_during(Phase::Serving..=Phase::Draining, wanted, run);
+    }
+
+    pub fn keep_running_during<T, F>(
+        self: &Arc<Self>,
+        phases: RangeInclusive<Phase>,
+        wanted: fn(&Snapshot) -> Vec<T>,
+        run: fn(Arc<Self>, T) -> F,
+    ) where
         T: Clone + PartialEq + 'static,
         F: Future<Output = ()> + 'static,
     {
@@ -148,7 +181,8 @@ impl Gateway {
         spawn_local(async move {
             let mut running: Vec<(T, AbortOnDropHandle<()>)> = Vec::new();
             loop {
-                let items = wanted(&gateway.snapshot.load());
+                let is_due = phases.contains(&gateway.phase.borrow());
+                let items = if is_due { wanted(&gateway.snapshot.load()) } else { Vec::new() };
                 running.retain(|(item, _)| items.contains(item));
                 for item in items {
                     if running.iter().all(|(other, _)| *other != item) {
@@ -163,6 +197,9 @@ impl Gateway {
     /// Reads the config again. If it is bad, the rules stay as they are and the errors are returned.
     pub async fn reload(&self, reason: &str) -> Result<(), Vec<String>> {
         let _changing = self.changing.lock().await;
+        if *self.phase.borrow() == Phase::Replaced {
+            return Err(vec!["another process has just taken over; ask again".to_owned()]);
+        }
         let Loaded { source, layers, .. } = self.snapshot.load().loaded.clone();
         let (errors, mut files) = self.load(self.origin.clone(), layers.clone()).await;
         if errors.is_empty() {
@@ -185,8 +222,9 @@ impl Gateway {
     pub(crate) async fn load(&self, origin: Origin, layers: Vec<Layer>) -> (Vec<String>, Files) {
         let (old, listeners) = (self.snapshot.load_full(), self.listeners.borrow().clone());
         let ingresses = old.loaded.ingresses.as_ref().map(|ingresses| ingresses.add.clone());
-        let (loaded, files) =
-            Loading { origin, layers: Some(layers), ingresses, listeners, queue: old.loaded.queue.clone() }.run().await;
+        let inherited = Inherited { listeners, queue: old.loaded.queue.clone() };
+        let inherit = Box::new(|_: &Config| Ok(inherited));
+        let (loaded, files) = Loading { origin, layers: Some(layers), ingresses, inherit }.run().await;
         let (loaded, listeners) = match loaded {
             Ok(loaded) => loaded,
             Err(error) => return (format!("{error:#}").lines().map(str::to_owned).collect(), files),
@@ -215,8 +253,20 @@ impl Gateway {
     /// Closes the sockets that clients connect to, and has the workers finish what is in flight.
     pub async fn drain(&self) {
         let _changing = self.changing.lock().await;
-        self.phase.send_replace(Phase::Draining);
+        self.advance_to(Phase::Draining);
         self.listeners.send_modify(|listeners| listeners.clients.clear());
+    }
+
+    /// Does nothing if the gateway is past that phase.
+    fn advance_to(&self, phase: Phase) {
+        self.phase.send_modify(|current| *current = phase.max(*current));
+        self.changes.send_replace(());
+    }
+
+    /// Workers hold the sockets until they have taken every connection that was waiting. The admin port's task follows
+    /// the listeners too, but ends only after a take-over.
+    fn is_accepting(&self) -> bool {
+        self.listeners.receiver_count() > usize::from(*self.phase.borrow() != Phase::Replaced)
     }
 
     /// This gateway's name in a fleet and in alerts.

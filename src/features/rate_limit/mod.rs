@@ -2,6 +2,7 @@
 
 mod callers;
 mod charge;
+mod hand_over;
 pub mod headers;
 mod in_flight;
 mod lease_cache;

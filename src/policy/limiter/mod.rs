@@ -11,7 +11,7 @@ pub use fixed_window::FixedWindow;
 pub use sliding_window::{Log, SlidingWindow};
 
 use super::rate::{MAX_COUNT, Period, Rate};
-use super::{Micros, SECOND};
+use super::{HOUR, Micros, SECOND};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
@@ -63,6 +63,11 @@ impl Rule {
     pub fn longest_memory(&self) -> Micros {
         let fill_time = self.capacity() as f64 / self.rate.per_second() * SECOND as f64;
         fill_time as Micros + self.max_wait.unwrap_or(0)
+    }
+
+    /// Whether its counters in memory are saved, so that a restart does not refill them.
+    pub fn outlasts_restart(&self) -> bool {
+        self.rate.period.length() >= HOUR
     }
 
     /// The same rule at `factor` times the rate and the burst.
@@ -151,7 +156,7 @@ impl Usage {
 /// Deciding and charging are two steps, so that a request can be charged to all of its limits or to none. `now`
 /// must never go backwards for one state. A cost above the rule's capacity counts as the capacity.
 pub trait Meter: Send + 'static {
-    type State: Send;
+    type State: Clone + Send;
 
     /// The state of a key that has used nothing.
     fn fresh(&self, now: Micros) -> Self::State;

@@ -26,6 +26,9 @@ use crate::policy::{Micros, SECOND};
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// During a drain, how long a connection that has just opened or begun a request gets to finish its head.
 const DRAIN_GRACE: Micros = SECOND;
+/// After a take-over, how long an idle connection stays open. A client that uses it meanwhile is told to close it, which
+/// is safer than closing it just as a request is sent.
+const TAKE_OVER_GRACE: Micros = 2 * SECOND;
 
 pub struct Connection {
     pub worker: Rc<Worker>,
@@ -128,7 +131,9 @@ impl Connection {
             }
             if self.worker.connection_timers.has_rung(&self.timer_slot, cx) {
                 let now = clock::now();
-                if self.should_end() {
+                if self.worker.is_replaced() {
+                    deadline = deadline.min(now + TAKE_OVER_GRACE);
+                } else if self.should_end() {
                     deadline = deadline.min(now + if is_under_way { DRAIN_GRACE } else { 0 });
                 }
                 if now >= deadline {

@@ -75,12 +75,12 @@ impl WorkerPool {
     /// Fails readiness, stops accepting, and waits for what is in flight, up to `drain_timeout`.
     pub async fn drain(&self, gateway: &Gateway) {
         let config = gateway.snapshot.load().config.clone();
-        gateway.phase.send_replace(Phase::Leaving);
-        clock::sleep(config.drain_delay).await;
+        gateway.advance_to(Phase::Leaving);
+        // After a take-over the addresses are still served, so no load balancer needs time to notice.
+        clock::within(config.drain_delay, gateway.phase.subscribe().wait_for(|phase| *phase == Phase::Replaced)).await;
         gateway.drain().await;
         let emptied = async {
-            // Workers hold the sockets until they have taken every connection that was waiting.
-            while gateway.listeners.receiver_count() > 1 || self.connections() > 0 {
+            while gateway.is_accepting() || self.connections() > 0 || gateway.has_predecessor.load(Relaxed) {
                 clock::sleep(10 * MILLISECOND).await;
             }
             drop(gateway.delivering.write().await);

@@ -124,11 +124,16 @@ impl Worker {
         self.is_closing_some.get() && !self.is_open(address, name)
     }
 
+    pub fn is_replaced(&self) -> bool {
+        *self.gateway.phase.borrow() == Phase::Replaced
+    }
+
     fn is_open(&self, address: SocketAddr, name: &str) -> bool {
         self.open_listeners.borrow().iter().any(|open| open.address == address && *open.name == *name)
     }
 
     async fn follow(self: Rc<Self>, mut listeners: watch::Receiver<Listeners>) {
+        _ = self.gateway.phase.subscribe().wait_for(|phase| *phase != Phase::Starting).await;
         let mut open: Vec<(Rc<Acceptor>, config::Listener)> = Vec::new();
         loop {
             let wanted = listeners.borrow_and_update().clients.clone();
@@ -152,7 +157,7 @@ impl Worker {
                     .take(u16::MAX.into())
                     .for_each(|accepted| self.admit(accepted, &listener));
             }
-            if open.is_empty() && *self.gateway.phase.borrow() == Phase::Draining {
+            if open.is_empty() && *self.gateway.phase.borrow() >= Phase::Draining {
                 return;
             }
             let mut tasks = JoinSet::new();
@@ -183,7 +188,7 @@ impl Worker {
     }
 
     async fn await_leaving(self: Rc<Self>) {
-        _ = self.gateway.phase.subscribe().wait_for(|phase| *phase != Phase::Serving).await;
+        _ = self.gateway.phase.subscribe().wait_for(|phase| *phase > Phase::Serving).await;
         self.is_leaving.set(true);
     }
 

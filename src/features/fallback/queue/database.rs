@@ -3,8 +3,9 @@
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::{Mutex, RwLock};
@@ -23,6 +24,8 @@ use crate::telemetry::events::{self, Kind};
 pub const FILE: &str = "queue.redb";
 const CACHE_BYTES: usize = 8 << 20;
 const MAX_CHANGES_PER_COMMIT: usize = 2048;
+const RECLAIM_TRIES: usize = 100;
+const RECLAIM_PAUSE: Duration = Duration::from_millis(20);
 /// The progress that redb reports when it is about to undo a last commit that fails its checksums.
 const ROLLING_BACK: std::ops::Range<f64> = 0.2..0.5;
 
@@ -43,12 +46,24 @@ pub struct Disk {
     /// Damage that was found while the database was open, and is not repaired yet.
     damage: Mutex<Option<anyhow::Error>>,
     commits: AtomicU64,
+    /// The database belongs to another process, so changes fail. The lock is held during each commit.
+    is_released: Mutex<bool>,
+    /// A process that was using the database has just closed it, so the next opening need not verify every page.
+    is_trusted: AtomicBool,
 }
 
 impl Database {
     /// `prepare` runs as the first transaction. If it fails, its error is returned.
     pub fn open<T>(folder: &Path, prepare: impl FnOnce(&mut Tables, &Disk) -> Result<T>) -> Result<(Self, T)> {
         state::make_folder(folder)?;
+        let database = Self::released(folder)?;
+        let prepared = database.disk.commit(|tables| prepare(tables, &database.disk))?;
+        *database.disk.is_released.lock() = false;
+        Ok((database, prepared))
+    }
+
+    /// A database that is not opened until [`Self::take_over`].
+    pub fn released(folder: &Path) -> Result<Self> {
         let disk = Arc::new(Disk {
             folder: folder.to_owned(),
             keys: Keys(folder.join(keys::FOLDER)),
@@ -56,12 +71,46 @@ impl Database {
             redb: RwLock::default(),
             damage: Mutex::default(),
             commits: 0.into(),
+            is_released: Mutex::new(true),
+            is_trusted: false.into(),
         });
-        let prepared = disk.commit(|tables| prepare(tables, &disk))?;
         let (changes, inbox) = mpsc::channel();
         let writer = disk.clone();
         std::thread::Builder::new().name("queue".to_owned()).spawn(move || writer.write_all(&inbox))?;
-        Ok((Self { disk, changes }, prepared))
+        Ok(Self { disk, changes })
+    }
+
+    /// Commits the changes that are waiting, and closes the database so that another process can open it.
+    pub fn release(&self) {
+        let (committed, has_committed) = mpsc::channel();
+        _ = self.changes.send(Box::new(move |_, _| Ok(Box::new(move || _ = committed.send(())))));
+        _ = has_committed.recv();
+        *self.disk.is_released.lock() = true;
+        self.disk.close();
+    }
+
+    /// Opens the database that another process has just released.
+    pub fn take_over(&self) -> Result<()> {
+        self.disk.is_trusted.store(true, SeqCst);
+        self.open_released()
+    }
+
+    /// Undoes [`Self::release`]. If the database cannot be opened now, each later change tries again.
+    pub fn reclaim(&self) {
+        // The other process may take a moment to exit.
+        for _ in 0..RECLAIM_TRIES {
+            if self.open_released().is_ok() {
+                return;
+            }
+            std::thread::sleep(RECLAIM_PAUSE);
+        }
+    }
+
+    fn open_released(&self) -> Result<()> {
+        let mut is_released = self.disk.is_released.lock();
+        *is_released = false;
+        // A commit is what makes the dispatcher publish the backlog to the fleet.
+        self.disk.commit(|_| Ok(()))
     }
 
     /// The change is made even if the result is not awaited. The result is `None` if the commit failed.
@@ -111,6 +160,10 @@ impl Disk {
         while let Ok(first) = inbox.recv() {
             let changes: Vec<Change> =
                 [first].into_iter().chain(inbox.try_iter().take(MAX_CHANGES_PER_COMMIT)).collect();
+            let is_released = self.is_released.lock();
+            if *is_released {
+                continue;
+            }
             let committed = self
                 .commit(|tables| changes.into_iter().map(|change| change(tables, self)).collect::<Result<Vec<_>>>());
             match (std::mem::replace(&mut is_failing, committed.is_err()), &committed) {
@@ -216,7 +269,7 @@ impl Disk {
         let (path, checkpoint) = (self.folder.join(FILE), Checkpoint::load(&self.folder));
         let is_empty = make_file(&path)?.metadata()?.len() == 0;
         ensure!(!is_empty || !self.keys.0.exists(), Damage("it was empty or missing".to_owned()));
-        let redb = open_file(&path)?;
+        let redb = open_file(&path, !self.is_trusted.swap(false, SeqCst))?;
         if let Some(checkpoint) = checkpoint {
             check_is_current(&redb, checkpoint)?;
         } else if std::fs::remove_file(self.folder.join(checkpoint::FILE)).is_ok() {
@@ -244,11 +297,11 @@ pub fn make_file(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// Verifies every page. A bad last commit is not undone, since the requests in it may have been acknowledged.
-pub fn open_file(path: &Path) -> Result<redb::Database> {
+/// `is_checked` verifies every page. A bad last commit is not undone, since the requests in it may have been acknowledged.
+pub fn open_file(path: &Path, is_checked: bool) -> Result<redb::Database> {
     make_file(path)?;
     let mut builder = redb::Builder::new();
-    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).set_repair_callback(|repair| {
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(is_checked).set_repair_callback(|repair| {
         if ROLLING_BACK.contains(&repair.progress()) {
             repair.abort();
         }

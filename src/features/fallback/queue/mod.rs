@@ -6,6 +6,7 @@ mod damage;
 mod database;
 pub mod expedite;
 mod frame;
+mod hand_over;
 mod keys;
 pub mod marks;
 mod migration;
@@ -20,9 +21,11 @@ mod tables;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use futures_util::future::Either;
+use parking_lot::RwLock;
 use redb::ReadableTable;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -34,9 +37,11 @@ pub use record::{Destination, QueuedRequest, Receipt, Record, State};
 use crate::base::clock;
 use crate::config::degradation as config;
 use crate::http::routing::Request;
+use crate::net::rpc;
 use crate::policy::Micros;
 use database::Database;
 use expedite::Expedited;
+use hand_over::QueueCall;
 use peers::Peers;
 use relay::Shown;
 use tables::{COUNTS, DEAD, PAYLOADS, RECORDS, Tables, WAITING};
@@ -61,6 +66,12 @@ pub struct Queue {
     database: Database,
     /// Hides a request's number in its ticket. Otherwise callers could count each other's requests.
     mask: SipHasher13,
+    /// What `id` and `mask` are made from.
+    pub identity: [u64; 2],
+    /// Write-locked while the database is passed to another process.
+    switching: RwLock<()>,
+    /// The process that has the database now.
+    successor: OnceLock<Arc<rpc::Client>>,
 }
 
 /// A request that is offered to the queue.
@@ -84,17 +95,39 @@ impl Queue {
     }
 
     pub fn open(folder: &Path) -> Result<Arc<Self>> {
-        let (database, [id, mask]) = Database::open(folder, |tables, disk| {
+        let (database, identity) = Database::open(folder, |tables, disk| {
             // A crash may have come between a delivery and the erasing of its key.
             for done in tables.done.iter()?.rev().take(4096) {
                 disk.keys.erase(done?.0.value().1);
             }
             tables.identity()
         })?;
+        Ok(Self::new(database, identity))
+    }
+
+    /// The queue that another process still has open. It cannot be used until [`Self::take_over`].
+    pub fn standby(folder: &Path, identity: [u64; 2]) -> Result<Arc<Self>> {
+        Ok(Self::new(Database::released(folder)?, identity))
+    }
+
+    fn new(database: Database, identity: [u64; 2]) -> Arc<Self> {
+        let [id, mask] = identity;
         let (id, mask) = (format!("{:08x}", id as u32), SipHasher13::new_with_keys(mask, 1));
         let [arrivals, departures, urgency] = [(); 3].map(|()| Notify::new());
-        let (expedited, peers) = (Expedited::default(), Peers::default());
-        Ok(Arc::new(Self { id, arrivals, departures, urgency, expedited, peers, database, mask }))
+        let (expedited, peers, switching, successor) = Default::default();
+        Arc::new(Self {
+            id,
+            arrivals,
+            departures,
+            urgency,
+            expedited,
+            peers,
+            database,
+            mask,
+            identity,
+            switching,
+            successor,
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -105,7 +138,7 @@ impl Queue {
     pub async fn accept(&self, offer: Offer<'_>, rules: &config::Queue) -> Option<String> {
         let Offer { route, request, payload, destination, arrived } = offer;
         let (secret, most, payload) = (keys::random::<16>(), rules.max_requests, payload.encode());
-        let mut record = Record {
+        let record = Record {
             route: route.to_owned(),
             method: request.method.to_string(),
             path: request.target.path().to_owned(),
@@ -120,6 +153,18 @@ impl Queue {
             waited: 0,
             is_overtaken: false,
         };
+        let number = self.store(record, payload, most).await?;
+        self.arrivals.notify_one();
+        Some(format!("{}{}{:016x}", self.id, hex::encode(secret), number ^ self.mask.hash(&secret)))
+    }
+
+    /// The request's number, once it is on disk; `None` if there is no room for it.
+    fn store(&self, mut record: Record, payload: Vec<u8>, most: u64) -> impl Future<Output = Option<u64>> + use<> {
+        let _switching = self.switching.read();
+        if let Some(successor) = self.successor.get() {
+            let stored = successor.call_async(QueueCall::Store { record: Box::new(record), most }.into_frame(payload));
+            return Either::Left(async { stored.await? });
+        }
         let stored = self.database.change(move |tables, disk| {
             let (waiting, dead) = tables.counts(&record.route)?;
             if waiting + dead >= most || !room::fits_payload(payload.len(), tables, disk) {
@@ -127,17 +172,21 @@ impl Queue {
             }
             let number = tables.setting("last", 0)? + 1;
             tables.meta.insert("last", number)?;
-            record.accepted = clock::now();
+            let arrived = std::mem::replace(&mut record.accepted, clock::now());
             record.waited = record.accepted.saturating_sub(arrived);
             tables.put_payload(number, &disk.keys.seal(number, payload)?)?;
             tables.put(number, &record, None).map(|()| Some(number))
         });
-        let number = stored.await??;
-        self.arrivals.notify_one();
-        Some(format!("{}{}{:016x}", self.id, hex::encode(secret), number ^ self.mask.hash(&secret)))
+        Either::Right(async { stored.await? })
     }
 
     pub fn look_up(&self, ticket: &str) -> Result<Option<Shown>> {
+        let call = || QueueCall::LookUp { ticket: ticket.to_owned() };
+        let here = || self.look_up_here(ticket).map_err(|why| why.to_string());
+        self.here_or_at_successor(call, here).map_err(anyhow::Error::msg)
+    }
+
+    fn look_up_here(&self, ticket: &str) -> Result<Option<Shown>> {
         let mut bytes = [0; 24];
         let is_own =
             ticket.strip_prefix(&self.id).is_some_and(|digits| hex::decode_to_slice(digits, &mut bytes).is_ok());

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use redb::ReadableTable;
 
+use super::hand_over::QueueCall;
 use super::marks::Marks;
 use super::peers::{MAX_SHARED_MARKS, Summary};
 use super::tables::{DEAD_MARKS, RECORDS, WAITING_MARKS, listed_record};
@@ -12,17 +13,23 @@ use crate::base::clock;
 impl Queue {
     /// True if neither this queue nor another gateway's holds a write that others could have to wait for.
     pub fn has_no_marks(&self) -> bool {
-        self.database.disk.marks.is_empty() && self.peers.have_no_marks()
+        self.database.disk.marks.is_empty() && self.peers.have_no_marks() && self.successor.get().is_none()
     }
 
     /// Whether a waiting request must be delivered before a live write.
     pub fn holds_up(&self, marks: &Marks) -> bool {
-        self.has_waiting(marks, u64::MAX, None)
+        let call = || QueueCall::HoldsUp { awaited: marks.awaited.to_vec() };
+        self.here_or_at_successor(call, || self.has_waiting(marks, u64::MAX, None))
     }
 
     /// Asks for early delivery of the first request that blocks a live write. Returns whether the write is likely to be
     /// unblocked soon.
     pub fn expedite(&self, marks: &Marks) -> bool {
+        let call = || QueueCall::Expedite { awaited: marks.awaited.to_vec() };
+        self.here_or_at_successor(call, || self.expedite_here(marks))
+    }
+
+    fn expedite_here(&self, marks: &Marks) -> bool {
         let first = self.database.read(|tables| {
             let (table, mut numbers) = (tables.open_table(WAITING_MARKS)?, Vec::new());
             for mark in self.stored(marks) {
@@ -44,13 +51,19 @@ impl Queue {
     /// Call this after a live write has succeeded. It flags the dead letters for the same resource, because retrying
     /// one would undo that write.
     pub fn overtake_dead_letters(&self, marks: Marks) {
-        let has_dead = self.stored(&marks).any(|mark| {
+        let call = || QueueCall::OvertakeDeadLetters { awaited: marks.awaited.to_vec() };
+        self.here_or_at_successor(call, || self.overtake_dead_letters_here(&marks));
+    }
+
+    fn overtake_dead_letters_here(&self, marks: &Marks) {
+        let has_dead = self.stored(marks).any(|mark| {
             let found = self.database.read(|tables| {
                 Ok(tables.open_table(DEAD_MARKS)?.range((mark, 0)..=(mark, u64::MAX))?.next().is_some())
             });
             found.unwrap_or(true)
         });
         if has_dead {
+            let marks = marks.clone();
             drop(self.database.change(move |tables, _| tables.overtake_dead(&marks)));
         }
     }

@@ -57,7 +57,7 @@ pub fn rebuild(folder: &Path, keys: &Keys, damage: &anyhow::Error) -> Result<()>
     }
 
     _ = std::fs::remove_file(folder.join(DRAFT));
-    let draft = database::open_file(&folder.join(DRAFT))?;
+    let draft = database::open_file(&folder.join(DRAFT), true)?;
     database::transact(&draft, |tables| {
         let latest = remains.values().map(|each| each.written).chain(checkpoint.map(|known| known.committed)).max();
         tables.meta.insert("committed", latest.unwrap_or(0))?;

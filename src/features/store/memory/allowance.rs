@@ -33,7 +33,7 @@ impl Allowance {
     /// Reserves space for one more key, which would make its table grow by `growth` bytes.
     pub(super) fn claim_key(&self, growth: usize) -> bool {
         let max_keys = self.max_keys.load(Relaxed);
-        let claimed = (max_keys > 0 || self.has_bytes(growth))
+        let claimed = self.may_grow_by(growth)
             && self
                 .keys
                 .try_update(Relaxed, Relaxed, |keys| (max_keys == 0 || keys < max_keys).then_some(keys + 1))
@@ -42,6 +42,11 @@ impl Allowance {
             self.overflowed.fetch_add(1, Relaxed);
         }
         claimed
+    }
+
+    /// A limit with `max_keys` is not bound by the shared bytes.
+    pub(super) fn may_grow_by(&self, bytes: usize) -> bool {
+        self.max_keys.load(Relaxed) > 0 || self.has_bytes(bytes)
     }
 
     pub(super) fn change_keys(&self, from: usize, to: usize) {

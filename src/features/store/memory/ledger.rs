@@ -8,6 +8,7 @@ use hashbrown::HashTable;
 
 use super::Allowance;
 use super::calendar::CalendarWindow;
+use super::copy::KEYS_PER_BLOCK;
 use crate::policy::Micros;
 use crate::policy::limiter::{Algorithm, FixedWindow, Meter, Rule, Usage, UsesMeter, Verdict};
 
@@ -30,6 +31,15 @@ pub trait Ledger: Send {
     /// What is left of `usage` after it was under this rule from `from` to `until`.
     fn age(&self, usage: Usage, from: Micros, until: Micros) -> Usage;
     fn take_over(&mut self, key: Option<u64>, usage: Usage, at: Micros);
+    /// Like `remove`, but the key stays.
+    fn copy(&self, key: Option<u64>, at: Micros) -> Option<Usage>;
+    fn start_copy(&mut self);
+    /// Copies the keys in the next slice of buckets. `None` once all have been copied.
+    fn copy_slice(&mut self, at: Micros) -> Option<Vec<(Option<u64>, Usage)>>;
+    /// Makes room for this many keys in all, if there is memory for them.
+    fn reserve(&mut self, keys: usize);
+    /// Replaces what the key has used. A key for which there is no memory is left out.
+    fn restore(&mut self, key: Option<u64>, usage: Usage, now: Micros);
 }
 
 pub fn empty(rule: &Rule, allowance: Arc<Allowance>) -> Box<dyn Ledger> {
@@ -39,7 +49,16 @@ pub fn empty(rule: &Rule, allowance: Arc<Allowance>) -> Box<dyn Ledger> {
 
         fn using<M: Meter>(self, meter: M) -> Box<dyn Ledger> {
             let (states, round) = (HashTable::new(), Round::default());
-            Box::new(Keyed { meter, states, overflow: None, latest: 0, bytes: 0, allowance: self.0, round })
+            Box::new(Keyed {
+                meter,
+                states,
+                overflow: None,
+                latest: 0,
+                bytes: 0,
+                allowance: self.0,
+                round,
+                next_to_copy: 0,
+            })
         }
     }
     if rule.algorithm == Algorithm::FixedWindow {
@@ -57,6 +76,8 @@ struct Keyed<M: Meter> {
     bytes: usize,
     allowance: Arc<Allowance>,
     round: Round,
+    /// A bucket. When the table moves its keys to other buckets, a copy starts again, or it could miss some.
+    next_to_copy: usize,
 }
 
 /// How far a pass over the buckets has come.
@@ -78,10 +99,33 @@ impl<M: Meter> Keyed<M> {
         (self.round.next_bucket == self.states.num_buckets()).then(|| std::mem::take(&mut self.round))
     }
 
+    /// The table grows or rehashes at the next insert.
+    fn is_full(&self) -> bool {
+        self.states.len() == self.states.capacity()
+    }
+
+    /// By how many bytes one more key would make the table grow.
+    fn growth(&self) -> usize {
+        if self.is_full() { self.states.allocation_size() } else { 0 }
+    }
+
     fn insert(&mut self, key: u64, state: M::State) {
+        if self.is_full() {
+            self.next_to_copy = 0;
+        }
         let (before, heap) = (self.states.allocation_size(), M::heap_bytes(&state));
         self.states.insert_unique(key, (key, state), |entry| entry.0);
         self.account(self.bytes + heap + self.states.allocation_size() - before);
+    }
+
+    fn add(&mut self, key: Option<u64>, state: M::State) {
+        match key {
+            Some(key) => {
+                self.allowance.change_keys(0, 1);
+                self.insert(key, state);
+            }
+            None => self.overflow = Some(state),
+        }
     }
 
     fn account(&mut self, bytes: usize) {
@@ -92,8 +136,7 @@ impl<M: Meter> Keyed<M> {
 
     #[inline(never)]
     fn admit_newcomer(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool) {
-        let is_full = self.states.len() == self.states.capacity();
-        if !self.allowance.claim_key(if is_full { self.states.allocation_size() } else { 0 }) {
+        if !self.allowance.claim_key(self.growth()) {
             let overflow = self.overflow.get_or_insert_with(|| self.meter.fresh(now));
             decide(&self.meter, overflow, now, cost, confirm);
             return;
@@ -158,6 +201,7 @@ impl<M: Meter> Ledger for Keyed<M> {
         // Size the table for the keys that it had before the sweep, because those tend to come straight back.
         if keys_seen <= self.states.num_buckets() / 8 {
             self.states.shrink_to(2 * keys_seen, |entry| entry.0);
+            self.next_to_copy = 0;
         }
         self.account(heap_kept + self.states.allocation_size());
         true
@@ -191,13 +235,53 @@ impl<M: Meter> Ledger for Keyed<M> {
     }
 
     fn take_over(&mut self, key: Option<u64>, usage: Usage, at: Micros) {
-        let state = self.meter.import(usage, at);
-        match key {
-            Some(key) => {
-                self.allowance.change_keys(0, 1);
-                self.insert(key, state);
-            }
-            None => self.overflow = Some(state),
+        self.add(key, self.meter.import(usage, at));
+    }
+
+    fn copy(&self, key: Option<u64>, at: Micros) -> Option<Usage> {
+        let state = match key {
+            Some(key) => &self.states.find(key, |entry| entry.0 == key)?.1,
+            None => self.overflow.as_ref()?,
+        };
+        Some(self.meter.export(state.clone(), at))
+    }
+
+    fn start_copy(&mut self) {
+        self.next_to_copy = 0;
+    }
+
+    fn copy_slice(&mut self, at: Micros) -> Option<Vec<(Option<u64>, Usage)>> {
+        let (start, buckets) = (self.next_to_copy, self.states.num_buckets());
+        if start > 0 && start >= buckets {
+            return None;
+        }
+        self.next_to_copy += KEYS_PER_BLOCK;
+        let entries = (start..self.next_to_copy.min(buckets)).filter_map(|bucket| self.states.get_bucket(bucket));
+        let mut usages: Vec<_> =
+            entries.map(|(key, state)| (Some(*key), self.meter.export(state.clone(), at))).collect();
+        if start == 0 {
+            usages.extend(self.copy(None, at).map(|usage| (None, usage)));
+        }
+        Some(usages)
+    }
+
+    fn reserve(&mut self, keys: usize) {
+        // A table has up to a little over twice as many buckets as keys.
+        let bytes = keys.saturating_mul(3 * size_of::<(u64, M::State)>());
+        if keys > self.states.capacity() && self.allowance.has_bytes(bytes) {
+            let before = self.states.allocation_size();
+            self.states.reserve(keys - self.states.len(), |entry| entry.0);
+            self.next_to_copy = 0;
+            self.account(self.bytes + self.states.allocation_size() - before);
+        }
+    }
+
+    fn restore(&mut self, key: Option<u64>, usage: Usage, now: Micros) {
+        let now = self.clock(now);
+        self.remove(key, now);
+        let state = self.meter.import(usage, now);
+        if self.meter.idle_in(&state, now) > 0 && self.allowance.may_grow_by(self.growth()) {
+            self.add(key, state);
         }
     }
 }

@@ -4,17 +4,24 @@
 //! key that collides with another caller's.
 
 mod allowance;
+mod block;
 mod calendar;
+mod copy;
+pub mod journal;
 mod ledger;
+mod remote;
 mod shard;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 use siphasher::sip::SipHasher13;
 
 pub use allowance::Allowance;
+pub use block::Block;
+pub use copy::{NamedTable, Sink};
+pub use remote::CounterCall;
 use shard::Shard;
 
 use crate::policy::Micros;
@@ -30,15 +37,31 @@ const KEYS_FREED_IN_PLACE: usize = 10_000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeyHash(pub u64);
 
+pub type HashSecret = [u8; 16];
+
+static HASHER: OnceLock<SipHasher13> = OnceLock::new();
+
 impl KeyHash {
     pub fn of(key: &[u8]) -> Self {
-        static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
-            use std::hash::{BuildHasher, RandomState};
-            let secret = RandomState::new();
-            SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1))
-        });
-        Self(HASHER.hash(key))
+        Self(hasher().hash(key))
     }
+
+    pub fn secret() -> HashSecret {
+        hasher().key()
+    }
+
+    /// Hashes keys as an earlier process did. This fails if a key has been hashed already.
+    pub fn adopt_secret(secret: &HashSecret) -> anyhow::Result<()> {
+        HASHER.set(SipHasher13::new_with_key(secret)).map_err(|_| anyhow::anyhow!("keys already have another secret"))
+    }
+}
+
+fn hasher() -> &'static SipHasher13 {
+    HASHER.get_or_init(|| {
+        use std::hash::{BuildHasher, RandomState};
+        let secret = RandomState::new();
+        SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1))
+    })
 }
 
 #[repr(align(64))]
@@ -55,7 +78,7 @@ pub struct Table {
 impl Table {
     /// A table that is not `keyed` holds a single key, so it needs only one shard.
     pub fn new(rule: Rule, keyed: bool, allowance: Arc<Allowance>) -> Self {
-        let shard = |_| Locked(Mutex::new(Shard::new(ledger::empty(&rule, allowance.clone()))));
+        let shard = |_| Locked(Mutex::new(Shard::new(rule, ledger::empty(&rule, allowance.clone()))));
         let shards = (0..if keyed { SHARDS } else { 1 }).map(shard).collect();
         Self { shards, rule: Mutex::new(rule), allowance, next_to_sweep: AtomicUsize::new(0) }
     }
@@ -63,7 +86,7 @@ impl Table {
     /// Decides on a request, and charges it if it is admitted and `confirm` returns true. The key stays locked during
     /// `confirm`, which may call other tables. To avoid deadlock, all callers must lock tables in the same order.
     pub fn admit(&self, key: KeyHash, now: Micros, cost: u64, mut confirm: impl FnMut(Verdict) -> bool) {
-        self.shard(key).lock().ledger_for(key.0).admit(key.0, now, cost, &mut confirm);
+        self.shard(key).lock().admit(key.0, now, cost, &mut confirm);
     }
 
     /// The verdict on a cost of one, which is not charged.
@@ -79,24 +102,23 @@ impl Table {
     /// Takes `most`, or what is left if that is less.
     pub fn take_up_to(&self, key: KeyHash, now: Micros, most: u64) {
         let (mut shard, mut cost) = (self.shard(key).lock(), 0);
-        let ledger = shard.ledger_for(key.0);
-        ledger.admit(key.0, now, 1, &mut |verdict| {
+        shard.admit(key.0, now, 1, &mut |verdict| {
             cost = most.min(verdict.left_before(1));
             false
         });
-        ledger.admit(key.0, now, cost, &mut |_| cost > 0);
+        shard.admit(key.0, now, cost, &mut |_| cost > 0);
     }
 
     pub fn refund(&self, key: KeyHash, now: Micros, turn: Micros, cost: u64) {
-        self.shard(key).lock().ledger_for(key.0).refund(key.0, now, Some(turn), cost);
+        self.shard(key).lock().refund(key.0, now, Some(turn), cost);
     }
 
     pub fn refund_latest(&self, key: KeyHash, now: Micros, cost: u64) {
-        self.shard(key).lock().ledger_for(key.0).refund(key.0, now, None, cost);
+        self.shard(key).lock().refund(key.0, now, None, cost);
     }
 
     pub fn forget(&self, key: KeyHash, now: Micros) {
-        self.shard(key).lock().ledger_for(key.0).remove(Some(key.0), now);
+        self.shard(key).lock().forget(key.0, now);
     }
 
     pub fn capacity(&self) -> u64 {
@@ -110,7 +132,7 @@ impl Table {
             return;
         }
         for Locked(shard) in &self.shards {
-            shard.lock().change_ledger(ledger::empty(&rule, self.allowance.clone()), now);
+            shard.lock().change_ledger(rule, ledger::empty(&rule, self.allowance.clone()), now);
         }
     }
 

@@ -3,14 +3,23 @@
 
 use std::collections::VecDeque;
 
+use super::block::Counters;
+use super::copy::Changes;
 use super::ledger::Ledger;
+use super::remote::RemoteTable;
 use crate::policy::Micros;
-use crate::policy::limiter::Usage;
+use crate::policy::limiter::{Rule, Usage, Verdict};
 
 pub struct Shard {
     current: Box<dyn Ledger>,
     /// Oldest first. A key is in one ledger only.
     retired: VecDeque<Retired>,
+    /// The rule of the current ledger.
+    rule: Rule,
+    /// Kept only while the shard is being saved or handed over.
+    pub changes: Option<Changes>,
+    /// The table in the process that has taken over. A shard that has one also has `changes`.
+    pub successor: Option<RemoteTable>,
 }
 
 struct Retired {
@@ -19,21 +28,107 @@ struct Retired {
 }
 
 impl Shard {
-    pub fn new(ledger: Box<dyn Ledger>) -> Self {
-        Self { current: ledger, retired: VecDeque::new() }
+    pub fn new(rule: Rule, ledger: Box<dyn Ledger>) -> Self {
+        Self { current: ledger, retired: VecDeque::new(), rule, changes: None, successor: None }
+    }
+
+    #[inline]
+    pub fn admit(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool) {
+        if self.changes.is_some() {
+            return self.admit_and_note(key, now, cost, confirm);
+        }
+        self.ledger_for(key).admit(key, now, cost, confirm);
+    }
+
+    #[inline(never)]
+    fn admit_and_note(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool) {
+        let mut is_charged = false;
+        if let Some(successor) = &self.successor
+            && let Some(verdict) = successor.take(key, now, cost)
+        {
+            is_charged = confirm(verdict) && verdict.admitted;
+            if verdict.admitted && !is_charged {
+                successor.refund(key, now, Some(now + verdict.wait), cost);
+            }
+            // It is charged here too, so that this shard can carry on if the take-over fails.
+            self.ledger_for(key).admit(key, now, cost, &mut |_| is_charged);
+        } else {
+            self.ledger_for(key).admit(key, now, cost, &mut |verdict| {
+                is_charged = confirm(verdict) && verdict.admitted;
+                is_charged
+            });
+        }
+        if is_charged && let Some(changes) = &mut self.changes {
+            changes.note(key);
+        }
+    }
+
+    /// Without a `turn`, the latest charges are given back.
+    pub fn refund(&mut self, key: u64, now: Micros, turn: Option<Micros>, cost: u64) {
+        self.ledger_for(key).refund(key, now, turn, cost);
+        if let Some(changes) = &mut self.changes {
+            changes.note(key);
+        }
+        if let Some(successor) = &self.successor {
+            successor.refund(key, now, turn, cost);
+        }
+    }
+
+    pub fn forget(&mut self, key: u64, now: Micros) {
+        self.ledger_for(key).remove(Some(key), now);
+        if let Some(changes) = &mut self.changes {
+            changes.note_removal(key);
+        }
+        if let Some(successor) = &self.successor {
+            successor.forget(key, now);
+        }
+    }
+
+    /// The overflow counter is included, because a key that has no counter of its own was charged to that one.
+    pub fn copy_keys(&mut self, keys: impl Iterator<Item = u64>, now: Micros) -> Counters {
+        let (at, mut usages) = (self.current.clock(now), Vec::new());
+        for key in keys {
+            let usage = self.ledger_for(key).copy(Some(key), at);
+            usages.push((Some(key), usage.unwrap_or(Usage::Units { units: 0.0, at })));
+        }
+        usages.extend(self.current.copy(None, at).map(|usage| (None, usage)));
+        Counters { rule: self.rule, at, usages }
+    }
+
+    pub fn start_copy(&mut self) {
+        self.current.start_copy();
+    }
+
+    /// The next few counters, which may be none. `None` once all have been copied.
+    pub fn copy_slice(&mut self, now: Micros) -> Option<Counters> {
+        let at = self.current.clock(now);
+        // Keys under an earlier rule are first moved to the current ledger.
+        self.move_slice();
+        let usages = if self.retired.is_empty() { self.current.copy_slice(at)? } else { Vec::new() };
+        Some(Counters { rule: self.rule, at, usages })
+    }
+
+    pub fn reserve(&mut self, keys: usize) {
+        self.current.reserve(keys);
+    }
+
+    pub fn restore(&mut self, key: Option<u64>, usage: Usage, now: Micros) {
+        self.move_key(key);
+        self.current.restore(key, usage, now);
     }
 
     /// The current rule's ledger. The key is first moved to it if it is in an older one.
-    pub fn ledger_for(&mut self, key: u64) -> &mut dyn Ledger {
+    fn ledger_for(&mut self, key: u64) -> &mut dyn Ledger {
         if !self.retired.is_empty() {
             self.move_key(Some(key));
         }
         &mut *self.current
     }
 
-    pub fn change_ledger(&mut self, mut successor: Box<dyn Ledger>, now: Micros) {
-        let until = successor.clock(self.current.clock(now));
-        let ledger = std::mem::replace(&mut self.current, successor);
+    pub fn change_ledger(&mut self, rule: Rule, mut next: Box<dyn Ledger>, now: Micros) {
+        self.rule = rule;
+        let until = next.clock(self.current.clock(now));
+        let ledger = std::mem::replace(&mut self.current, next);
         self.retired.push_back(Retired { ledger, until });
         self.move_key(None);
         self.move_slice();
