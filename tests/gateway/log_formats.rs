@@ -50,6 +50,16 @@ fn every_form_of_the_same_traffic_gives_the_same_answer() {
             "\u{feff}Traffic\nDate;2024-02-01\n;;\nURL;Client IP;Timestamp;\n",
             "\"PATH\"; IP;31.01.2024 TIME;\r\n;;\r\n",
         ),
+        log("", r#"{"time_local":"31/Jan/2024:TIME +0000","remote_addr":"IP","request":"GET PATH HTTP/1.1","ua":"\x22"}
+"#),
+        log("", r#"{"@timestamp":"2024-01-31TTIME+00:00","remote_addr":"192.168.0.1","http_x_forwarded_for":"IP","uri":"PATH"}
+"#),
+        log("", r#"{"start_time":"2024-01-31TTIME.000Z","downstream_remote_address":"IP:5","path":"PATH","duration":900,"response_code":200}
+"#),
+        log("", "[2024-01-31TTIME.000Z] \"GET PATH HTTP/2\" 200 - 0 5 9 8 \"IP,192.168.0.1\" \"a \"b\"\" \"id\" \"shop\" \"10.9.9.9:80\"\n"),
+        log("", "[2024-01-31TTIME.000Z] \"GET PATH HTTP/1.1\" 0 DC downstream_remote_disconnect - \"-\" 0 0 9 - \"-\" \"curl\" \"id\" \"shop\" \"10.9.9.9:80\" inbound|80|| 127.0.0.6:1 10.9.9.9:80 IP:5 - default\n"),
+        log("", "2024-01-31TTIME.000000Z shop IP:5 10.9.9.9:80 0.00002 1.5 0.00002 200 200 0 5 \"GET http://shop.test:80PATH HTTP/1.1\" \"curl\" - -\n"),
+        log("", "h2 2024-01-31T13:05:00.000000Z app/shop/1 IP:5 - -1 -1 -1 504 - 9 5 \"GET https://shop.test:443PATH HTTP/2.0\" \"a b\" CIPHER TLSv1.3 arn \"Root=1\" \"shop.test\" \"-\" 0 2024-01-31TTIME.000000Z \"forward\" \"-\"\n"),
         log("date\ttime\tc-ip\tcs-uri-stem\n", "1/31/2024\tTIME\tIP\tPATH\n"),
         log("created_at,remote_addr,request\n", "31 Jan 2024 TIME UTC,IP,GET http://shop.testPATH HTTP/1.1\n"),
         log("time,ip,path\n", "2024-01-31TTIME+01:00,IP,PATH\n").replace("T13", "T14"),
@@ -102,6 +112,7 @@ fn a_file_that_cannot_be_read_rightly_is_an_error_that_says_why() {
     for (bytes, why) in [
         (&b""[..], "log is empty"),
         (b"hello\nworld\n", "no readable line"),
+        (b"{\"level\":\"info\",\"ts\":1706706000}\n", "a path such as `request_uri`"),
         (b"time,ip\n", "no readable line"),
         (b"PK\x03\x04\0\0", "not text"),
         (b"2024-01-31 13:00:00,10.0.0.1\n", "no header"),

@@ -1,9 +1,8 @@
 //! The common and combined formats of nginx and Apache, with their usual additions: a virtual host in front, and
 //! `X-Forwarded-For` and nginx's `$request_time` behind.
 
-use memchr::memchr;
-
-use super::record::{Fields, Record, Reply, Wanted};
+use super::record::{Record, Reply, Wanted};
+use super::words::split_at;
 use crate::base::dates::{self, DateOrder};
 use crate::http::routing::client;
 use crate::policy::{MILLISECOND, Micros};
@@ -21,22 +20,6 @@ pub struct CommonLog {
 impl CommonLog {
     pub fn new(wanted: &Wanted) -> Self {
         Self { quoted: QUOTED.map(|name| wanted.header(name)), last_time: (Vec::new(), None) }
-    }
-
-    pub fn fields(sample: &[Box<Record>], wanted: &Wanted) -> Fields {
-        let values = || sample.iter().flat_map(|record| &record.values);
-        let seen = (0..wanted.parts.len()).filter(|part| values().any(|(other, _)| other == part));
-        Fields {
-            client: true,
-            path: true,
-            query: true,
-            host: sample.iter().any(|record| record.host.is_some()),
-            status: true,
-            latency: sample.iter().any(|record| record.latency.is_some()),
-            charges: false,
-            counts: None,
-            others: seen.map(|part| wanted.parts[part].clone()).collect(),
-        }
     }
 
     pub fn parse(&mut self, line: &[u8]) -> Option<Box<Record>> {
@@ -88,17 +71,13 @@ impl CommonLog {
 }
 
 /// nginx writes seconds with three decimals.
-fn request_time(word: &[u8]) -> Option<Micros> {
+pub fn request_time(word: &[u8]) -> Option<Micros> {
     let word = word.strip_prefix(b"rt=").or_else(|| word.strip_prefix(b"request_time=")).unwrap_or(word);
     let [whole @ .., b'.', tenths, hundredths, thousandths] = word else { return None };
     let mut digits = whole.iter().chain([tenths, hundredths, thousandths]);
     let milliseconds =
         digits.try_fold(0u32, |sum, digit| sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?));
     milliseconds.map(|milliseconds| Micros::from(milliseconds) * MILLISECOND)
-}
-
-fn split_at(separator: u8, text: &[u8]) -> Option<(&[u8], &[u8])> {
-    memchr(separator, text).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 /// Apache escapes a quote, and a backslash, with a backslash.

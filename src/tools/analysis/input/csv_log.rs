@@ -4,18 +4,19 @@ use anyhow::{Result, ensure};
 use csv::ByteRecord;
 use http::Method;
 
-use super::record::{Fields, Record, Reply, Wanted};
+use super::record::{Fields, Record, Reply, Wanted, titles_of};
 use super::series::COUNTS;
-use super::table::{Layout, cell, simplified};
+use super::table::{Layout, cell};
+use super::words::is_filled;
 use crate::config::keys::KeyPart;
 use crate::policy::{DAY, MILLISECOND, Micros, SECOND};
 
-const CLIENT: [&str; 10] =
+pub const CLIENT: [&str; 10] =
     ["ip", "clientip", "client", "remoteaddr", "remoteip", "ipaddress", "clientaddress", "sourceip", "cip", "address"];
 const PATH: [&str; 8] = ["path", "requesturi", "url", "uri", "requestpath", "requesturl", "csuristem", "endpoint"];
-const STATUS: [&str; 5] = ["status", "statuscode", "httpstatus", "responsecode", "scstatus"];
-const LATENCY: [&str; 4] = ["latency", "duration", "responsetime", "requesttime"];
-const UNITS: [(&str, Micros); 4] = [("us", 1), ("ms", MILLISECOND), ("s", SECOND), ("seconds", SECOND)];
+pub const STATUS: [&str; 5] = ["status", "statuscode", "httpstatus", "responsecode", "scstatus"];
+pub const LATENCY: [&str; 4] = ["latency", "duration", "responsetime", "requesttime"];
+pub const UNITS: [(&str, Micros); 4] = [("us", 1), ("ms", MILLISECOND), ("s", SECOND), ("seconds", SECOND)];
 
 pub struct Columns {
     client: Option<usize>,
@@ -78,7 +79,7 @@ impl Columns {
     }
 
     pub fn record(&self, time: Micros, row: &ByteRecord) -> Box<Record> {
-        let text = |column: Option<usize>| column.map(|at| cell(row, at)).filter(|text| !matches!(*text, b"" | b"-"));
+        let text = |column: Option<usize>| column.map(|at| cell(row, at)).filter(|text| is_filled(text));
         let mut record = Record::at(time);
         text(self.client).inspect(|client| record.set_client(client));
         match (text(self.path), text(self.request_line)) {
@@ -99,10 +100,6 @@ impl Columns {
     }
 }
 
-/// A column is titled as the config writes the part, `header:X-Api-Key`, or by the name alone.
 fn column_of(part: &KeyPart, layout: &Layout) -> Option<usize> {
-    let written = part.to_string();
-    let name = simplified(written.split_once(':').filter(|_| !matches!(part, KeyPart::Param(_)))?.1);
-    let own = layout.column(&[&simplified(&written), &name, &format!("http{name}")]);
-    own.filter(|_| !name.is_empty())
+    layout.column(&titles_of(part).iter().map(String::as_str).collect::<Vec<_>>())
 }

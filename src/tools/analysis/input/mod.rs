@@ -1,7 +1,10 @@
 //! Recorded traffic: files of any format in, records in order of arrival out.
 
+mod aws_log;
 mod common_log;
 mod csv_log;
+mod envoy_log;
+mod json_log;
 mod log;
 mod number;
 mod order;
@@ -10,6 +13,7 @@ mod record;
 mod series;
 mod source;
 mod table;
+mod words;
 
 use std::path::PathBuf;
 use std::sync::mpsc;
@@ -35,7 +39,7 @@ const BATCHES_AHEAD: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Logs {
-    /// nginx or Apache logs, Tidegate's access log, or CSV with a time column; plain or gzipped
+    /// Access logs of Tidegate, nginx, Apache, Caddy, Traefik, Envoy or an AWS load balancer, or CSV; plain or gzipped
     #[arg(value_name = "LOG", required = true)]
     pub paths: Vec<PathBuf>,
     /// The host of requests for which the log has none

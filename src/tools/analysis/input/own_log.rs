@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::marker::PhantomData;
 
 use http::{Method, StatusCode};
 use serde::Deserialize;
@@ -40,20 +41,26 @@ struct Charge<'a> {
     decision: &'a str,
 }
 
-fn pairs<'de: 'a, 'a, D: Deserializer<'de>>(input: D) -> Result<Charges<'a>, D::Error> {
-    struct Pairs;
-    impl<'a> Visitor<'a> for Pairs {
-        type Value = Charges<'a>;
+/// The entries of a JSON object, in their order.
+pub fn pairs<'de, D, K, V>(input: D) -> Result<Vec<(K, V)>, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de>,
+    V: Deserialize<'de>,
+{
+    struct Pairs<K, V>(PhantomData<(K, V)>);
+    impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Pairs<K, V> {
+        type Value = Vec<(K, V)>;
 
         fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-            out.write_str("limits by name")
+            out.write_str("an object")
         }
 
-        fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+        fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
             std::iter::from_fn(|| map.next_entry().transpose()).collect()
         }
     }
-    input.deserialize_map(Pairs)
+    input.deserialize_map(Pairs(PhantomData))
 }
 
 impl<'a> Line<'a> {

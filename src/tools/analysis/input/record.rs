@@ -3,8 +3,11 @@
 use std::hash::BuildHasher;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use http::header::COOKIE;
 use http::{Method, StatusCode};
 
+use super::table::simplified;
+use super::words::is_filled;
 use crate::config::keys::KeyPart;
 use crate::config::{Config, limits};
 use crate::http::headers::X_FORWARDED_FOR;
@@ -29,12 +32,26 @@ impl Wanted {
                 wanted.parts.extend((!wanted.parts.contains(part)).then(|| part.clone()));
             }
         }
+        if wanted.parts.iter().any(|part| matches!(part, KeyPart::Cookie(_))) && wanted.header("cookie").is_none() {
+            wanted.parts.push(KeyPart::Header(COOKIE));
+        }
         wanted
     }
 
     pub fn header(&self, name: &str) -> Option<usize> {
         self.parts.iter().position(|part| matches!(part, KeyPart::Header(header) if header == name))
     }
+}
+
+/// What a log may call a part of a key, in simplified form: `header:X-Api-Key` as the config writes it, the name
+/// alone, or nginx's `http_x_api_key`.
+pub fn titles_of(part: &KeyPart) -> Vec<String> {
+    let written = part.to_string();
+    let name = written.split_once(':').map(|(_, name)| simplified(name)).unwrap_or_default();
+    if name.is_empty() || matches!(part, KeyPart::Param(_)) {
+        return Vec::new();
+    }
+    vec![simplified(&written), name.clone(), format!("http{name}")]
 }
 
 pub struct Record {
@@ -129,6 +146,13 @@ impl Record {
         });
     }
 
+    /// Keeps a header if the rules read it.
+    pub fn add_header(&mut self, wanted: &Wanted, name: &str, value: &[u8]) {
+        if let Some(part) = wanted.header(name).filter(|_| is_filled(value)) {
+            self.values.push((part, value.into()));
+        }
+    }
+
     /// The logged latency, less the wait for a turn that it includes; `wait` stands in for that.
     pub fn upstream_latency(&self, wait: Micros) -> Micros {
         self.latency.unwrap_or(0).saturating_sub(if self.was_delayed() { wait } else { 0 })
@@ -164,6 +188,21 @@ pub struct Fields {
 }
 
 impl Fields {
+    /// Notes what `record` has, for a format in which any field may be missing.
+    pub fn add(&mut self, record: &Record, wanted: &Wanted) {
+        self.client |= !record.client.is_unspecified();
+        self.path = true;
+        self.query = self.query || record.target.contains(&b'?');
+        self.host |= record.host.is_some() || record.target.starts_with(b"http");
+        self.status |= record.reply != Reply::Unknown;
+        self.latency |= record.latency.is_some();
+        for (part, _) in &record.values {
+            if !self.others.contains(&wanted.parts[*part]) {
+                self.others.push(wanted.parts[*part].clone());
+            }
+        }
+    }
+
     pub fn has(&self, part: &KeyPart) -> bool {
         self.others.contains(part)
             || match part {
@@ -172,7 +211,7 @@ impl Fields {
                 KeyPart::Host => self.host,
                 KeyPart::Param(_) => self.path,
                 KeyPart::Query(_) => self.query,
-                KeyPart::Cookie(_) => self.others.contains(&KeyPart::Header(http::header::COOKIE)),
+                KeyPart::Cookie(_) => self.others.contains(&KeyPart::Header(COOKIE)),
                 KeyPart::Header(_)
                 | KeyPart::Jwt(_)
                 | KeyPart::Consumer
