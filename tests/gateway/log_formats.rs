@@ -5,6 +5,7 @@ use std::io::Write;
 use serde_json::Value;
 
 use crate::replay::{csv, limited, with_files};
+use crate::support::*;
 
 const CONFIG: &str = "
     trusted_proxies: 192.168.0.1
@@ -50,16 +51,37 @@ fn every_form_of_the_same_traffic_gives_the_same_answer() {
             "\u{feff}Traffic\nDate;2024-02-01\n;;\nURL;Client IP;Timestamp;\n",
             "\"PATH\"; IP;31.01.2024 TIME;\r\n;;\r\n",
         ),
-        log("", r#"{"time_local":"31/Jan/2024:TIME +0000","remote_addr":"IP","request":"GET PATH HTTP/1.1","ua":"\x22"}
-"#),
-        log("", r#"{"@timestamp":"2024-01-31TTIME+00:00","remote_addr":"192.168.0.1","http_x_forwarded_for":"IP","uri":"PATH"}
-"#),
-        log("", r#"{"start_time":"2024-01-31TTIME.000Z","downstream_remote_address":"IP:5","path":"PATH","duration":900,"response_code":200}
-"#),
-        log("", "[2024-01-31TTIME.000Z] \"GET PATH HTTP/2\" 200 - 0 5 9 8 \"IP,192.168.0.1\" \"a \"b\"\" \"id\" \"shop\" \"10.9.9.9:80\"\n"),
-        log("", "[2024-01-31TTIME.000Z] \"GET PATH HTTP/1.1\" 0 DC downstream_remote_disconnect - \"-\" 0 0 9 - \"-\" \"curl\" \"id\" \"shop\" \"10.9.9.9:80\" inbound|80|| 127.0.0.6:1 10.9.9.9:80 IP:5 - default\n"),
-        log("", "2024-01-31TTIME.000000Z shop IP:5 10.9.9.9:80 0.00002 1.5 0.00002 200 200 0 5 \"GET http://shop.test:80PATH HTTP/1.1\" \"curl\" - -\n"),
-        log("", "h2 2024-01-31T13:05:00.000000Z app/shop/1 IP:5 - -1 -1 -1 504 - 9 5 \"GET https://shop.test:443PATH HTTP/2.0\" \"a b\" CIPHER TLSv1.3 arn \"Root=1\" \"shop.test\" \"-\" 0 2024-01-31TTIME.000000Z \"forward\" \"-\"\n"),
+        log(
+            "",
+            r#"{"time_local":"31/Jan/2024:TIME +0000","remote_addr":"IP","request":"GET PATH HTTP/1.1","ua":"\x22"}
+"#,
+        ),
+        log(
+            "",
+            r#"{"@timestamp":"2024-01-31TTIME+00:00","remote_addr":"192.168.0.1","http_x_forwarded_for":"IP","uri":"PATH"}
+"#,
+        ),
+        log(
+            "",
+            r#"{"start_time":"2024-01-31TTIME.000Z","downstream_remote_address":"IP:5","path":"PATH","duration":900,"response_code":200}
+"#,
+        ),
+        log(
+            "",
+            "[2024-01-31TTIME.000Z] \"GET PATH HTTP/2\" 200 - 0 5 9 8 \"IP,192.168.0.1\" \"a \"b\"\" \"id\" \"shop\" \"10.9.9.9:80\"\n",
+        ),
+        log(
+            "",
+            "[2024-01-31TTIME.000Z] \"GET PATH HTTP/1.1\" 0 DC downstream_remote_disconnect - \"-\" 0 0 9 - \"-\" \"curl\" \"id\" \"shop\" \"10.9.9.9:80\" inbound|80|| 127.0.0.6:1 10.9.9.9:80 IP:5 - default\n",
+        ),
+        log(
+            "",
+            "2024-01-31TTIME.000000Z shop IP:5 10.9.9.9:80 0.00002 1.5 0.00002 200 200 0 5 \"GET http://shop.test:80PATH HTTP/1.1\" \"curl\" - -\n",
+        ),
+        log(
+            "",
+            "h2 2024-01-31T13:05:00.000000Z app/shop/1 IP:5 - -1 -1 -1 504 - 9 5 \"GET https://shop.test:443PATH HTTP/2.0\" \"a b\" CIPHER TLSv1.3 arn \"Root=1\" \"shop.test\" \"-\" 0 2024-01-31TTIME.000000Z \"forward\" \"-\"\n",
+        ),
         log("date\ttime\tc-ip\tcs-uri-stem\n", "1/31/2024\tTIME\tIP\tPATH\n"),
         log("created_at,remote_addr,request\n", "31 Jan 2024 TIME UTC,IP,GET http://shop.testPATH HTTP/1.1\n"),
         log("time,ip,path\n", "2024-01-31TTIME+01:00,IP,PATH\n").replace("T13", "T14"),
@@ -127,4 +149,93 @@ fn a_file_that_cannot_be_read_rightly_is_an_error_that_says_why() {
     let folder = with_files(CONFIG, "time\n01/02/2024 13:00\n");
     assert_eq!(folder.report("replay log --dates month-first")["from"], "2024-01-02T13:00:00Z");
     assert!(folder.complaint("replay missing.log").contains("cannot read missing.log"));
+}
+
+/// Sends the same traffic through `proxy`, which logs to the file `log`, and checks what `replay` and `tune` make of it.
+fn assert_reads_the_log_of(proxy: &FrontProxy, folder: &Folder) {
+    let config = "
+        upstreams: {api: {servers: 'http://127.0.0.1:1'}}
+        circuit_breakers: {api: {failure_threshold: 1, timeout: 1h, response_time_threshold: 1h}}
+        rate_limits:
+          by-key: {rate: 2/h, key: header:X-Api-Key, shadow: true}
+          by-query: {rate: 3/h, key: [ip, query:user], shadow: true}
+        routes: {api: {host: shop.test, prefix: /api, methods: POST, upstream: api, rate_limits: [by-key, by-query]}}";
+    let send = |key: &str, more: &str| {
+        let headers = ["Host: shop.test", "Path: /elsewhere", "User-Agent: \"é\\", &format!("X-Api-Key: {key}"), more];
+        Wire::to(proxy.address).send("POST /api/a?x=1&user=ann", &headers, b"")
+    };
+    for key in ["a", "a", "a", "a", "b"] {
+        assert_eq!(send(key, "X-Status: 200").status, 200);
+    }
+    send("c", "X-Delay: 300");
+    eventually("the lines are written", || folder.read("log").matches("user=ann").count() >= 6);
+
+    folder.write("tidegate.yaml", completed(config));
+    let report = folder.report("replay log");
+    let refused = |limit: &str| &report["limits"][limit]["shadow_refused"];
+    assert_eq!([&report["admitted"], refused("by-key"), refused("by-query")], [6, 2, 3], "{report}");
+    assert!(!report["notes"].to_string().contains("has no"), "{report}");
+    assert_eq!(report["circuit_breakers"]["api"]["opened"], 0);
+    assert!(folder.printed("tune log --refuse-at-most 1%").contains("by-key"));
+
+    folder.write("tidegate.yaml", completed(&config.replace("threshold: 1h", "threshold: 250ms")));
+    assert_eq!(folder.report("replay log")["circuit_breakers"]["api"]["opened"], 1);
+}
+
+#[test]
+#[ignore = "needs nginx: run scripts/test"]
+fn the_json_log_that_the_manual_suggests_for_nginx_is_read() {
+    let (folder, port, upstream) = (Folder::new(), free_port(), Upstream::named("a"));
+    let manual = std::fs::read_to_string(format!("{ROOT}/docs/analysis.md")).unwrap();
+    let format = manual.split("```nginx").nth(1).unwrap().split("```").next().unwrap();
+    let server = format!("listen 127.0.0.1:{port}; access_log log replay; location / {{ proxy_pass {upstream}; }}");
+    assert_reads_the_log_of(&FrontProxy::nginx(&folder, port, &format!("{format} server {{ {server} }}")), &folder);
+}
+
+#[test]
+#[ignore = "needs caddy: run scripts/test"]
+fn caddys_log_is_read() {
+    let (folder, upstream) = (Folder::new(), Upstream::named("a"));
+    let site = format!("log {{\noutput file log\n}}\nreverse_proxy {upstream}");
+    assert_reads_the_log_of(&FrontProxy::caddy(&folder, free_port(), &site), &folder);
+}
+
+#[test]
+#[ignore = "needs traefik: run scripts/test"]
+fn traefiks_json_log_is_read() {
+    let (folder, upstream) = (Folder::new(), Upstream::named("a"));
+    let routes = format!(
+        "http:\n  routers:\n    api: {{rule: PathPrefix(`/api`), service: api}}\n  \
+         services:\n    api: {{loadBalancer: {{servers: [{{url: '{upstream}'}}]}}}}\n"
+    );
+    let options =
+        ["--accesslog.filepath=log", "--accesslog.format=json", "--accesslog.fields.headers.defaultmode=keep"];
+    assert_reads_the_log_of(&FrontProxy::traefik_with(&folder, free_port(), &routes, &options), &folder);
+}
+
+#[test]
+fn a_request_that_was_logged_when_it_ended_counts_from_when_it_arrived() {
+    let caddy = |logger: &str| {
+        let request = r#"{"client_ip":"10.0.0.1","uri":"/api","headers":{"Authorization":["REDACTED"]}}"#;
+        format!(r#"{{"ts":1706706002.5,"logger":"{logger}","request":{request},"duration":2.5,"status":502}}"#) + "\n"
+    };
+    let alb = "http 2024-01-31T13:00:02.500000Z app/a/1 2001:db8::1:443 10.9.9.9:80 0.000 2.500 0.000 200 200 9 5 \
+               \"GET http://shop.test:80/api HTTP/1.1\" \"curl\" - - arn \"Root=1\"";
+    let nginx = r#"{"msec":"1706706002.500","request_time":"2.500","remote_addr":"10.0.0.1","request_uri":"/api"}"#;
+    for log in [&*(caddy("http.log.error") + &caddy("http.log.access")), alb, nginx] {
+        let report = with_files(&limited("rate: 1/h, key: header:Authorization"), log).report("replay log");
+        assert!(
+            report["from"] == "2024-01-31T13:00:00Z" && report["admitted"] == 1 && report["refused"] == 0,
+            "{report}"
+        );
+        assert!(report["notes"].to_string().contains("has no `header:authorization`"), "{report}");
+    }
+}
+
+#[test]
+fn forecast_counts_the_lines_of_a_json_log() {
+    let line = |second: u64| format!("{{\"time\":{},\"uri\":\"/\",\"count\":7}}\n", crate::replay::START + second);
+    let log: String = (0..1200).step_by(2).map(line).collect();
+    let printed = with_files(CONFIG, log).printed("forecast log --step 1m --horizon 1 --model last_value");
+    assert!(printed.contains("Requests per") && printed.contains(" 30"), "{printed}");
 }

@@ -21,7 +21,11 @@ impl FrontProxy {
     }
 
     pub fn traefik(port: u16, routes: &str) -> Self {
-        let (folder, entry) = (Folder::new(), format!("--entrypoints.web.address=127.0.0.1:{port}"));
+        Self::traefik_with(&Folder::new(), port, routes, &[])
+    }
+
+    pub fn traefik_with(folder: &Folder, port: u16, routes: &str, options: &[&str]) -> Self {
+        let entry = format!("--entrypoints.web.address=127.0.0.1:{port}");
         let quiet = ["--global.checknewversion=false", "--global.sendanonymoususage=false"];
         let routes = routes.replace(
             "  routers:\n",
@@ -29,12 +33,20 @@ impl FrontProxy {
         );
         let mut command = folder.write("routes.yml", routes).command(program("traefik"), &quiet);
         let traefik = Self::started(
-            Process::quiet(command.args([&entry, "--providers.file.filename=routes.yml"])),
+            Process::quiet(command.args([&entry, "--providers.file.filename=routes.yml"]).args(options)),
             port,
-            &folder,
+            folder,
         );
         eventually("Traefik has its routes", || Wire::to(traefik.address).get("/up").status != 404);
         traefik
+    }
+
+    /// `site` is what goes between the braces of a site in a Caddyfile.
+    pub fn caddy(folder: &Folder, port: u16, site: &str) -> Self {
+        folder.write("Caddyfile", format!("{{\nadmin off\n}}\nhttp://:{port} {{\nbind 127.0.0.1\n{site}\n}}\n"));
+        let mut command = folder.command(program("caddy"), &["run"]);
+        command.envs(["XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|name| (name, folder.path(""))));
+        Self::started(Process::quiet(&mut command), port, folder)
     }
 
     fn started(mut process: Process, port: u16, folder: &Folder) -> Self {

@@ -1,8 +1,8 @@
 //! The access logs of AWS's Application Load Balancer and Classic Load Balancer.
 
 use super::record::{Record, Reply, Wanted};
-use crate::base::dates::{self, DateOrder};
 use super::words;
+use crate::base::dates::{self, DateOrder};
 use crate::policy::{Micros, SECOND};
 
 /// Where `request_creation_time` is, counted from the field after the request.

@@ -1,8 +1,8 @@
 //! Envoy's default format, and Istio's, which adds fields before the sizes and at the end.
 
 use super::record::{Record, Reply, Wanted};
-use crate::base::dates::{self, DateOrder};
 use super::words::{self, is_filled};
+use crate::base::dates::{self, DateOrder};
 use crate::policy::MILLISECOND;
 
 /// Where Istio puts the client's address, counted from the field after the host.

@@ -12,8 +12,8 @@ use super::csv_log::{CLIENT, LATENCY, STATUS, UNITS};
 use super::own_log::pairs;
 use super::record::{Record, Reply, Wanted, titles_of};
 use super::table::simplified;
-use crate::base::dates::{self, DateOrder};
 use super::{common_log, words};
+use crate::base::dates::{self, DateOrder};
 use crate::config::keys::KeyPart;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 
@@ -95,7 +95,8 @@ impl JsonLog {
             if let KeyPart::Header(header) = part {
                 // Caddy's name for a header, and Traefik's.
                 let header = simplified(header.as_str());
-                names.extend(["requestheaders", "request"].map(|start| (Field::Part(index), [start, &header].concat())));
+                names
+                    .extend(["requestheaders", "request"].map(|start| (Field::Part(index), [start, &header].concat())));
             }
             names.extend(titles_of(part).into_iter().map(|title| (Field::Part(index), title)));
         }
