@@ -10,6 +10,7 @@ pub mod refusal;
 pub mod request_body;
 pub mod routing;
 pub mod source;
+mod spool;
 
 pub use body::Body;
 pub use refusal::{Cause, Refusal};

@@ -2,8 +2,11 @@
 //! sends all of it again or is not made. It also records how long the gateway waited for the client, and
 //! whether a failure was the client's fault.
 
+mod buffering;
+
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
@@ -12,11 +15,13 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
+use tokio::task::JoinHandle;
 
 use super::Cause;
 use super::activity::Activity;
 use super::body::{SMALL_BODY, append};
 use super::source::Source;
+use super::spool::Spool;
 use crate::base::clock::{self, Alarm};
 use crate::base::system::budget::{self, Purpose};
 use crate::policy::concurrency::Priority;
@@ -46,6 +51,8 @@ struct State {
     /// Everything received, unless that is more than `keep` or than memory allows.
     kept: Vec<u8>,
     keep: usize,
+    /// The whole body, in place of `kept`.
+    spool: Option<Spool>,
     priority: Priority,
     trailers: Option<HeaderMap>,
     /// The one reader that may go on; earlier ones belong to attempts that were given up.
@@ -141,7 +148,14 @@ impl RequestBody {
     /// The body from its first byte, if none of it is lost.
     pub fn open(&self) -> Option<Reader> {
         let Some(shared) = &self.0 else {
-            return Some(Reader { upload: Self(None), number: 0, position: 0, ended: true, permission: None });
+            return Some(Reader {
+                upload: Self(None),
+                number: 0,
+                position: 0,
+                ended: true,
+                permission: None,
+                next_chunk: None,
+            });
         };
         let mut state = shared.borrow_mut();
         if !state.is_intact() {
@@ -152,7 +166,14 @@ impl RequestBody {
         if let Some(waker) = state.reader_waker.take() {
             waker.wake();
         }
-        Some(Reader { upload: self.clone(), number: state.reader, position: 0, ended: false, permission: None })
+        Some(Reader {
+            upload: self.clone(),
+            number: state.reader,
+            position: 0,
+            ended: false,
+            permission: None,
+            next_chunk: None,
+        })
     }
 
     /// Receives the whole body and shows it to `look`, unless it is larger than what is kept. It can still be sent.
@@ -173,7 +194,7 @@ impl RequestBody {
         })
         .await?;
         let state = shared.borrow();
-        Ok((state.client.is_none() && state.is_intact()).then(|| look(&state.kept)))
+        Ok((state.client.is_none() && state.spool.is_none() && state.is_intact()).then(|| look(&state.kept)))
     }
 
     /// The whole body, unless it is larger than what is kept. Attempts that are still sending it are cut off.
@@ -226,7 +247,7 @@ impl RequestBody {
 
 impl State {
     fn is_intact(&self) -> bool {
-        self.fault.is_none() && self.kept.len() as u64 == self.received
+        self.fault.is_none() && (self.kept.len() as u64 == self.received || self.spool.is_some())
     }
 
     fn keep_or_forget(&mut self, data: &[u8]) {
@@ -300,6 +321,8 @@ pub struct Reader {
     position: u64,
     ended: bool,
     permission: Option<LocalBoxFuture<'static, bool>>,
+    /// A read from the spool that is under way.
+    next_chunk: Option<JoinHandle<io::Result<Bytes>>>,
 }
 
 impl Reader {
@@ -331,6 +354,16 @@ impl Body for Reader {
                 this.ended = true;
                 return Poll::Ready(Some(Err(Cause::ConnectionLost)));
             }
+        }
+        if let Some(spool) = state.spool.as_ref().filter(|_| this.position < state.received) {
+            let read =
+                ready!(Pin::new(this.next_chunk.get_or_insert_with(|| spool.read_chunk(this.position))).poll(cx));
+            this.next_chunk = None;
+            let chunk =
+                read.unwrap_or_else(|stopped| Err(stopped.into())).map_err(|error| state.fail_on_disk(&error))?;
+            this.position += chunk.len() as u64;
+            this.ended = this.position == state.received && state.trailers.is_none();
+            return Poll::Ready(Some(Ok(Frame::data(chunk))));
         }
         let data = if this.position < state.received {
             Bytes::copy_from_slice(&state.kept)
