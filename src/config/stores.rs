@@ -48,7 +48,7 @@ pub struct Pems {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Consul {
     pub agent: Upstream,
     pub token: Option<HeaderValue>,

@@ -44,7 +44,7 @@ pub struct ConnectError {
 impl Connector {
     pub fn new(config: &config::Upstream) -> Self {
         let connector = Self { tls: config.tls.clone(), protocol: config.protocol, by_protocol: Default::default() };
-        if config.servers.iter().any(|server| server.origin.https) {
+        if config.uses_tls().any(|https| https) {
             // Reading the system's roots takes too long to leave to a worker.
             connector.tls_config(config.protocol);
         }

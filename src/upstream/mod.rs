@@ -5,16 +5,20 @@ pub mod breaker;
 pub mod bulkhead;
 mod choice;
 mod connect;
+pub mod consul;
+mod discovery;
 mod dns;
 mod fetch;
 mod health;
+mod members;
 mod outliers;
 pub mod pool;
 mod send;
 mod server;
 mod work;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -28,12 +32,14 @@ pub use connect::{LocalExecutor, Transport};
 pub use send::{Attempt, Outgoing};
 pub use server::Server;
 
-use crate::config::upstreams::{self as config, Origin};
+use crate::config::upstreams as config;
+use crate::policy::Micros;
 use crate::policy::outlier::Ejection;
 use crate::policy::retry::Budget;
-use crate::policy::{Micros, balance};
 use crate::telemetry::metrics::METRICS;
 use connect::Connector;
+use discovery::Listing;
+use members::literal_address;
 use outliers::Outliers;
 
 pub struct Upstream {
@@ -45,15 +51,20 @@ pub struct Upstream {
     connector: Arc<Connector>,
     /// The servers in the config, or those that a provider has discovered.
     endpoints: Mutex<Vec<config::Server>>,
+    /// One for each of the config's registries.
+    listings: Mutex<Vec<Listing>>,
     members: ArcSwap<Members>,
     turn: AtomicUsize,
     /// Those answered, and those that failed.
     attempts: Option<[IntCounter; 2]>,
-    /// Held while names are first looked up.
+    /// Held while names are first looked up and registries first asked.
     resolving: Arc<tokio::sync::RwLock<()>>,
-    /// Name look-ups and health checks, which end when this is dropped.
+    /// Name look-ups, discovery and health checks, which end when this is dropped.
     tasks: Mutex<JoinSet<()>>,
 }
+
+/// A share in holding `resolving`.
+type FirstRound = Option<Rc<tokio::sync::OwnedRwLockWriteGuard<()>>>;
 
 #[derive(Default)]
 struct Members {
@@ -67,7 +78,8 @@ struct Members {
 struct Member {
     server: Arc<Server>,
     weight: u32,
-    /// A name's IPv6 addresses stand by while it has IPv4 ones: they are most likely the same servers.
+    /// A name's IPv6 addresses stand by while it has IPv4 ones: they are most likely the same servers. So do
+    /// the SRV records of a later priority.
     is_standby: bool,
 }
 
@@ -107,6 +119,7 @@ impl Upstream {
         let connector = previous.map(|previous| &previous.connector).filter(|connector| connector.serves(config));
         let outliers =
             || previous.and_then(|previous| previous.outliers.clone()).unwrap_or_else(|| Outliers::new(name));
+        let listing = |registry| previous.and_then(|previous| previous.last_listing(registry)).unwrap_or_default();
         let upstream = Arc::new(Self {
             name: name.to_owned(),
             config: config.clone(),
@@ -115,6 +128,7 @@ impl Upstream {
             dns_servers: dns_servers.to_vec(),
             connector: connector.cloned().unwrap_or_else(|| Arc::new(Connector::new(config))),
             endpoints: Mutex::new(endpoints.to_vec()),
+            listings: Mutex::new(config.registries.iter().map(listing).collect()),
             members: previous.map(|previous| previous.members.load_full()).unwrap_or_default().into(),
             turn: AtomicUsize::new(0),
             attempts,
@@ -124,9 +138,12 @@ impl Upstream {
         upstream.update_members(literal_address);
 
         let mut tasks = upstream.tasks.lock();
+        let first_round = upstream.resolving.clone().try_write_owned().ok().map(Rc::new);
         if config.servers.iter().any(|server| dns::is_name(&server.origin)) {
-            tasks
-                .spawn_local(dns::follow(Arc::downgrade(&upstream), upstream.resolving.clone().try_write_owned().ok()));
+            tasks.spawn_local(dns::follow(Arc::downgrade(&upstream), first_round.clone()));
+        }
+        for registry in &config.registries {
+            tasks.spawn_local(discovery::follow(Arc::downgrade(&upstream), registry.clone(), first_round.clone()));
         }
         match &config.health_check {
             Some(check) => _ = tasks.spawn_local(health::watch(Arc::downgrade(&upstream), check.clone())),
@@ -163,46 +180,4 @@ impl Upstream {
             .inc();
         is_granted
     }
-
-    /// An origin for which `addresses_of` has no answer keeps the addresses that it had.
-    fn update_members(&self, addresses_of: impl Fn(&Origin) -> Option<Vec<Address>>) {
-        let old = self.servers();
-        let mut list = Vec::new();
-        for endpoint @ config::Server { origin, base_path, weight } in self.endpoints.lock().iter() {
-            let known = || old.iter().filter(|server| server.origin == *origin);
-            let mut addresses =
-                addresses_of(origin).unwrap_or_else(|| known().map(|server| server.address.clone()).collect());
-            addresses.sort();
-            addresses.dedup();
-            for address in &addresses {
-                let kept = known().find(|server| {
-                    server.address == *address
-                        && server.base_path == *base_path
-                        && Arc::ptr_eq(&server.connector, &self.connector)
-                });
-                let server = kept
-                    .cloned()
-                    .unwrap_or_else(|| Server::new(endpoint, address.clone(), &self.connector, !old.is_empty()));
-                let is_standby =
-                    matches!((addresses[0].ip(), address.ip()), (Some(IpAddr::V4(_)), Some(IpAddr::V6(_))));
-                list.push(Member { server, weight: *weight, is_standby });
-            }
-        }
-        let schedule = balance::schedule(&list.iter().map(|member| member.weight).collect::<Vec<_>>());
-        let compared =
-            || list.iter().filter(|member| !member.is_standby).map(|member| (member.server.id, member.weight));
-        let detects_outliers = self.outliers.is_some() && compared().count() > 1;
-        if let Some(outliers) = &self.outliers {
-            outliers.set_servers(compared().filter(|_| detects_outliers));
-        }
-        for member in list.iter().filter(|_| !detects_outliers) {
-            member.server.set_ejected(false);
-        }
-        self.members.store(Arc::new(Members { list, schedule, detects_outliers }));
-    }
-}
-
-/// `None` if the origin's host is a name.
-fn literal_address(origin: &Origin) -> Option<Vec<Address>> {
-    Some(vec![Address::literal(origin)?])
 }

@@ -2,6 +2,7 @@
 
 mod health_check;
 mod origin;
+mod registry;
 mod retries;
 mod server;
 
@@ -13,6 +14,7 @@ use http::uri::Authority;
 pub use health_check::HealthCheck;
 pub use origin::Origin;
 pub(super) use origin::Url;
+pub use registry::{ConsulService, Registry, RegistryQuery};
 pub use retries::Retries;
 pub use server::Server;
 
@@ -22,23 +24,25 @@ use super::keys::KeyPart;
 use super::provenance::Provenance;
 use super::routes;
 use super::scope::LimitName;
-use super::syntax::{
-    As, Choice, Deserialize, Field, Group, JsonSchema, NonEmpty, OneOf, Plain, Section, Syntax, built_in,
-};
+use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Syntax, built_in};
 use super::tls::{ClientTls, ClientTlsKeys};
 use super::values::Duration;
 use crate::policy::Micros;
 use retries::RetryKeys;
-use server::{ServerKeys, ServerUrl};
+use server::{ListedServers, ServerUrl};
 
 /// # Upstream
 ///
 /// You can write just a URL, or a list of servers, in place of the map.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub struct Upstream {
-    /// The servers that share the requests. A host name stands for all of its addresses.
-    #[serde(with = "As::<NonEmpty<ServerKeys>>")]
+    /// The servers that share the requests. A host name stands for all of its addresses, and a registry for all the
+    /// servers that it lists.
+    #[serde(with = "As::<ListedServers>")]
     pub servers: Vec<Server>,
+    // These are written among the `servers`.
+    #[serde(skip)]
+    pub registries: Vec<Registry>,
     /// How long to wait for the response headers, for all tries together. Time spent waiting for the client does not
     /// count.
     #[serde(with = "As::<Duration>")]
@@ -108,8 +112,10 @@ impl Section for Upstream {
     type Value = Self;
     const SHORT_FOR: Option<&str> = Some("servers");
 
-    fn validate(self, field: &Field) -> Option<Self::Value> {
-        if !self.servers.iter().all(|server| server.origin.https) {
+    fn validate(mut self, field: &Field) -> Option<Self::Value> {
+        let servers = if field.is_map() { field.child("servers") } else { Some(field.clone()) };
+        self.registries = servers.as_ref().map(server::registries).unwrap_or_default();
+        if !self.uses_tls().all(|https| https) {
             field.forbid(&["tls"], "this has no effect on an http:// server; write https://");
         }
         routes::check_upstream_variables(field);
@@ -118,6 +124,12 @@ impl Section for Upstream {
 }
 
 impl Upstream {
+    /// For each server and each registry.
+    pub fn uses_tls(&self) -> impl Iterator<Item = bool> {
+        let of_registries = self.registries.iter().map(|registry| registry.https);
+        self.servers.iter().map(|server| server.origin.https).chain(of_registries)
+    }
+
     pub fn has_base_path(&self) -> bool {
         self.servers.iter().any(|server| !server.base_path.is_empty())
     }

@@ -6,7 +6,10 @@ use std::os::unix::net::SocketAddr;
 use http::uri::Authority;
 
 use super::Origin;
-use crate::config::syntax::{As, Deserialize, Field, JsonSchema, NeedsOne, Section, Syntax};
+use super::registry::{ConsulServiceKeys, Registry, RegistryQuery, SrvName};
+use crate::config::syntax::{
+    As, Choice, Deserialize, Field, JsonSchema, NeedsOne, NonEmpty, OneOf, Schema, SchemaGenerator, Section, Syntax,
+};
 use crate::config::values::Whole;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,32 +33,94 @@ impl fmt::Display for Server {
     }
 }
 
+pub(super) enum Entry {
+    Server(Server),
+    Registry(Registry),
+}
+
 /// # Server
 ///
-/// You can write just the URL in place of the map.
+/// Write one of `url`, `consul` and `srv`. You can write just the URL in place of the map.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ServerKeys {
     /// Such as `http://10.0.0.1:8000` or `unix:/run/app.sock`. A path in an HTTP URL is put before each request's own.
     /// The URL cannot have a query, a user or a password.
-    #[serde(with = "As::<ServerUrl>")]
-    url: Server,
-    /// This server's share of the requests, relative to the others.
+    #[serde(with = "As::<Option<ServerUrl>>")]
+    url: Option<Server>,
+    /// With `url`: this server's share of the requests, relative to the others.
     #[serde(with = "As::<Whole<u32, 1, 1_000>>")]
     #[schemars(extend("default" = 1))]
     weight: u32,
+    /// Stands for the healthy instances of a service in Consul's catalog.
+    #[serde(with = "As::<Option<ConsulServiceKeys>>")]
+    consul: Option<RegistryQuery>,
+    /// Stands for the targets of this name's SRV records, such as `_http._tcp.search.internal`.
+    #[serde(with = "As::<Option<SrvName>>")]
+    srv: Option<RegistryQuery>,
+    /// With `consul` or `srv`: how the servers that are found are reached.
+    #[serde(with = "As::<OneOf<Scheme>>")]
+    #[schemars(extend("default" = "http"))]
+    scheme: Scheme,
 }
 
 impl Section for ServerKeys {
-    type Value = Server;
+    type Value = Entry;
     const SHORT_FOR: Option<&str> = Some("url");
 
-    fn validate(self, _: &Field) -> Option<Self::Value> {
-        Some(Server { weight: self.weight, ..self.url })
+    fn validate(self, field: &Field) -> Option<Self::Value> {
+        let is_short = !field.is_map() && !field.node.is_null();
+        if is_short || field.required_one_of(&["url", "consul", "srv"])?.0 == "url" {
+            field.forbid(&["scheme"], "the `url` already has a scheme");
+            return Some(Entry::Server(Server { weight: self.weight, ..self.url? }));
+        }
+        field.forbid(&["weight"], "the registry gives each server its weight");
+        Some(Entry::Registry(Registry { query: self.consul.or(self.srv)?, https: self.scheme == Scheme::Https }))
     }
 }
 
 impl NeedsOne for ServerKeys {
     const IF_EMPTY: &str = "at least one server is needed";
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scheme {
+    Http,
+    Https,
+}
+
+impl Choice for Scheme {
+    fn choices() -> Vec<(&'static str, Self)> {
+        vec![("http", Self::Http), ("https", Self::Https)]
+    }
+}
+
+/// The entries of `servers` that are URLs.
+pub(super) struct ListedServers;
+
+impl Syntax for ListedServers {
+    type Value = Vec<Server>;
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        let entries = field.read::<NonEmpty<ServerKeys>>()?.into_iter();
+        Some(entries.filter_map(|entry| if let Entry::Server(server) = entry { Some(server) } else { None }).collect())
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        NonEmpty::<ServerKeys>::schema(generator)
+    }
+}
+
+/// The other entries of `servers`.
+pub(super) fn registries(servers: &Field) -> Vec<Registry> {
+    let mut registries = Vec::new();
+    for item in servers.items().iter().filter(|item| item.is_map() && !item.has("url")) {
+        match item.read::<ServerKeys>() {
+            Some(Entry::Registry(registry)) if registries.contains(&registry) => item.report("this is listed twice"),
+            Some(Entry::Registry(registry)) => registries.push(registry),
+            _ => {}
+        }
+    }
+    registries
 }
 
 pub(super) struct ServerUrl;

@@ -8,6 +8,7 @@ use super::{consul, redis};
 use crate::base::clock;
 use crate::config::stores::{self as config, Server};
 use crate::policy::{MILLISECOND, Micros};
+use crate::upstream::consul::Client;
 
 /// Why a store gave no answer. It holds no secret.
 pub type Failure = String;
@@ -32,7 +33,7 @@ impl Session {
         let backend = match &config.server {
             Server::Redis(server) => Backend::Redis(redis::Session::new(server, &config.prefix, config.timeout)),
             Server::Consul(agent) => {
-                let agent = consul::Agent::new(name, agent, dns_servers);
+                let agent = consul::Agent(Client::new(name, agent, dns_servers));
                 Backend::Consul(consul::Session::new(agent, &config.prefix, config.timeout))
             }
         };

@@ -2,7 +2,7 @@
 //! last addresses. Once they have said for some time that it does not exist, it loses them.
 
 mod resolver;
-mod slots;
+pub(super) mod slots;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -10,20 +10,20 @@ use std::sync::Weak;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::OwnedRwLockWriteGuard;
 
-use super::{Address, Upstream};
+use super::{Address, FirstRound, Upstream};
 use crate::base::clock;
 use crate::config::upstreams::Origin;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::telemetry::events::{self, Kind};
-use resolver::{Failure, Found, Resolver};
+use resolver::Found;
+pub(super) use resolver::{Failure, Resolver};
 
 /// A name is looked up again when its record expires, but within these bounds.
-const SOONEST: Micros = SECOND;
-const LATEST: Micros = 5 * SECOND;
+pub(super) const SOONEST: Micros = SECOND;
+pub(super) const LATEST: Micros = 5 * SECOND;
 /// A record may be missing for a moment while it is replaced. Later its address may be another service's.
-const GRACE_PERIOD: Micros = 10 * SECOND;
+pub(super) const GRACE_PERIOD: Micros = 10 * SECOND;
 /// Answers this close together take effect together, so that the first name does not get all the first requests.
 const BATCH_WINDOW: Micros = 50 * MILLISECOND;
 
@@ -32,7 +32,7 @@ pub(super) fn is_name(origin: &Origin) -> bool {
 }
 
 /// `first_round` is released when there is an address, or every name has been looked up once.
-pub(super) async fn follow(upstream: Weak<Upstream>, mut first_round: Option<OwnedRwLockWriteGuard<()>>) {
+pub(super) async fn follow(upstream: Weak<Upstream>, mut first_round: FirstRound) {
     let Some((mut untried, name_servers)) = upstream.upgrade().map(|own| (names_of(&own), own.dns_servers.clone()))
     else {
         return;

@@ -28,7 +28,7 @@ const IPV6_DELAY: Micros = 50 * MILLISECOND;
 /// After this long, the hosts file and resolv.conf are read again.
 const SETTINGS_KEPT_FOR: Micros = SECOND;
 
-pub(super) struct Resolver {
+pub struct Resolver {
     client: TokioResolver,
     hosts: Hosts,
     search_domains: Vec<Name>,
@@ -37,7 +37,7 @@ pub(super) struct Resolver {
 }
 
 /// Each family's records, or `None` where its query got no answer.
-pub(super) struct Found {
+pub struct Found {
     ipv4: Option<Records>,
     ipv6: Option<Records>,
 }
@@ -48,7 +48,7 @@ struct Records {
     valid_until: Option<Instant>,
 }
 
-pub(super) enum Failure {
+pub enum Failure {
     /// The name servers say that the name does not exist, or has no address.
     NoSuchName,
     /// They are silent, or report an error.
@@ -96,9 +96,21 @@ impl Resolver {
         if ipv4.is_some() || ipv6.is_some() {
             return Ok(Found { ipv4: Some(ipv4.unwrap_or_default()), ipv6: Some(ipv6.unwrap_or_default()) });
         }
+        self.search(name, async |full_name| self.ask(full_name).await).await
+    }
+
+    pub async fn look_up_srv(&self, name: &str) -> Result<Lookup, Failure> {
+        let ask = async |full_name| match self.client.lookup(full_name, RecordType::SRV).await {
+            Err(error) if error.is_no_records_found() => Err(Failure::NoSuchName),
+            result => Ok(result?),
+        };
+        self.search(Name::from_ascii(name).map_err(NetError::from)?, ask).await
+    }
+
+    async fn search<T>(&self, name: Name, ask: impl AsyncFn(Name) -> Result<T, Failure>) -> Result<T, Failure> {
         let mut failure = Failure::NoSuchName;
         for full_name in self.full_names(name) {
-            match self.ask(full_name).await {
+            match ask(full_name).await {
                 Ok(found) => return Ok(found),
                 Err(Failure::NoSuchName) => {}
                 Err(no_answer) => failure = no_answer,

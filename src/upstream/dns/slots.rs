@@ -24,7 +24,7 @@ fn slots() -> Semaphore {
 
 /// A look-up that turns out slow while no slow slot is free is dropped, and starts again when one is.
 /// `is_slow` is what the name's last look-up was, and is set for its next.
-pub(super) async fn run<T>(look_up: impl AsyncFn() -> T, is_slow: &mut bool) -> T {
+pub async fn run<T>(look_up: impl AsyncFn() -> T, is_slow: &mut bool) -> T {
     if !*is_slow {
         let fast_slot = FAST.acquire().await;
         let mut running = pin!(look_up());

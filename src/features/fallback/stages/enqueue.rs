@@ -28,7 +28,10 @@ pub struct Enqueue {
 impl Enqueue {
     pub fn new(queue: Arc<Queue>, config: &config::Queue, upstream: Arc<Upstream>, components: &Components) -> Self {
         let is_own = |origin: &Origin| upstream.config.servers.iter().any(|own| own.origin == *origin);
-        let shares_a_server = |other: &Upstream| other.config.servers.iter().any(|server| is_own(&server.origin));
+        let shares_a_server = |other: &Upstream| {
+            other.config.servers.iter().any(|server| is_own(&server.origin))
+                || other.config.registries.iter().any(|registry| upstream.config.registries.contains(registry))
+        };
         let same =
             components.upstreams.iter().filter(|(_, other)| Arc::ptr_eq(other, &upstream) || shares_a_server(other));
         Self { queue, config: config.clone(), upstream_names: same.map(|(name, _)| name.clone()).collect(), upstream }

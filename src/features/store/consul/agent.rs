@@ -1,27 +1,20 @@
 //! Consul's key-value API.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::config::stores as config;
 use crate::features::store::session::Failure;
 use crate::policy::{MILLISECOND, Micros, SECOND};
-use crate::upstream::Upstream;
+use crate::upstream::consul::{Client, describe};
 
 /// Consul's limit for one transaction.
 pub(super) const MAX_OPERATIONS: usize = 64;
 const TIMEOUT: Micros = 30 * SECOND;
 
-pub struct Agent {
-    server: Arc<Upstream>,
-    token: Option<HeaderValue>,
-}
+pub struct Agent(pub Client);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -54,12 +47,6 @@ pub(super) fn check_and_set(key: &str, read: Option<&KvPair>, value: &[u8], expi
 }
 
 impl Agent {
-    /// Call this on a local runtime.
-    pub fn new(name: &str, config: &config::Consul, dns_servers: &[SocketAddr]) -> Self {
-        let server = Upstream::own(&format!("{name} (Consul)"), &config.agent, dns_servers);
-        Self { server, token: config.token.clone() }
-    }
-
     /// A consistent read of every key that starts with one of `prefixes`.
     pub(super) async fn read(&self, prefixes: impl Iterator<Item = &str>) -> Result<Vec<KvPair>, Failure> {
         #[derive(Deserialize)]
@@ -97,26 +84,6 @@ impl Agent {
     }
 
     async fn transact(&self, operations: &[Value]) -> Result<Response<Bytes>, Failure> {
-        self.call(Method::PUT, "/v1/txn", serde_json::to_vec(operations).unwrap_or_default(), TIMEOUT).await
+        self.0.call(Method::PUT, "/v1/txn", serde_json::to_vec(operations).unwrap_or_default(), TIMEOUT).await
     }
-
-    pub async fn call(
-        &self,
-        method: Method,
-        target: &str,
-        body: Vec<u8>,
-        timeout: Micros,
-    ) -> Result<Response<Bytes>, Failure> {
-        let mut request = Request::builder().method(method).uri(target).body(body).map_err(|why| why.to_string())?;
-        request
-            .headers_mut()
-            .extend(self.token.clone().map(|token| (http::HeaderName::from_static("x-consul-token"), token)));
-        self.server.fetch(request, timeout).await.map_err(|cause| cause.to_string())
-    }
-}
-
-pub fn describe(response: &Response<Bytes>) -> Failure {
-    let text = String::from_utf8_lossy(response.body());
-    let words: Vec<&str> = text.split_whitespace().take(30).collect();
-    format!("Consul answered {}: {}", response.status(), words.join(" ").chars().take(200).collect::<String>())
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-pub use agent::{Agent, describe};
+pub use agent::Agent;
 
 use super::GATEWAY_ID;
 use super::request::{Action, FORMAT, Fingerprint, Group, SharedEntry, SharedMap, StoreReply, StoreRequest};
