@@ -4,16 +4,23 @@
 use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::response::IntoResponse;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio::task::{JoinHandle, spawn_local};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 use tower::ServiceExt;
 
+use super::Problem;
 use super::access::Caller;
 use crate::base::clock;
 use crate::policy::Micros;
@@ -37,11 +44,15 @@ impl Connections {
         Self { router, open: Vec::new() }
     }
 
-    pub async fn accept_all(&mut self, acceptor: &Acceptor) {
+    pub async fn accept_all(&mut self, acceptor: &Acceptor, tls: Option<&ServerConfig>) {
+        let tls = tls.cloned().map(|mut tls| {
+            tls.alpn_protocols.retain(|protocol| protocol != b"h2");
+            TlsAcceptor::from(Arc::new(tls))
+        });
         loop {
             let (stream, peer) = acceptor.next().await;
             self.make_room();
-            self.serve(stream, peer);
+            self.serve(stream, peer, tls.clone());
             // Yield, so that in a burst each connection is read before later ones can displace it.
             tokio::task::yield_now().await;
         }
@@ -56,17 +67,42 @@ impl Connections {
         }
     }
 
-    fn serve(&mut self, stream: TcpStream, peer: SocketAddr) {
+    fn serve(&mut self, stream: TcpStream, peer: SocketAddr, tls: Option<TlsAcceptor>) {
         let (router, last_used) = (self.router.clone(), Rc::new(Cell::new(clock::now())));
         let used = last_used.clone();
-        let service = service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
-            used.set(clock::now());
-            request.extensions_mut().insert(Caller(peer));
-            router.clone().oneshot(request)
+        let task = spawn_local(async move {
+            let needs_tls = tls.is_some();
+            let Ok(Ok(stream)) = tokio::time::timeout(HEADER_TIMEOUT, handshake(stream, tls)).await else { return };
+            let lacks_tls = needs_tls && matches!(stream, Either::Left(_));
+            let service = service_fn(async |mut request: http::Request<hyper::body::Incoming>| {
+                used.set(clock::now());
+                // `tidegate ready` runs on the same machine, and has no certificate authority to go by.
+                let is_local_probe = peer.ip().to_canonical().is_loopback() && request.uri().path() == "/readyz";
+                if lacks_tls && !is_local_probe {
+                    return Ok(Problem::bad_request("This port has TLS: use an https:// URL.").into_response());
+                }
+                request.extensions_mut().insert(Caller(peer));
+                router.clone().oneshot(request).await
+            });
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+            _ = builder.serve_connection(TokioIo::new(stream), service).await;
         });
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-        let serving = builder.serve_connection(TokioIo::new(stream), service);
-        self.open.push(Connection { task: spawn_local(async move { _ = serving.await }), last_used });
+        self.open.push(Connection { task, last_used });
+    }
+}
+
+/// Leaves the stream as it is if the client does not start TLS, so that it can be told why it is refused.
+async fn handshake(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+) -> std::io::Result<Either<TcpStream, TlsStream<TcpStream>>> {
+    const TLS_HANDSHAKE: u8 = 22;
+    let mut first = [0];
+    match tls {
+        Some(tls) if stream.peek(&mut first).await? == 1 && first == [TLS_HANDSHAKE] => {
+            tls.accept(stream).await.map(Either::Right)
+        }
+        _ => Ok(Either::Left(stream)),
     }
 }

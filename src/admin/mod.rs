@@ -56,7 +56,7 @@ pub async fn serve(gateway: Arc<Gateway>, worker_pool: Arc<WorkerPool>, demo: Op
             Err(error) => return tracing::error!("cannot serve the admin port: {error}"),
         };
         tokio::select! {
-            () = connections.accept_all(acceptor) => {}
+            () = connections.accept_all(acceptor, listener.config.tls.as_deref()) => {}
             _ = listeners.changed() => {}
         }
     }

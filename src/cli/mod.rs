@@ -9,6 +9,7 @@ mod explain;
 mod forecast;
 #[cfg(feature = "analysis")]
 mod import;
+mod key;
 #[cfg(feature = "analysis")]
 mod output;
 mod ready;
@@ -55,6 +56,9 @@ enum Command {
     #[cfg(feature = "analysis")]
     #[command(subcommand)]
     Import(import::Product),
+    /// Manage API keys
+    #[command(subcommand)]
+    Key(key::Command),
     /// Run a gateway in front of sample services, under sample traffic
     Demo(demo::Args),
     /// Ask a running gateway whether it is ready; exit 0 if it is
@@ -79,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Forecast(args) => forecast::run(&args),
         #[cfg(feature = "analysis")]
         Command::Import(product) => import::run(&product),
+        Command::Key(command) => key::run(&command),
         Command::Demo(args) => demo::run(args),
         Command::Ready(args) => ready::run(args),
         Command::Schema => schema::run(),

@@ -154,9 +154,11 @@ fn announce(gateway: &Gateway, worker_pool: &WorkerPool) {
         tracing::info!(
             "{}listening on {}://{}",
             if listener.config.decides { "rate limit service " } else { "" },
-            if listener.config.tls.is_some() { "https" } else { "http" },
+            listener.scheme(),
             listener.address
         );
     }
-    listeners.admin.iter().for_each(|admin| tracing::info!("admin port on http://{}", admin.address));
+    if let Some(admin) = &listeners.admin {
+        tracing::info!("admin port on {}://{}", admin.scheme(), admin.address);
+    }
 }

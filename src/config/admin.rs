@@ -1,13 +1,17 @@
 //! `admin`.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use super::syntax::{As, Deserialize, JsonSchema};
+use rustls::ServerConfig;
+
+use super::syntax::{As, Deserialize, Group, JsonSchema};
+use super::tls::ServerTlsKeys;
 use super::values::Secret;
 
 /// # Admin port
 ///
-/// This port has no TLS, so keep it on a private network.
+/// Keep this port on a private network. If its token crosses a network, give it `tls`.
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Admin {
     /// The address to listen on.
@@ -18,4 +22,7 @@ pub struct Admin {
     /// that connect directly from this machine.
     #[serde(with = "As::<Option<Secret>>")]
     pub token: Option<Secret>,
+    #[serde(with = "Group::<ServerTlsKeys>")]
+    #[schemars(flatten)]
+    pub server_tls: Option<Arc<ServerConfig>>,
 }

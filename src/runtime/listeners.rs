@@ -22,6 +22,12 @@ pub struct Listener {
     pub config: config::Listener,
 }
 
+impl Listener {
+    pub fn scheme(&self) -> &'static str {
+        if self.config.tls.is_some() { "https" } else { "http" }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Listeners {
     pub clients: Vec<Listener>,
@@ -30,7 +36,8 @@ pub struct Listeners {
 
 impl Listeners {
     pub(super) fn changed_to(&self, config: &Config) -> anyhow::Result<Self> {
-        let admin = config::Listener::plain(config.admin.listen);
+        let admin =
+            config::Listener { tls: config.admin.server_tls.clone(), ..config::Listener::plain(config.admin.listen) };
         let (mut closing, mut closing_admin) = (self.clients.iter().collect(), self.admin.iter().collect());
         let kept: Vec<_> = config.listeners.iter().map(|wanted| keep(wanted, &mut closing, config)).collect();
         let kept_admin = keep(&admin, &mut closing_admin, config);

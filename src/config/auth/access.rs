@@ -30,12 +30,6 @@ impl Access {
         self.providers.is_empty() && !self.checks_address()
     }
 
-    /// The name of the first claim or column that is not as required. `has` says whether it holds a value.
-    pub fn unmet_requirement(&self, has: impl Fn(&str, &str) -> bool) -> Option<&str> {
-        let unmet = self.requirements.iter().find(|(name, values)| !values.iter().any(|value| has(name, value)));
-        unmet.map(|(name, _)| name.as_str())
-    }
-
     /// Fills in what a route does not write itself. `route` is where a mistake is reported.
     pub(in crate::config) fn inherit(&mut self, defaults: &Self, route: &Field) {
         if !route.has("auth") {

@@ -44,8 +44,7 @@ impl Authenticate {
     }
 
     async fn run(&self, request: &mut Request) -> Flow {
-        // The upstream might read another one than we do.
-        if request.headers.get_all(AUTHORIZATION).iter().nth(1).is_some() {
+        if request.has_several_authorizations() {
             return refuse(request, Reason::AmbiguousCredential);
         }
         let mut progress =
@@ -88,21 +87,20 @@ impl Authenticate {
         let Some(so_far) = progress.reason else { return };
         progress.reason = match verdict {
             Ok(identity) => {
-                let is_met = self.access.unmet_requirement(|name, value| identity.has(name, value)).is_none();
+                let is_met = self.access.requirements.iter().all(|requirement| identity.meets(requirement));
                 if !is_met {
                     progress.caller.headers.clear();
                 }
                 (progress.caller.identity, progress.caller.provider) = (Some(identity), Some(provider.name.clone()));
                 (!is_met).then_some(Reason::RequirementUnmet)
             }
-            Err(reason) => Some(if weight(reason) > weight(so_far) { reason } else { so_far }),
+            Err(reason) => Some(likelier_reason(so_far, reason)),
         };
     }
 
     fn conclude(&self, request: &mut Request, progress: Progress) -> Flow {
         let Progress { mut caller, reason, service_answer } = progress;
-        let is_anonymous = matches!(reason, Some(Reason::NoCredential | Reason::RefusedByService));
-        if let Some(reason) = reason.filter(|_| !(is_anonymous && self.access.admits_anonymous)) {
+        if let Some(reason) = reason.filter(|reason| !admits_without_identity(&self.access, *reason)) {
             request.caller = Some(caller);
             return match service_answer.filter(|_| reason == Reason::RefusedByService) {
                 Some(answer) => refuse_with(request, reason, Ok(*answer)),
@@ -151,7 +149,16 @@ async fn ask(provider: &Provider, request: &Request, progress: &mut Progress) ->
     }
 }
 
-/// When several providers refuse, the reason with the most weight is given. It is the one that came closest to passing.
+/// Whether `none` lets a request in that every provider has turned down. A wrong credential is refused all the same.
+pub fn admits_without_identity(access: &Access, reason: Reason) -> bool {
+    access.admits_anonymous && matches!(reason, Reason::NoCredential | Reason::RefusedByService)
+}
+
+/// When several providers refuse, the reason is that of the one that the credential was most likely meant for.
+pub fn likelier_reason(earlier: Reason, later: Reason) -> Reason {
+    if weight(later) > weight(earlier) { later } else { earlier }
+}
+
 fn weight(reason: Reason) -> u8 {
     match (reason, reason.cause()) {
         (Reason::NoCredential, _) => 0,

@@ -10,7 +10,7 @@ mod refusal;
 mod reserved_headers;
 
 pub use address_rules::AddressRules;
-pub use authenticate::{AuthHeaders, Authenticate};
+pub use authenticate::{AuthHeaders, Authenticate, admits_without_identity, likelier_reason};
 pub use body_fields::BodyFields;
 pub use claims::TokenClaims;
 pub use refusal::{GuessingLimit, Refusals};

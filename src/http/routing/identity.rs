@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderName};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
+use crate::config::auth::Requirement;
 use crate::config::auth::key_file::{Key, KeyTable};
 use crate::config::csv_file::plain_title;
 use crate::http::headers;
@@ -71,13 +72,13 @@ impl Identity {
         }
     }
 
-    /// Whether the attribute `name` is `wanted`, or is a list that has it.
-    pub fn has(&self, name: &str, wanted: &str) -> bool {
+    /// Whether the attribute is one of the wanted values, or is a list that has one.
+    pub fn meets(&self, (name, wanted): &Requirement) -> bool {
         // Other claims are free text, where "not admin" must not pass for "admin".
         let is_scope = ["scope", "scopes", "scp"].iter().any(|scope| scope.eq_ignore_ascii_case(name));
-        self.attribute(name).is_some_and(|attribute| {
-            attribute.items().any(|item| item == wanted || (is_scope && item.split(' ').any(|word| word == wanted)))
-        })
+        let is_wanted = |text: &str| wanted.iter().any(|value| value == text);
+        let mut items = self.attribute(name).into_iter().flat_map(Attribute::items);
+        items.any(|item| is_wanted(&item) || (is_scope && item.split(' ').any(is_wanted)))
     }
 }
 

@@ -169,6 +169,11 @@ impl Request {
             .ok()
     }
 
+    /// An upstream might then read another one than the gateway does.
+    pub fn has_several_authorizations(&self) -> bool {
+        self.headers.get_all(http::header::AUTHORIZATION).iter().nth(1).is_some()
+    }
+
     pub fn identity(&self) -> Option<&Identity> {
         self.caller.as_ref()?.identity.as_ref()
     }

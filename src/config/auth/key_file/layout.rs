@@ -60,6 +60,15 @@ impl Layout {
         Ok(self)
     }
 
+    pub fn column(&self, title: &str) -> Option<usize> {
+        match title {
+            "key" => Some(self.key),
+            "consumer" => Some(self.consumer),
+            "expires" => self.expires,
+            _ => self.titles.iter().position(|own| *own == plain_title(title)),
+        }
+    }
+
     pub fn is_below_titles(&self, row: &StringRecord) -> bool {
         number_of(row) > self.title_row
     }

@@ -62,8 +62,19 @@ impl BasicAuth {
                 true => {}
             }
         }
-        Ok(Identity::Named { consumer: Some(user), attributes: Arc::default() })
+        Ok(identity_of(user))
     }
+}
+
+/// For `explain`, which has one request and no workers.
+pub fn verify_on_this_thread(passwords: &Passwords, request: &Request) -> Result<Identity, Reason> {
+    let (user, password) = credentials(request)?;
+    let hash = passwords.hash_of(&user).ok_or(Reason::UnknownUser)?;
+    password_hashes::matches(&password, hash).then(|| identity_of(user)).ok_or(Reason::WrongPassword)
+}
+
+fn identity_of(user: String) -> Identity {
+    Identity::Named { consumer: Some(user), attributes: Arc::default() }
 }
 
 fn credentials(request: &Request) -> Result<(String, Vec<u8>), Reason> {

@@ -1,5 +1,6 @@
 //! What one request would meet, in the order in which it would meet it.
 
+mod auth;
 mod guards;
 mod question;
 mod routing;
@@ -32,7 +33,7 @@ pub struct Explanation {
 pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
     let (wanted, mut out) = (Wanted::by(&[config]), Explanation::default());
     let rules = Rules::new(config, &wanted);
-    let request = question.request(config, &wanted.parts, &mut out.notes)?;
+    let mut request = question.request(config, &wanted.parts, &mut out.notes)?;
     let (host, path, client) = (request.host_name(), request.target.path(), request.client.address);
     out.line("request", format!("{} {host}{path}, from {client}", request.method));
     if request.client.standing == Standing::UntrustedProxy {
@@ -51,7 +52,7 @@ pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
         _ if request.is_for_gateway() => out.refusal(Cause::Unsupported),
         (Some(cause), _) => out.refusal(cause),
         _ if is_preflight => out.line("answer", "204: the gateway answers a CORS preflight itself, before any limit"),
-        (None, Ok(route)) => out.route(&rules, &rules.routes[route], &request),
+        (None, Ok(route)) => out.route(&rules, &rules.routes[route], &mut request),
         (None, Err(Miss::WrongMethod(allowed))) => {
             out.refusal(Cause::WrongMethod);
             out.line("allow", allowed.iter().map(http::Method::as_str).collect::<Vec<_>>().join(", "));
@@ -70,7 +71,7 @@ impl Explanation {
         self.line("answer", format!("{}: {}", cause.facts().status.as_u16(), cause.facts().detail));
     }
 
-    fn route(&mut self, rules: &Rules, plan: &Plan, request: &Request) {
+    fn route(&mut self, rules: &Rules, plan: &Plan, request: &mut Request) {
         let (config, route, routed) = (rules.config, plan.config, plan.routed(request));
         let param = |(_, name): (usize, &str)| {
             format!(", {}", secrets::caller(routed, &[KeyPart::Param(name.to_owned())], None))
@@ -79,6 +80,10 @@ impl Explanation {
         if !route.conditions.is_empty() {
             self.line("matched on", routing::conditions(&route.conditions, request));
         }
+        if !self.access(config, &route.access, request) {
+            return;
+        }
+        let routed = plan.routed(request);
         for guard in plan.guards() {
             self.guard(guard, rules, plan, routed);
         }

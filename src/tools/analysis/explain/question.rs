@@ -82,13 +82,11 @@ impl Question {
 fn claims(request: &Request, config: &Config, notes: &mut Vec<String>) -> Option<Arc<serde_json::Value>> {
     let jwt = config.jwt.as_ref()?;
     let token = request.headers.get(AUTHORIZATION).and_then(bearer_token);
-    let token = token.or_else(|| keys::cookie(request, jwt.cookie.as_ref()?))?;
-    let claims = if matches!(jwt.keys, Keys::Jwks { .. }) {
+    token.or_else(|| keys::cookie(request, jwt.cookie.as_ref()?))?;
+    if matches!(jwt.keys, Keys::Jwks { .. }) {
         notes.push("The keys at `jwks_url` are not fetched, so the token is read without being verified.".to_owned());
-        jsonwebtoken::dangerous::insecure_decode_claims(token).ok().map(Arc::new)
-    } else {
-        Verifier::start(jwt, &[], None).claims(request).now_or_never().flatten()
-    };
+    }
+    let claims = Verifier::offline(jwt).claims(request).now_or_never().flatten();
     let claims = claims.unwrap_or_default();
     notes.extend(claims.is_null().then(|| "The token is not valid, so its claims are not read.".to_owned()));
     Some(claims)
