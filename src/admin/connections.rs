@@ -23,7 +23,8 @@ use tower::ServiceExt;
 use super::Problem;
 use super::access::Caller;
 use crate::base::clock;
-use crate::policy::Micros;
+use crate::policy::{MILLISECOND, Micros};
+use crate::runtime::server::TAKE_OVER_GRACE;
 use crate::runtime::server::accept::Acceptor;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -55,6 +56,19 @@ impl Connections {
             self.serve(stream, peer, tls.clone());
             // Yield, so that in a burst each connection is read before later ones can displace it.
             tokio::task::yield_now().await;
+        }
+    }
+
+    /// Waits until each connection has closed, or has had no request for a while.
+    pub async fn finish(self) {
+        let start = clock::now();
+        for connection in self.open {
+            while !connection.task.is_finished()
+                && clock::now() < connection.last_used.get().max(start) + TAKE_OVER_GRACE
+            {
+                clock::sleep(10 * MILLISECOND).await;
+            }
+            connection.task.abort();
         }
     }
 

@@ -49,7 +49,7 @@ pub async fn serve(gateway: Arc<Gateway>, worker_pool: Arc<WorkerPool>, demo: Op
     let mut connections = Connections::new(router(Admin { gateway, worker_pool, demo }));
     let mut current: Option<Acceptor> = None;
     loop {
-        let Some(listener) = listeners.borrow_and_update().admin.clone() else { return };
+        let Some(listener) = listeners.borrow_and_update().admin.clone() else { break };
         let kept = current.take().filter(|acceptor| acceptor.is_on(&listener.socket));
         let acceptor = match kept.map_or_else(|| Acceptor::new(&listener.socket), Ok) {
             Ok(acceptor) => current.insert(acceptor),
@@ -60,6 +60,19 @@ pub async fn serve(gateway: Arc<Gateway>, worker_pool: Arc<WorkerPool>, demo: Op
             _ = listeners.changed() => {}
         }
     }
+    drop(current);
+    connections.finish().await;
+}
+
+/// Sends the client's next request to the process that has taken over.
+async fn close_if_replaced(
+    State(admin): State<Admin>,
+    mut response: axum::response::Response,
+) -> axum::response::Response {
+    if *admin.gateway.phase.borrow() == Phase::Replaced {
+        response.headers_mut().insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+    }
+    response
 }
 
 fn router(admin: Admin) -> Router {
@@ -88,6 +101,7 @@ fn router(admin: Admin) -> Router {
         .fallback(not_found)
         .layer(middleware::from_fn(access::refuse_foreign_origins))
         .layer(middleware::map_response(dashboard::restrict_browsers))
+        .layer(middleware::map_response_with_state(admin.clone(), close_if_replaced))
         .layer(axum::extract::DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(admin)
 }

@@ -19,7 +19,7 @@ use crate::net::pressure;
 use crate::policy::{self, MILLISECOND, Micros, SECOND};
 use crate::proxy::Route;
 use crate::runtime::overrides::Override;
-use crate::runtime::{Gateway, Phase, Snapshot};
+use crate::runtime::{Gateway, Snapshot};
 use crate::telemetry::shedding::Culprit;
 use crate::telemetry::traffic;
 use crate::upstream::breaker::Breaker;
@@ -41,7 +41,8 @@ pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQ
         "id": *GATEWAY_ID,
         "name": gateway.name(),
         "version": env!("CARGO_PKG_VERSION"),
-        "ready": *gateway.phase.borrow() == Phase::Serving && !snapshot.loaded.awaits_ingresses(),
+        "ready": gateway.phase.borrow().is_ready() && !snapshot.loaded.awaits_ingresses(),
+        "pid": std::process::id(),
         "workers": worker_pool.workers(),
         "connections": worker_pool.connections(),
         "load": *gateway.load.lock(),
@@ -189,6 +190,7 @@ fn limit(limit: &Limit, snapshot: &Snapshot) -> Value {
         "burst": rule.algorithm.is_bucket().then(|| rule.capacity()),
         "shadow": limit.config.shadow,
         "store": limit.config.sharing.as_ref().map(|sharing| &sharing.store),
+        "saved": limit.is_saved(),
         "keys": limit.keys(),
         "decisions": limit.decisions().map(|(decision, count)| (decision.name(), count)).collect::<Value>(),
         "most_refused": callers::most_refused(limit),

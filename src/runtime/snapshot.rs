@@ -108,7 +108,7 @@ impl Snapshot {
             Frontend::new(&config, &components, loaded.access_log.clone(), previous.map(|previous| &previous.frontend));
         let texts = loaded.source.texts().chain(loaded.layers.iter().map(|layer| &*layer.text));
         let digest = texts.fold(Sha256::new(), Sha256::chain_update);
-        let is_ready = Box::new(move || *phase.borrow() == Phase::Serving);
+        let is_ready = Box::new(move || phase.borrow().is_ready());
         Self {
             version: hex::encode(&digest.finalize()[..6]),
             generation: previous.map_or(1, |previous| previous.generation + 1),

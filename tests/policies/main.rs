@@ -1,6 +1,7 @@
 //! The limiters, through the in-memory table, on a clock that the tests turn.
 
 mod cases;
+mod journal;
 mod model;
 
 use std::sync::Arc;

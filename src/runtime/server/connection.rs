@@ -28,7 +28,7 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const DRAIN_GRACE: Micros = SECOND;
 /// After a take-over, how long an idle connection stays open. A client that uses it meanwhile is told to close it, which
 /// is safer than closing it just as a request is sent.
-const TAKE_OVER_GRACE: Micros = 2 * SECOND;
+pub const TAKE_OVER_GRACE: Micros = 2 * SECOND;
 
 pub struct Connection {
     pub worker: Rc<Worker>,

@@ -23,6 +23,7 @@ use crate::net::pressure;
 use crate::policy::MILLISECOND;
 use crate::policy::concurrency::Priority;
 use crate::runtime::{Gateway, Phase};
+pub use connection::TAKE_OVER_GRACE;
 use worker::Arrival;
 
 /// The state that the workers and the main thread share.

@@ -67,7 +67,10 @@ impl Claim {
             }
             Ok(Found::Gateway(predecessor, inherited)) => Ok((Self::TakeOver(predecessor), inherited)),
             Err(error) if take_over => Err(error.context(format!("cannot take over in {}", state_dir.display()))),
-            Err(error) => Ok((Self::Denied(error), Inherited::default())),
+            Err(error) => {
+                tracing::info!("running without the lock on {}: {error:#}", state_dir.display());
+                Ok((Self::Denied(error), Inherited::default()))
+            }
         }
     }
 

@@ -123,12 +123,9 @@ async fn forward_overrides(gateway: &Gateway, successor: &rpc::Client, stopping:
 }
 
 fn report_denial(gateway: &Gateway, why: &anyhow::Error) {
-    let cause = format!("state_dir {}: {why:#}", state_dir(gateway).display());
     if quotas::has_any(&gateway.snapshot.load()) {
-        let message = format!("quotas in memory will not outlast a restart, and no process can take over: {cause}");
+        let message = format!("quotas in memory will not outlast a restart: cannot use `state_dir`: {why:#}");
         events::trouble(Kind::RateLimit, "state_dir", message);
-    } else {
-        tracing::info!("no process can take over from this one: {cause}");
     }
 }
 
