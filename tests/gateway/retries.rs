@@ -35,6 +35,20 @@ fn a_retry_goes_to_another_server_and_only_where_it_is_safe() {
 }
 
 #[test]
+fn only_the_listed_statuses_are_retried() {
+    let app = Upstream::named("app");
+    for (statuses, tries) in [("[404, 503]", [2, 1, 2]), ("[]", [1, 1, 1])] {
+        let gateway = with_upstream(&format!("servers: '{app}', retries: {{count: 1, statuses: {statuses}}}"), "");
+        let hits = [404, 500, 503].map(|status| {
+            let before = app.hits();
+            assert_eq!(gateway.get_with("/", &[&format!("X-Status: {status}")]).status, status);
+            app.hits() - before
+        });
+        assert_eq!(hits, tries, "{statuses}");
+    }
+}
+
+#[test]
 fn retry_after_is_waited_out_if_it_fits_in_the_timeout() {
     let calls = AtomicUsize::new(0);
     let upstream = Upstream::answering(move |request| match calls.fetch_add(1, SeqCst) {

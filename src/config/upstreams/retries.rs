@@ -1,15 +1,17 @@
 //! An upstream's `retries`.
 
 use crate::config::syntax::{As, Deserialize, Field, JsonSchema, Section};
-use crate::config::values::{Duration, Share, Whole};
+use crate::config::values::{Duration, Share, Statuses, Whole};
 use crate::policy::Micros;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Retries {
     pub count: u32,
     pub backoff: Micros,
     pub budget: f64,
     pub per_try_timeout: Option<Micros>,
+    /// `None` for those that count as failures.
+    pub statuses: Option<Statuses>,
 }
 
 /// # Retries
@@ -37,6 +39,10 @@ pub(in crate::config) struct RetryKeys {
     /// Without this key, a slow request that is safe to repeat is also sent to a second server (hedging).
     #[serde(with = "As::<Option<Duration>>")]
     per_try_timeout: Option<Micros>,
+    /// The statuses that are retried, such as `[502, 503]`. With `[]`, only connection errors and timeouts are. By
+    /// default, they are the statuses that count as failures for the circuit breaker.
+    #[serde(with = "As::<Option<Statuses>>")]
+    statuses: Option<Statuses>,
 }
 
 impl Section for RetryKeys {
@@ -44,12 +50,12 @@ impl Section for RetryKeys {
     const SHORT_FOR: Option<&str> = Some("count");
 
     fn validate(self, field: &Field) -> Option<Self::Value> {
-        let Self { count, backoff, budget, per_try_timeout } = self;
+        let Self { count, backoff, budget, per_try_timeout, statuses } = self;
         // A timeout for one try makes sense only if another try can follow.
         let count = count.or(per_try_timeout.map(|_| 1));
         if count.is_none() && field.is_map() && !field.has("count") {
             field.report_missing("count");
         }
-        Some(Retries { count: count?, backoff, budget, per_try_timeout })
+        Some(Retries { count: count?, backoff, budget, per_try_timeout, statuses })
     }
 }

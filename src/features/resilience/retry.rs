@@ -27,10 +27,17 @@ impl<S> Retry<S> {
         Self { upstream: upstream.clone(), breaker, timeout, next }
     }
 
+    fn is_retried(&self, response: &Response) -> bool {
+        match &self.upstream.config.retries.statuses {
+            Some(listed) => listed.contains(breaker::effective_status(response)),
+            None => breaker::is_failure(self.breaker.as_deref(), response),
+        }
+    }
+
     /// How long to wait before trying again, if that is to be done.
     fn pause_before_retry(&self, answer: &Answer, retries_made: u32, exchange: &Exchange) -> Option<Micros> {
         let asked_for = match answer {
-            Ok(response) if breaker::is_failure(self.breaker.as_deref(), response) => retry_after(response),
+            Ok(response) if self.is_retried(response) => retry_after(response),
             Err(refusal) if refusal.cause.blames_upstream() => None,
             _ => return None,
         };
