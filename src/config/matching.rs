@@ -13,7 +13,8 @@ pub struct Match {
     pub start: String,
     /// Nothing may follow `start`.
     pub is_whole: bool,
-    pub regex: Option<Regex>,
+    /// All must match. Templates use the groups of the first.
+    pub regexes: Vec<Regex>,
     /// Paths that are left to other routes. Only Ingresses set it.
     pub unless: Option<Regex>,
     pub clients: Option<Networks>,
@@ -33,9 +34,10 @@ pub(super) struct MatchKeys {
     /// The path starts with this text, which may end in the middle of a segment.
     #[serde(with = "As::<Option<PathText>>")]
     starts_with: Option<String>,
-    /// This regular expression matches somewhere in the path.
-    #[serde(with = "As::<Option<RegexText>>")]
-    regex: Option<Regex>,
+    /// This regular expression matches somewhere in the path. With a list, all must match, and `{1}` is a group of the
+    /// first.
+    #[serde(with = "As::<Vec<RegexText>>")]
+    regex: Vec<Regex>,
     /// The client's address is in one of these networks. A request gets a 403 if it comes from a proxy in these
     /// networks that is not trusted to name its client.
     #[serde(with = "As::<Option<Networks>>")]
@@ -52,7 +54,7 @@ impl Section for MatchKeys {
             order: 0,
             is_whole: self.equals.is_some(),
             start: self.equals.or(self.starts_with).unwrap_or_default(),
-            regex: self.regex,
+            regexes: self.regex,
             unless: None,
             clients: self.clients,
         })

@@ -6,6 +6,7 @@ mod admin;
 pub mod auth;
 pub mod breakers;
 pub mod concurrency;
+pub mod cookies;
 pub mod cors;
 pub mod csv_file;
 pub mod degradation;

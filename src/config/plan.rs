@@ -295,6 +295,7 @@ impl<'a> Planner<'a> {
         parts.extend(&route.fair_by);
         parts.extend(route.concurrency.iter().flat_map(|concurrency| &concurrency.fair_by));
         parts.extend(route.request_headers.key_parts().chain(route.response_headers.key_parts()));
+        parts.extend(route.success_headers.key_parts());
         for upstream in upstreams {
             parts.extend(upstream.request_headers.key_parts());
             parts.extend(upstream.concurrency.iter().flat_map(|concurrency| &concurrency.fair_by));

@@ -245,34 +245,35 @@ impl Syntax for Statuses {
     }
 }
 
+pub const KNOWN_METHODS: [&str; 20] = [
+    "GET",
+    "HEAD",
+    "POST",
+    "PUT",
+    "PATCH",
+    "DELETE",
+    "OPTIONS",
+    "TRACE",
+    "QUERY",
+    "PURGE",
+    "PROPFIND",
+    "PROPPATCH",
+    "MKCOL",
+    "MKCALENDAR",
+    "COPY",
+    "MOVE",
+    "LOCK",
+    "UNLOCK",
+    "REPORT",
+    "SEARCH",
+];
+
 impl Syntax for Method {
     type Value = Self;
     const NAME: &str = "method";
 
     fn read(field: &Field) -> Option<Self> {
-        const KNOWN: [&str; 20] = [
-            "GET",
-            "HEAD",
-            "POST",
-            "PUT",
-            "PATCH",
-            "DELETE",
-            "OPTIONS",
-            "TRACE",
-            "QUERY",
-            "PURGE",
-            "PROPFIND",
-            "PROPPATCH",
-            "MKCOL",
-            "MKCALENDAR",
-            "COPY",
-            "MOVE",
-            "LOCK",
-            "UNLOCK",
-            "REPORT",
-            "SEARCH",
-        ];
-        field.choice(&KNOWN.map(|name| (name, name)))?.parse().ok()
+        field.choice(&KNOWN_METHODS.map(|name| (name, name)))?.parse().ok()
     }
 }
 

@@ -15,7 +15,7 @@ use crate::features::auth::{
 };
 use crate::features::cors::CorsHeaders;
 use crate::features::fallback::filters::{ForbidCaching, TrackWrites};
-use crate::features::headers::{EditResponseHeaders, request_id};
+use crate::features::headers::{EditCookies, EditResponseHeaders, EditSuccessHeaders, request_id};
 use crate::features::phases::{Components, Exchange, Filtering, RequestFilter, ResponseFilter};
 use crate::features::rate_limit::headers::LimitHeaders;
 use crate::http::request_body::RequestBody;
@@ -90,7 +90,9 @@ impl ResponseFilters {
         Self { writes, limit_headers: LimitHeaders(config.rate_limit_headers), optional: Vec::new() }
             .then(AuthHeaders::new(&plan.config.access, components))
             .then(plan.config.cors.clone().map(CorsHeaders))
+            .then(plan.config.response_cookies.clone().map(EditCookies))
             .then(EditResponseHeaders::new(&plan.config.response_headers))
+            .then(EditResponseHeaders::new(&plan.config.success_headers).map(EditSuccessHeaders))
     }
 
     fn then(mut self, filter: Option<impl ResponseFilter + 'static>) -> Self {

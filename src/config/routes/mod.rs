@@ -18,6 +18,7 @@ pub(super) use variables::check_upstream as check_upstream_variables;
 
 use super::auth::{Access, AccessKeys};
 use super::concurrency::{Concurrency, ConcurrencyKeys};
+use super::cookies::CookieEdits;
 use super::cors::Cors;
 use super::degradation::{Part, Parts, Queue, Stale, Step, Steps};
 use super::header_edits::HeaderEdits;
@@ -102,6 +103,19 @@ pub struct Route {
     #[serde(with = "As::<Plain<HeaderEdits>>")]
     #[schemars(extend("default" = {}, "x-annotation" = true))]
     pub response_headers: HeaderEdits,
+    /// Changes the headers of 2xx and 3xx responses only, after `response_headers`. Put a long `Cache-Control` here, so
+    /// that browsers do not keep an error. This is like `add_header` without `always` in nginx.
+    #[serde(with = "As::<Plain<HeaderEdits>>")]
+    #[schemars(extend("default" = {}))]
+    pub success_headers: HeaderEdits,
+    /// Changes the paths, domains and attributes of the cookies that a response sets.
+    #[serde(with = "As::<Option<Plain<CookieEdits>>>")]
+    pub response_cookies: Option<CookieEdits>,
+    /// With `false`, the route's upstreams get only `Host`, the body's length and what `request_headers` sets. Use it
+    /// for a third party that must learn nothing about the client.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = true))]
+    pub pass_request_headers: bool,
     /// The protocols besides WebSocket that a client may switch to, such as `[tcp, SPDY/3.1]`. A name with no version
     /// allows every version. `h2`, `h2c`, `HTTP` and `TLS` are not allowed.
     #[serde(with = "As::<Vec<Upgrade>>")]

@@ -20,12 +20,14 @@ pub(super) fn check_route(route: &Field, pattern: &Pattern) {
     }
     templates.extend(header_templates(route, "request_headers"));
     templates.extend(header_templates(route, "response_headers"));
+    templates.extend(header_templates(route, "success_headers"));
     if templates.is_empty() {
         return;
     }
 
     let mut names: Vec<String> = pattern.params().map(|(_, name)| name.to_owned()).collect();
-    let regex = route.child("match").and_then(|conditions| conditions.child("regex")?.read::<RegexText>());
+    let regex =
+        route.child("match").and_then(|conditions| conditions.child("regex")?.items().first()?.read::<RegexText>());
     for (number, name) in regex.iter().flat_map(Regex::capture_names).enumerate().skip(1) {
         names.push(number.to_string());
         names.extend(name.map(str::to_owned));

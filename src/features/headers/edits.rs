@@ -1,4 +1,4 @@
-//! The response filter for a route's `response_headers`.
+//! The response filters for a route's `response_headers` and `success_headers`.
 
 use super::request_values;
 use crate::config::header_edits::HeaderEdits;
@@ -17,5 +17,15 @@ impl EditResponseHeaders {
 impl ResponseFilter for EditResponseHeaders {
     fn on_response(&self, exchange: &Exchange, response: &mut Response) {
         self.0.apply(&request_values(exchange), response.headers_mut());
+    }
+}
+
+pub struct EditSuccessHeaders(pub EditResponseHeaders);
+
+impl ResponseFilter for EditSuccessHeaders {
+    fn on_response(&self, exchange: &Exchange, response: &mut Response) {
+        if response.status().is_success() || response.status().is_redirection() {
+            self.0.on_response(exchange, response);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The headers that the gateway adds, removes and passes on, in both directions.
 
+mod cookies;
 mod edits;
 pub mod forwarded;
 mod prefix;
@@ -7,7 +8,8 @@ mod request;
 pub mod request_id;
 mod values;
 
-pub use edits::EditResponseHeaders;
+pub use cookies::EditCookies;
+pub use edits::{EditResponseHeaders, EditSuccessHeaders};
 pub use prefix::forwarded_prefix;
 pub use request::headers_for;
 pub use values::request_values;

@@ -1,6 +1,7 @@
 //! Edits the headers of each request that is sent to an upstream. This works on a copy for each try, because keys
 //! read the client's own headers, and a fallback's upstream must not get the values that are set for the main one.
 
+use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::prefix::{X_FORWARDED_PREFIX, forwarded_prefix};
@@ -25,12 +26,21 @@ pub fn headers_for<'a>(exchange: &Exchange<'a>, is_main: bool) -> impl Fn(&mut H
         {
             headers.insert(&X_FORWARDED_PREFIX, prefix);
         }
+        if !route.pass_request_headers {
+            keep_only_framing(headers);
+        }
         if is_main {
             headers::edit_request(&route.request_headers, method, &values, headers);
         } else {
             headers::withhold(&route.request_headers, headers);
         }
     }
+}
+
+fn keep_only_framing(headers: &mut HeaderMap) {
+    let kept = [HOST, CONTENT_LENGTH].map(|name| headers.remove(&name).map(|value| (name, value)));
+    headers.clear();
+    headers.extend(kept.into_iter().flatten());
 }
 
 /// The flags that are on for this request, so that the upstream can drop features too.

@@ -34,6 +34,9 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         concurrency,
         request_headers,
         response_headers,
+        success_headers,
+        response_cookies,
+        pass_request_headers,
         max_body_size,
         degrade_on,
         pattern: _,
@@ -67,6 +70,9 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         && is_unset_or_same(circuit_breaker, &route.circuit_breaker)
         && is_unset_or_same(request_headers, &route.request_headers)
         && is_unset_or_same(response_headers, &route.response_headers)
+        && is_unset_or_same(success_headers, &route.success_headers)
+        && is_unset_or_same(response_cookies, &route.response_cookies)
+        && (*pass_request_headers || !route.pass_request_headers)
         && max_body_size.is_none_or(|most| route.max_body_size.is_some_and(|own| own <= most))
 }
 

@@ -171,7 +171,7 @@ impl<'a> Variables<'a> {
     }
 
     fn group(&self, name: &str) -> Option<&[u8]> {
-        let regex = self.route.matching.as_ref()?.regex.as_ref()?;
+        let regex = self.route.matching.as_ref()?.regexes.first()?;
         let number = name.parse().ok().or_else(|| regex.capture_names().position(|group| group == Some(name)))?;
         let groups = self.groups.get_or_init(|| {
             let plain = text::plain(self.request.target.path());

@@ -46,7 +46,7 @@ pub fn plain(path: &str) -> Cow<'_, [u8]> {
 pub fn fits(conditions: &Match, plain_path: &[u8], client: IpAddr) -> bool {
     plain_path.strip_prefix(conditions.start.as_bytes()).is_some_and(|rest| rest.is_empty() || !conditions.is_whole)
         && conditions.clients.as_ref().is_none_or(|clients| clients.contains(client))
-        && conditions.regex.as_ref().is_none_or(|regex| regex.is_match(&String::from_utf8_lossy(plain_path)))
+        && conditions.regexes.iter().all(|regex| regex.is_match(&String::from_utf8_lossy(plain_path)))
         && conditions.unless.as_ref().is_none_or(|regex| !regex.is_match(&String::from_utf8_lossy(plain_path)))
 }
 

@@ -37,7 +37,7 @@ pub fn conditions(granted: &[Claim], place: usize, config: &Config) -> Option<Ma
         order: usize::MAX,
         start: String::new(),
         is_whole: false,
-        regex: covering(&claim.path),
+        regexes: covering(&claim.path).into_iter().collect(),
         unless: Regex::new(&others.join("|")).ok().filter(|_| !others.is_empty()),
         clients: None,
     })

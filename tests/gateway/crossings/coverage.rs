@@ -66,6 +66,8 @@ const ROUTE_KEYS: Places = &[
     (Outside("it changes a URL in an answer, and refuses nobody"), "rewrite_location"),
     (Row("route's set header"), "request_headers"),
     (Row("removed response header"), "response_headers"),
+    (Outside("it edits the response at the same step as `response_headers`"), "success_headers response_cookies"),
+    (Outside("it removes headers at the same step as `request_headers`, for every upstream"), "pass_request_headers"),
     (Outside("it refuses nobody, and a preflight's answer holds nothing of an upstream's"), "cors"),
     (Outside("it says when a try has failed"), "timeout"),
 ];
@@ -83,7 +85,8 @@ const UPSTREAM_KEYS: Places = &[
     (Outside("it says how a server is spoken to"), "protocol tls host"),
 ];
 
-const RETRY_KEYS: Places = &[(Column(Way::Retry), "count backoff budget"), (Column(Way::Hedge), "per_try_timeout")];
+const RETRY_KEYS: Places =
+    &[(Column(Way::Retry), "count backoff budget statuses"), (Column(Way::Hedge), "per_try_timeout")];
 
 const FALLBACK_KEYS: Places = &[
     (Column(Way::FallbackUpstream), "upstream path"),
