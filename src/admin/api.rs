@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::{Extension, Json};
 use bytes::Bytes;
-use http::StatusCode;
-use serde_json::{Map, Value, json};
+use http::header::IF_MATCH;
+use http::{HeaderMap, Method, StatusCode};
+use serde_json::json;
 
 use super::access::Caller;
-use super::{Admin, JsonResult, Problem, status};
-use crate::config::{flags, hint, parse_duration};
+use super::override_body::{self, Fields};
+use super::{Admin, JsonResult, Problem, is_set, preview, status};
+use crate::base::clock;
+use crate::config::hint;
 use crate::policy::{Micros, SECOND};
 use crate::runtime::Snapshot;
-use crate::runtime::overrides::{Change, changed_rule};
+use crate::runtime::overrides::{Change, Override, Overrides};
 
 /// How long a breaker's reset is kept: long enough to reach the fleet, but not a gateway that starts later.
 const RESET_LIFE: Micros = 5 * SECOND;
@@ -29,29 +32,73 @@ pub async fn reload(State(admin): State<Admin>, Extension(caller): Extension<Cal
     Ok(Json(json!({"version": admin.gateway.snapshot.load().version})))
 }
 
-pub async fn put(
-    State(admin): State<Admin>,
-    Extension(caller): Extension<Caller>,
-    Path((kind, name)): Path<(String, String)>,
-    body: Bytes,
-) -> JsonResult {
-    let snapshot = admin.gateway.snapshot.load_full();
-    status::of(&kind, &name, &snapshot)?;
-    let (change, ttl) = read_change(&kind, &name, &body, &snapshot).map_err(Problem::bad_request)?;
-    set(&admin, caller, format!("{kind}/{name}"), Some(change), ttl, [&kind, &name]).await
+pub async fn get(State(admin): State<Admin>, Path((kind, name)): Path<(String, String)>) -> JsonResult {
+    Ok(Json(status::of(&kind, &name, &admin.gateway.snapshot.load())?))
 }
 
-pub async fn delete(
+/// PUT replaces an override, PATCH changes some of its fields, and DELETE removes it.
+pub async fn change(
     State(admin): State<Admin>,
     Extension(caller): Extension<Caller>,
     Path((kind, name)): Path<(String, String)>,
+    RawQuery(query): RawQuery,
+    (method, headers): (Method, HeaderMap),
+    body: Bytes,
 ) -> JsonResult {
-    let snapshot = admin.gateway.snapshot.load_full();
+    static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _changing = ONE_AT_A_TIME.lock().await;
+    let (snapshot, path, now) = (admin.gateway.snapshot.load_full(), format!("{kind}/{name}"), clock::now());
+    let earlier = snapshot.overrides.get(&kind, &name);
     // An override can still exist after its flag, limit or breaker has left the config.
-    if snapshot.overrides.get(&kind, &name).is_none() {
+    if method != Method::DELETE || earlier.is_none() {
         status::of(&kind, &name, &snapshot)?;
     }
-    set(&admin, caller, format!("{kind}/{name}"), None, None, [&kind, &name]).await
+    check_version(&headers, earlier)?;
+    let previous = earlier.map(|earlier| override_body::fields_of(earlier, now));
+    let (change, ttl) =
+        wanted(&method, [&kind, &name], previous.as_ref(), &body, &snapshot).map_err(Problem::bad_request)?;
+    if is_set(&query, "dry_run")? {
+        let next = Override { change, at: now, until: ttl.map(|ttl| now + ttl), by: String::new() };
+        let effects = preview::effects(&kind, &name, &snapshot, &Overrides([(path, next)].into()));
+        return Ok(Json(json!({"effects": effects, "version": version_of(earlier)})));
+    }
+    let mut answer = set(&admin, caller, path, change, ttl, [&kind, &name]).await?;
+    answer["previous"] = previous.into();
+    answer["version"] = version_of(admin.gateway.snapshot.load().overrides.get(&kind, &name)).into();
+    Ok(answer)
+}
+
+/// The change that is to be in force, if any, and for how long.
+fn wanted(
+    method: &Method,
+    [kind, name]: [&str; 2],
+    previous: Option<&Fields>,
+    body: &[u8],
+    snapshot: &Snapshot,
+) -> Result<(Option<Change>, Option<Micros>), String> {
+    if method == Method::DELETE {
+        return Ok((None, None));
+    }
+    let kept = previous.filter(|_| method == Method::PATCH).cloned();
+    let fields = override_body::patched(kind, kept.unwrap_or_default(), body)?;
+    if method == Method::PATCH && override_body::is_empty(&fields) {
+        return Ok((None, None));
+    }
+    override_body::read(kind, name, &fields, snapshot).map(|(change, ttl)| (Some(change), ttl))
+}
+
+/// It is the same on every gateway of a fleet.
+fn version_of(made: Option<&Override>) -> String {
+    made.map_or("none".to_owned(), |made| made.at.to_string())
+}
+
+fn check_version(headers: &HeaderMap, earlier: Option<&Override>) -> Result<(), Problem> {
+    let expected = headers.get(IF_MATCH).map(|value| value.to_str().unwrap_or_default().trim_matches('"'));
+    if expected.is_none_or(|expected| expected == "*" || expected == version_of(earlier)) {
+        return Ok(());
+    }
+    let detail = "This was changed in the meantime, so your change was not made. Look at it again first.";
+    Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail))
 }
 
 pub async fn reset_breaker(
@@ -94,55 +141,6 @@ async fn set(
     let mut status = status::of(kind, name, &admin.gateway.snapshot.load()).unwrap_or(json!({}));
     status["saved"] = is_saved.unwrap_or(false).into();
     Ok(Json(status))
-}
-
-/// Any Content-Type is accepted, because `curl -d` does not send `application/json`.
-fn read_change(kind: &str, name: &str, body: &[u8], snapshot: &Snapshot) -> Result<(Change, Option<Micros>), String> {
-    let (example, names): (_, &[&str]) = match kind {
-        "flags" => (r#"{"enabled": true}"#, &["enabled", "percent", "ttl"]),
-        "rate_limits" => (r#"{"rate": "100/s"}"#, &["rate", "burst", "ttl"]),
-        _ => (r#"{"state": "open"}"#, &["state", "ttl"]),
-    };
-    let mut fields: Map<String, Value> =
-        serde_json::from_slice(body).map_err(|why| format!("Send JSON such as {example}: {why}"))?;
-    fields.retain(|_, value| !value.is_null());
-    if let Some(unknown) = fields.keys().find(|field| !names.contains(&field.as_str())) {
-        return Err(format!("Unknown field `{unknown}`; {}", hint(unknown, names)));
-    }
-    if fields.keys().all(|field| field == "ttl") {
-        return Err(format!("Nothing would change: send JSON such as {example}"));
-    }
-    let ttl = field(&fields, "ttl", |ttl| parse_duration(ttl.as_str().unwrap_or_default()))?;
-    let change = match kind {
-        "flags" => Change::Flag {
-            enabled: field(&fields, "enabled", |enabled| enabled.as_bool().ok_or("expected true or false"))?,
-            percent: field(&fields, "percent", |percent| flags::check_percent(percent.as_f64().unwrap_or(f64::NAN)))?,
-        },
-        "rate_limits" => {
-            let rate = field(&fields, "rate", |rate| {
-                rate.as_str().map(str::to_owned).ok_or("expected text such as \"100/s\"")
-            })?;
-            let burst = field(&fields, "burst", |burst| burst.as_u64().ok_or("expected a whole number"))?;
-            let rule = changed_rule(snapshot.config.rate_limits[name].rule, rate.as_deref(), burst)?;
-            Change::Limit { rate: rate.map(|_| rule.rate.to_string()), burst }
-        }
-        _ => {
-            let is_open = |state: &Value| match state.as_str().map(str::to_ascii_lowercase).as_deref() {
-                Some(state @ ("open" | "closed")) => Ok(state == "open"),
-                _ => Err("expected \"open\" or \"closed\""),
-            };
-            Change::Breaker { is_open: field(&fields, "state", is_open)? == Some(true) }
-        }
-    };
-    Ok((change, ttl))
-}
-
-fn field<T>(
-    fields: &Map<String, Value>,
-    name: &str,
-    read: impl Fn(&Value) -> Result<T, &'static str>,
-) -> Result<Option<T>, String> {
-    fields.get(name).map(|value| read(value).map_err(|why| format!("`{name}` is {value}: {why}"))).transpose()
 }
 
 pub fn find<'a, T>(what: &str, name: &str, defined: &'a BTreeMap<String, T>) -> Result<&'a T, Problem> {

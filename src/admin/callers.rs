@@ -23,9 +23,17 @@ use crate::telemetry::events::{self, Kind};
 const SHOWN: usize = 10;
 
 pub fn most_refused(limit: &Limit) -> Value {
-    let callers = limit.most_refused().into_iter().take(SHOWN);
-    let describe = |key: &Key, count, latest| json!({"caller": masking::caller(&limit.config.key, key), "id": id_of(key), "refused": count, "latest": clock::timestamp(latest)});
-    callers.map(|caller| describe(&caller.key, caller.count, caller.latest)).collect()
+    let callers = limit.most_refused().into_iter().take(SHOWN).map(|caller| {
+        json!({
+            "caller": masking::caller(&limit.config.key, &caller.key),
+            "id": id_of(&caller.key),
+            "tier": caller.tier,
+            "refused": caller.count,
+            "refused_lately": caller.lately(),
+            "latest": clock::timestamp(caller.latest),
+        })
+    });
+    callers.collect()
 }
 
 /// GET shows the counter, and DELETE resets it.

@@ -8,14 +8,17 @@ mod dashboard;
 mod dead_letters;
 mod demo_faults;
 mod gauges;
+mod override_body;
+mod preview;
 mod problem;
+mod recent;
 mod selection;
 mod status;
 
 use std::sync::Arc;
 
 use axum::extract::{RawQuery, State};
-use axum::routing::{delete, get, post, put};
+use axum::routing::{delete, get, post};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -27,7 +30,6 @@ use crate::runtime::server::accept::Acceptor;
 use crate::runtime::{Gateway, Phase};
 use crate::telemetry::events::{self, Event};
 use crate::telemetry::metrics::METRICS;
-use crate::telemetry::traffic::Second;
 use connections::Connections;
 pub use demo_faults::{DemoFault, DemoFaults};
 use problem::Problem;
@@ -79,14 +81,16 @@ fn router(admin: Admin) -> Router {
     let api = Router::new()
         .route("/status", get(status::get))
         .route("/events", get(events))
-        .route("/traffic", get(traffic))
+        .route("/traffic", get(recent::seconds))
+        .route("/findings", get(recent::findings))
         .route("/forecast", get(forecast))
         .route("/openapi.json", get(description))
         .route("/reload", post(api::reload))
-        .route("/{kind}/{name}", put(api::put).delete(api::delete))
+        .route("/{kind}/{name}", get(api::get).put(api::change).patch(api::change).delete(api::change))
         .route("/circuit_breakers/{name}/reset", post(api::reset_breaker))
         .route("/rate_limits/{name}/counter", get(callers::counter).delete(callers::counter))
         .route("/queue/dead_letters", get(dead_letters::list))
+        .route("/queue/dead_letters/retry", post(dead_letters::retry_all))
         .route("/queue/dead_letters/{id}", delete(dead_letters::discard))
         .route("/queue/dead_letters/{id}/retry", post(dead_letters::retry))
         .merge(admin.demo.as_ref().map(DemoFaults::router).unwrap_or_default())
@@ -126,12 +130,15 @@ fn number_in(query: &Option<String>, name: &str) -> Result<u64, Problem> {
         .map_err(|_| Problem::bad_request(format!("`{name}` must be a whole number.")))
 }
 
-async fn events(RawQuery(query): RawQuery) -> Result<Json<Vec<Event>>, Problem> {
-    Ok(Json(events::after(number_in(&query, "after")?)))
+/// A query parameter that is `true` or `false`. Anything else is refused, so that a typo cannot make a trial real.
+fn is_set(query: &Option<String>, name: &str) -> Result<bool, Problem> {
+    text_in(query, name)
+        .map_or(Ok(false), |text| text.parse())
+        .map_err(|_| Problem::bad_request(format!("`{name}` must be true or false.")))
 }
 
-async fn traffic(State(admin): State<Admin>, RawQuery(query): RawQuery) -> Result<Json<Vec<Second>>, Problem> {
-    Ok(Json(admin.gateway.traffic.lock().after(number_in(&query, "after")?).cloned().collect()))
+async fn events(RawQuery(query): RawQuery) -> Result<Json<Vec<Event>>, Problem> {
+    Ok(Json(events::after(number_in(&query, "after")?)))
 }
 
 async fn forecast(State(admin): State<Admin>, RawQuery(query): RawQuery) -> JsonResult {

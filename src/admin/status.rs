@@ -8,26 +8,24 @@ use axum::extract::{RawQuery, State};
 use serde_json::{Value, json};
 
 use super::api::find;
-use super::selection::{Selected, Selection};
-use super::{Admin, JsonResult, Problem, callers};
+use super::selection::{self, Selected, Selection};
+use super::{Admin, JsonResult, Problem, callers, recent};
 use crate::base::clock;
 use crate::config::concurrency::PRIORITIES;
 use crate::features::fallback::flag::Flag;
 use crate::features::rate_limit::Limit;
 use crate::features::store::{GATEWAY_ID, Store};
 use crate::net::pressure;
-use crate::policy::{self, MILLISECOND, Micros, SECOND};
+use crate::policy::MILLISECOND;
 use crate::proxy::Route;
+use crate::runtime::findings;
 use crate::runtime::overrides::Override;
 use crate::runtime::{Gateway, Snapshot};
 use crate::telemetry::shedding::Culprit;
-use crate::telemetry::traffic;
+use crate::telemetry::traffic::Tally;
 use crate::upstream::breaker::Breaker;
 use crate::upstream::bulkhead::Bulkhead;
 use crate::upstream::{Server, Upstream};
-
-/// A limit or other guard needs attention for this long after it last refused a request.
-const LATELY: Micros = 10 * SECOND;
 
 pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQuery(query): RawQuery) -> JsonResult {
     let snapshot = &*gateway.snapshot.load_full();
@@ -75,23 +73,52 @@ pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQ
 
 fn listings(select: &Selection, gateway: &Gateway, snapshot: &Snapshot) -> [(&'static str, Selected); 5] {
     let (components, traffic, now) = (&snapshot.components, gateway.traffic.lock(), clock::now());
-    let seconds = traffic.after((now - LATELY) / SECOND);
-    let busy: BTreeSet<&str> = seconds.flat_map(|second| second.routes.keys().map(String::as_str)).collect();
-    let is_busy = |route: &&Route| busy.contains(route.name());
-    let is_ailing = |upstream: &&Upstream| {
-        let bulkhead = components.upstream_bulkheads.get(&upstream.name);
-        bulkhead.is_some_and(|bulkhead| now < bulkhead.shedding.latest() + LATELY)
-            || upstream.servers().iter().any(|server| !server.is_up())
+    let meters = &traffic.meters;
+    let with_shedding = |mut status: Value, bulkhead: Option<&Arc<Bulkhead>>| {
+        if let Some(bulkhead) = bulkhead {
+            status["concurrency"]["shed_per_second"] = recent::shed(bulkhead, meters);
+        }
+        status
     };
-    let is_refusing = |limit: &&Limit| limit.most_refused().iter().any(|caller| now < caller.latest + LATELY);
-    let is_tripped = |breaker: &&Breaker| breaker.state(now) != policy::breaker::State::Closed;
-    let routes = snapshot.frontend.routes.iter().map(|route| (route.name(), route));
+    let routes = select.of(
+        snapshot.frontend.routes.iter().map(|route| (route.name(), route)),
+        |each| select.finds_route(&each.config),
+        |each| traffic.recent_of(each.name()).map(|recent| recent.tally.urgency()),
+        |each| {
+            let mut status = with_shedding(route(each, snapshot), components.route_bulkheads.get(each.name()));
+            status["recent"] = traffic.recent_of(each.name()).as_ref().map(recent::requests).into();
+            status
+        },
+    );
+    let upstreams = select.of(
+        named(&components.upstreams),
+        |each| select.finds_upstream(each),
+        |each| recent::is_in_trouble(each, snapshot, now),
+        |each| {
+            let mut status = with_shedding(upstream(each, snapshot), components.upstream_bulkheads.get(&each.name));
+            status["tries"] = recent::tries(each, snapshot, meters, now);
+            status
+        },
+    );
+    let limits = select.of(
+        named(&components.limits),
+        |_| false,
+        |each| each.most_refused().first().map(|caller| caller.lately()),
+        |each| {
+            let mut status = limit(each, snapshot);
+            status["decisions_per_second"] = recent::decisions(each, meters);
+            status
+        },
+    );
+    let breakers =
+        select.of(named(&components.breakers), |_| false, |each| each.state(now), |each| breaker(each, snapshot));
+    let flags = select.of(named(&components.flags), |_| false, |each| each.is_on(), |each| flag(each, snapshot));
     [
-        ("routes", select.of(routes, is_busy, |each| route(each, snapshot))),
-        ("upstreams", select.of(named(&components.upstreams), is_ailing, |each| upstream(each, snapshot))),
-        ("rate_limits", select.of(named(&components.limits), is_refusing, |each| limit(each, snapshot))),
-        ("circuit_breakers", select.of(named(&components.breakers), is_tripped, |each| breaker(each, snapshot))),
-        ("flags", select.of(named(&components.flags), |each| each.is_on(), |each| flag(each, snapshot))),
+        ("routes", routes),
+        ("upstreams", upstreams),
+        ("rate_limits", limits),
+        ("circuit_breakers", breakers),
+        ("flags", flags),
     ]
 }
 
@@ -127,10 +154,12 @@ fn made_by(made: &Override) -> Value {
 
 fn route(route: &Route, snapshot: &Snapshot) -> Value {
     json!({
+        "path": selection::path_of(&route.config),
+        "hosts": route.config.hosts,
         "upstreams": route.config.upstreams().collect::<Vec<_>>(),
         "rate_limits": route.config.rate_limits,
         "degrade_on": route.config.degrade_on.iter().chain(route.config.parts.iter().flat_map(|part| &part.degrade_on)).collect::<BTreeSet<_>>(),
-        "requests": traffic::counts(&route.metrics),
+        "requests": Tally::of(&route.metrics).requests(),
         "priority": PRIORITIES[route.config.priority as usize].0,
         "concurrency": snapshot.components.route_bulkheads.get(route.name()).map(bulkhead),
     })
@@ -143,11 +172,7 @@ fn upstream(upstream: &Upstream, snapshot: &Snapshot) -> Value {
 
 fn server(server: &Server, upstream: &Upstream) -> Value {
     let ejection = upstream.ejection(server);
-    let down_because = match ejection {
-        _ if !server.is_reachable() => Some("unreachable"),
-        _ if !server.is_healthy() => Some("health_check"),
-        ejection => ejection.map(|ejection| ejection.symptom.name()),
-    };
+    let down_because = findings::down_because(server, upstream);
     json!({
         "url": format!("{}{}", server.origin, server.base_path),
         "address": server.address,
@@ -185,6 +210,7 @@ fn limit(limit: &Limit, snapshot: &Snapshot) -> Value {
         "per_second": rule.rate.per_second(),
         "configured_rate": configured.to_string(),
         "configured_per_second": configured.per_second(),
+        "tiers": limit.all_tiers().filter_map(|tier| Some((tier.label.as_ref()?, tier.rule.rate.to_string()))).collect::<Value>(),
         "factor": limit.factor(),
         "tuned_per_second": limit.tuned_rate(),
         "burst": rule.algorithm.is_bucket().then(|| rule.capacity()),
@@ -216,7 +242,13 @@ fn breaker(breaker: &Breaker, snapshot: &Snapshot) -> Value {
 }
 
 fn flag(flag: &Flag, snapshot: &Snapshot) -> Value {
-    let status = json!({"enabled": flag.is_on(), "percent": flag.config.percent, "triggered": flag.is_triggered()});
+    let configured = &snapshot.config.flags[&flag.name];
+    let status = json!({
+        "enabled": flag.is_on(),
+        "percent": flag.config.percent,
+        "triggered": flag.is_triggered(),
+        "configured": {"enabled": configured.enabled, "percent": configured.percent, "has_trigger": configured.when.is_some()},
+    });
     with_override(status, "flags", &flag.name, snapshot)
 }
 

@@ -44,6 +44,9 @@ impl From<Cause> for Disposition {
 impl Completion<'_, '_> {
     /// Counts the request and begins its log line. The line is written when it is dropped, after the body is sent.
     pub fn record(&self, log: Option<&Arc<AccessLog>>) -> Option<Box<OpenLine>> {
+        if let Some(reason) = self.reason() {
+            self.route.reasons.count(reason);
+        }
         self.route.record(self.disposition.status, self.disposition.outcome, self.latency);
         log.map(|log| self.begin_log_line(log))
     }

@@ -13,6 +13,7 @@ mod error_page;
 mod filters;
 mod frontend;
 mod guards;
+mod reason;
 mod redelivery;
 mod route;
 

@@ -1,6 +1,6 @@
-//! Sends an alert when a problem begins and when it ends. Each receiver has its own task on the main thread, so a slow
-//! one delays neither traffic nor other receivers. Each time that a problem comes back, it must stay away for longer
-//! before its alert is resolved.
+//! Sends an alert when a finding that has one begins, and when it ends. Each receiver has its own task on the main
+//! thread, so a slow one delays neither traffic nor other receivers. Each time that a problem comes back, it must stay
+//! away for longer before its alert is resolved.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -9,18 +9,18 @@ use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Gateway;
+use super::{Gateway, findings};
 use crate::base::clock;
 use crate::config::fleet::Receiver;
 use crate::features::resilience::retry_after;
-use crate::net::pressure;
-use crate::policy::breaker::State;
 use crate::policy::{MILLISECOND, MINUTE, Micros, SECOND, retry};
 use crate::telemetry::events::{self, Kind};
 use crate::telemetry::metrics::METRICS;
 use crate::upstream::Upstream;
 
 const LOOK_EVERY: Micros = 100 * MILLISECOND;
+/// With thousands of routes, looking takes a while. The pause then grows to this many times as long.
+const PAUSE_PER_WORK: u64 = 50;
 /// How long a problem must be gone before its alert is resolved. This grows each time that the problem returns.
 const SHORTEST_CALM: Micros = SECOND;
 const LONGEST_CALM: Micros = 5 * MINUTE;
@@ -38,6 +38,7 @@ type Subject = (&'static str, String);
 struct Alert {
     subject: Subject,
     summary: String,
+    description: String,
     began: Micros,
     last_seen: Micros,
     has_ended: bool,
@@ -49,52 +50,26 @@ pub(super) async fn inform(gateway: Arc<Gateway>, receiver: Receiver) {
     tokio::join!(watch(&gateway, receiver.is_alertmanager, &unsent), post_all(&gateway, &receiver, &unsent));
 }
 
-fn troubles(gateway: &Gateway, now: Micros) -> BTreeMap<Subject, String> {
-    let (snapshot, mut found) = (gateway.snapshot.load(), BTreeMap::new());
-    let components = &snapshot.components;
-    let mut add = |alert, subject: &str, summary| _ = found.insert((alert, subject.to_owned()), summary);
-    for name in
-        components.breakers.iter().filter(|(_, breaker)| breaker.state(now) != State::Closed).map(|(name, _)| name)
-    {
-        add("TidegateBreakerOpen", name, format!("circuit breaker {name} is open"));
-    }
-    for (name, why) in components.stores.iter().filter_map(|(name, store)| Some((name, store.failure()?))) {
-        add("TidegateStoreDown", name, format!("store {name} is down: {why}"));
-    }
-    let shedders = components.bulkheads().map(|bulkhead| &bulkhead.shedding).chain([&*pressure::SHEDDING]);
-    for subject in shedders.filter_map(|shedding| shedding.lasting()) {
-        add("TidegateShedding", subject, format!("{subject} is overloaded and sheds requests"));
-    }
-    for (route, _) in snapshot.queue_depths().iter().filter(|(_, depth)| depth.dead > 0) {
-        add("TidegateDeadLetters", route, format!("queued requests of route {route} are on the dead-letter list"));
-    }
-    if let Some(error) = gateway.last_reload.lock().as_ref().and_then(|reload| reload.errors.first()) {
-        add("TidegateReloadFailed", "config", format!("the config was not reloaded: {error}"));
-    }
-    for (name, why) in gateway
-        .source_errors
-        .lock()
-        .iter()
-        .filter(|(name, _)| snapshot.config.rules_from.iter().any(|source| source.name == **name))
-    {
-        add("TidegateReloadFailed", name, format!("rule source {name} is not used: {why}"));
-    }
-    found
-}
-
 async fn watch(gateway: &Gateway, repeats: bool, unsent: &Mutex<VecDeque<Alert>>) {
     let (mut alerts, mut repeated_at) = (BTreeMap::<Subject, Alert>::new(), clock::now());
     loop {
         let (now, mut news) = (clock::now(), Vec::new());
-        for (subject, summary) in troubles(gateway, now) {
+        let findings = findings::report(gateway).findings;
+        let time_taken = clock::now() - now;
+        for finding in findings {
+            let Some(name) = finding.alert else { continue };
+            let (subject, summary, description) = ((name, finding.subject), finding.title, finding.detail);
             match alerts.get_mut(&subject) {
-                Some(alert) if !alert.has_ended => alert.last_seen = now,
+                Some(alert) if !alert.has_ended => {
+                    (alert.last_seen, alert.summary, alert.description) = (now, summary, description);
+                }
                 earlier => {
                     let calm_needed =
                         earlier.map_or(SHORTEST_CALM, |earlier| (4 * earlier.calm_needed).min(LONGEST_CALM));
                     let alert = Alert {
                         subject: subject.clone(),
                         summary,
+                        description,
                         began: now,
                         last_seen: now,
                         has_ended: false,
@@ -122,7 +97,7 @@ async fn watch(gateway: &Gateway, repeats: bool, unsent: &Mutex<VecDeque<Alert>>
             }
             unsent.push_back(alert);
         }
-        clock::sleep(LOOK_EVERY).await;
+        clock::sleep(LOOK_EVERY.max(PAUSE_PER_WORK * time_taken).min(SECOND)).await;
     }
 }
 
@@ -177,7 +152,7 @@ fn body(alerts: &[Alert], gateway: &str, is_for_alertmanager: bool) -> Value {
         let ends = if alert.has_ended { alert.last_seen + LOOK_EVERY } else { clock::now() + 4 * REPEAT_EVERY };
         let mut json = json!({
             "labels": {"alertname": alert.subject.0, "subject": alert.subject.1, "instance": gateway, "severity": "warning"},
-            "annotations": {"summary": alert.summary},
+            "annotations": {"summary": alert.summary, "description": alert.description},
             "startsAt": clock::timestamp(alert.began),
             "endsAt": (alert.has_ended || is_for_alertmanager).then(|| clock::timestamp(ends)),
         });
@@ -187,8 +162,13 @@ fn body(alerts: &[Alert], gateway: &str, is_for_alertmanager: bool) -> Value {
         json
     };
     let listed: Value = alerts.iter().map(as_json).collect();
-    let line =
-        |alert: &Alert| format!("{} on {gateway}: {}", if alert.has_ended { "Over" } else { "Trouble" }, alert.summary);
+    let line = |Alert { summary, description, has_ended, .. }: &Alert| {
+        if *has_ended {
+            format!("Over on {gateway}: {summary}")
+        } else {
+            format!("Trouble on {gateway}: {summary}. {description}")
+        }
+    };
     // Chat services show `text`, and read angle brackets in it as commands.
     let text = alerts
         .iter()

@@ -3,12 +3,14 @@
 
 mod alerts;
 mod dispatcher;
+pub mod findings;
 mod fleet;
 mod history;
 mod listeners;
 pub(crate) mod loading;
 pub mod overrides;
 mod quotas;
+mod sampling;
 pub mod server;
 mod snapshot;
 pub mod systemd;
@@ -134,6 +136,7 @@ impl Gateway {
         }
         METRICS.config_valid.with_label_values(NO_LABELS).set(1.0);
         spawn_local(file::reload_on_change(gateway.clone()));
+        events::started(&gateway.snapshot.load().version);
         spawn_local(upkeep::run(gateway.clone()));
         spawn_local(triggers::run(gateway.clone()));
         gateway.keep_running(|snapshot| snapshot.config.rules_from.clone(), sources::follow);

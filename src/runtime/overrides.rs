@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Gateway;
 use crate::base::{clock, state};
 use crate::config::{breakers, flags, limits};
+use crate::features::rate_limit::tier_label;
 use crate::policy::breaker::State;
 use crate::policy::limiter::Rule;
 use crate::policy::{DAY, Micros};
@@ -43,6 +44,9 @@ pub enum Change {
     Limit {
         rate: Option<String>,
         burst: Option<u64>,
+        /// Rates, by the labels of their tiers.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        tiers: BTreeMap<String, String>,
     },
     Breaker {
         is_open: bool,
@@ -61,6 +65,13 @@ impl Override {
     }
 
     fn describe(&self, path: &str) -> String {
+        let until = self.until.filter(|_| self.change != Some(Change::ResetBreaker));
+        let until = until.map(|time| format!(", until {}", clock::timestamp(time))).unwrap_or_default();
+        format!("{} by {}{until}", self.summary(path), self.by)
+    }
+
+    /// Such as `flag lite turned on`.
+    pub(super) fn summary(&self, path: &str) -> String {
         let (kind, name) = path.split_once('/').unwrap_or_default();
         let listed = |parts: [Option<String>; 2]| parts.into_iter().flatten().collect::<Vec<_>>().join(" and ");
         let what = match &self.change {
@@ -69,14 +80,15 @@ impl Override {
                 enabled.map(|on| format!("turned {}", if on { "on" } else { "off" })),
                 percent.map(|percent| format!("set to {percent}%")),
             ]),
-            Some(Change::Limit { rate, burst }) => {
-                format!("set to {}", listed([rate.clone(), burst.map(|burst| format!("a burst of {burst}"))]))
+            Some(Change::Limit { rate, burst, tiers }) => {
+                let burst = burst.map(|burst| format!("a burst of {burst}"));
+                let tiers = tiers.iter().map(|(tier, rate)| format!("{rate} for tier {tier}"));
+                format!("set to {}", rate.iter().cloned().chain(burst).chain(tiers).collect::<Vec<_>>().join(" and "))
             }
             Some(Change::Breaker { is_open }) => format!("forced {}", if *is_open { "open" } else { "closed" }),
-            Some(Change::ResetBreaker) => return format!("circuit breaker {name} reset by {}", self.by),
+            Some(Change::ResetBreaker) => return format!("circuit breaker {name} reset"),
         };
-        let until = self.until.map(|time| format!(", until {}", clock::timestamp(time))).unwrap_or_default();
-        format!("{} {name} {what} by {}{until}", kind.trim_end_matches('s').replace('_', " "), self.by)
+        format!("{} {name} {what}", kind.trim_end_matches('s').replace('_', " "))
     }
 }
 
@@ -98,7 +110,7 @@ impl Overrides {
         self.0.get(&format!("{kind}/{name}")).filter(|each| each.change.is_some())
     }
 
-    pub(super) fn flag(&self, name: &str, file: &flags::Flag) -> flags::Flag {
+    pub fn flag(&self, name: &str, file: &flags::Flag) -> flags::Flag {
         let mut flag = file.clone();
         if let Some(Change::Flag { enabled, percent }) = self.change("flags", name) {
             flag.when.take_if(|_| enabled.is_some());
@@ -107,17 +119,25 @@ impl Overrides {
         flag
     }
 
-    pub(super) fn limit(&self, name: &str, file: &limits::Limit) -> limits::Limit {
+    pub fn limit(&self, name: &str, file: &limits::Limit) -> limits::Limit {
         let mut limit = file.clone();
-        if let Some(Change::Limit { rate, burst }) = self.change("rate_limits", name) {
+        if let Some(Change::Limit { rate, burst, tiers: rates }) = self.change("rate_limits", name) {
             let rule = changed_rule(file.rule, rate.as_deref(), burst.filter(|_| file.rule.algorithm.is_bucket()));
             limit.rule = rule.unwrap_or(file.rule);
             limit.auto_tune.take_if(|_| rate.is_some());
+            if let Some(tiers) = &mut limit.tiers {
+                for index in 0..tiers.rules.len() {
+                    let rate = rates.get(&tier_label(tiers, index));
+                    if let (Some(rate), Some(rule)) = (rate, &mut tiers.rules[index].1) {
+                        *rule = changed_rule(*rule, Some(rate), None).unwrap_or(*rule);
+                    }
+                }
+            }
         }
         limit
     }
 
-    pub(super) fn breaker(&self, name: &str, file: &breakers::Breaker) -> breakers::Breaker {
+    pub fn breaker(&self, name: &str, file: &breakers::Breaker) -> breakers::Breaker {
         let mut breaker = file.clone();
         if let Some(Change::Breaker { is_open }) = self.change("circuit_breakers", name) {
             breaker.settings.forced = Some(if *is_open { State::Open } else { State::Closed });

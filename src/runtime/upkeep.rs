@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Gateway, Snapshot};
+use super::{Gateway, Snapshot, sampling};
 use crate::base::clock;
 use crate::base::system::Gauge;
 use crate::base::system::budget::{self, Purpose};
@@ -10,7 +10,11 @@ use crate::config::plan;
 use crate::config::routes::Route;
 use crate::net::pressure;
 use crate::policy::{Micros, SECOND};
+use crate::telemetry::events::{self, Kind};
 use crate::upstream::pool;
+
+/// A round that is this late means that the process was paused, or starved of CPU.
+const STALL: Micros = 2 * SECOND;
 
 pub(super) async fn run(gateway: Arc<Gateway>) {
     let mut gauge = Gauge::default();
@@ -21,9 +25,13 @@ pub(super) async fn run(gateway: Arc<Gateway>) {
         clock::sleep_until(due).await;
         clock::follow_wall_clock();
         let (snapshot, reading, now) = (gateway.snapshot.load_full(), gauge.read(), clock::now());
-        let (components, frontend) = (&snapshot.components, &snapshot.frontend);
-        let routes = frontend.routes.iter().map(|route| &*route.metrics);
-        gateway.traffic.lock().record(routes.chain([&*frontend.unrouted]), due);
+        if now >= due + STALL {
+            let message = format!("the gateway was unable to run for about {} s", (now - due).div_ceil(SECOND));
+            events::trouble(Kind::Gateway, "gateway", message);
+            due = now;
+        }
+        sampling::sample(&gateway, &snapshot, due);
+        let components = &snapshot.components;
         *gateway.load.lock() = reading.container;
         budget::tick(now);
         if budget::is_used_up(Purpose::Speed) {

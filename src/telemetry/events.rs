@@ -26,6 +26,7 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    Gateway,
     Config,
     Override,
     CircuitBreaker,
@@ -49,6 +50,12 @@ pub fn notice(kind: Kind, subject: &str, message: String) {
 pub fn trouble(kind: Kind, subject: &str, message: String) {
     tracing::warn!("{message}");
     record(kind, subject, message, true);
+}
+
+/// The first event. It is not logged, because the log says more about the start.
+pub fn started(config_version: &str) {
+    let message = format!("gateway started: version {}, config {config_version}", env!("CARGO_PKG_VERSION"));
+    record(Kind::Gateway, "gateway", message, false);
 }
 
 fn record(kind: Kind, subject: &str, message: String, trouble: bool) {

@@ -5,6 +5,7 @@ pub mod events;
 mod line_writer;
 pub mod logging;
 pub mod metrics;
+pub mod reasons;
 pub mod route_metrics;
 pub mod shedding;
 pub mod traffic;

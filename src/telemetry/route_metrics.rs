@@ -8,6 +8,7 @@ use http::StatusCode;
 use prometheus::{Histogram, IntCounter};
 
 use super::metrics::METRICS;
+use super::reasons::ReasonCounts;
 use crate::policy::{Micros, SECOND};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,7 @@ impl Outcome {
 pub struct RouteMetrics {
     /// Live writes that went well, by which the queue tells a bad request from an outage.
     pub writes_served: AtomicU64,
+    pub reasons: ReasonCounts,
     route: String,
     duration: OnceLock<Histogram>,
     series: OnceLock<Series>,
@@ -58,7 +60,13 @@ struct Series {
 impl RouteMetrics {
     /// Requests that match no route are counted under the empty name.
     pub fn new(route: &str) -> Self {
-        Self { writes_served: 0.into(), route: route.to_owned(), duration: OnceLock::new(), series: OnceLock::new() }
+        Self {
+            writes_served: 0.into(),
+            reasons: ReasonCounts::default(),
+            route: route.to_owned(),
+            duration: OnceLock::new(),
+            series: OnceLock::new(),
+        }
     }
 
     pub fn route(&self) -> &str {

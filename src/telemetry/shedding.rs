@@ -80,9 +80,13 @@ impl Shedding {
         self.latest.load(Relaxed)
     }
 
-    /// What is shedding, while that is being reported.
-    pub fn lasting(&self) -> Option<&str> {
-        self.is_reported.load(Relaxed).then_some(&self.subject)
+    /// What is shedding, such as `upstream catalog`.
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    pub fn is_lasting(&self) -> bool {
+        self.is_reported.load(Relaxed)
     }
 
     pub fn report(&self, now: Micros) {

@@ -8,6 +8,7 @@ mod connect;
 pub mod consul;
 mod discovery;
 mod dns;
+mod failures;
 mod fetch;
 mod health;
 mod members;
@@ -15,6 +16,7 @@ mod outliers;
 pub mod pool;
 mod send;
 mod server;
+mod waits;
 mod work;
 
 use std::net::SocketAddr;
@@ -29,6 +31,7 @@ use tokio::task::JoinSet;
 
 pub use address::Address;
 pub use connect::{LocalExecutor, Transport};
+pub use failures::FailureRecord;
 pub use send::{Attempt, Outgoing};
 pub use server::Server;
 
@@ -46,6 +49,7 @@ pub struct Upstream {
     pub name: String,
     pub config: config::Upstream,
     pub retry_budget: Mutex<Budget>,
+    pub failures: failures::Failures,
     outliers: Option<Arc<Outliers>>,
     dns_servers: Vec<SocketAddr>,
     connector: Arc<Connector>,
@@ -124,6 +128,7 @@ impl Upstream {
             name: name.to_owned(),
             config: config.clone(),
             retry_budget: Mutex::new(Budget::new(config.retries.budget)),
+            failures: Default::default(),
             outliers: (config.outlier_detection && attempts.is_some()).then(outliers),
             dns_servers: dns_servers.to_vec(),
             connector: connector.cloned().unwrap_or_else(|| Arc::new(Connector::new(config))),

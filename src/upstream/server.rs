@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::Address;
 use super::connect::Connector;
+use super::waits::Waits;
 use crate::base::clock;
 use crate::config::upstreams::{self as config, Origin};
 use crate::policy::{Micros, SECOND, balance};
@@ -26,6 +27,7 @@ pub struct Server {
     pub host: HeaderValue,
     pub(super) connector: Arc<Connector>,
     pub(super) complaints: Throttle,
+    pub waits: Waits,
     in_flight: AtomicU32,
     healthy: AtomicBool,
     is_ejected: AtomicBool,
@@ -57,6 +59,7 @@ impl Server {
             host: connector.host_header(&endpoint.origin),
             connector: connector.clone(),
             complaints: Throttle::new(),
+            waits: Waits::default(),
             in_flight: 0.into(),
             healthy: true.into(),
             is_ejected: false.into(),

@@ -3,7 +3,6 @@
 use parking_lot::Mutex;
 
 use super::{Charge, Limit, Tier};
-use crate::features::store::memory::KeyHash;
 use crate::features::store::request::Action;
 use crate::http::routing::keys::Key;
 use crate::policy::limiter::Verdict;
@@ -11,6 +10,8 @@ use crate::policy::{MINUTE, Micros};
 
 const SLOTS: usize = 64;
 const FORGOTTEN_AFTER: Micros = 15 * MINUTE;
+/// The second that is under way, and the five before it.
+const RECENT_SECONDS: usize = 6;
 
 /// The Misra-Gries summary: whoever has more than one in [`SLOTS`] of the refusals is sure to be in it.
 #[derive(Default)]
@@ -29,7 +30,18 @@ pub struct Refused {
     /// Since it got its slot.
     pub count: u64,
     pub latest: Micros,
+    /// The label of the tier in which it was refused first; `None` for the base rate.
+    pub tier: Option<String>,
+    /// Latest first.
+    by_second: [u32; RECENT_SECONDS],
     weight: u64,
+}
+
+impl Refused {
+    /// How often it was refused in the last few seconds.
+    pub fn lately(&self) -> u64 {
+        self.by_second.iter().copied().map(u64::from).sum()
+    }
 }
 
 impl Summary {
@@ -44,20 +56,29 @@ impl Summary {
 }
 
 impl MostRefused {
+    /// Call it once a second.
     pub fn sweep(&self, now: Micros) {
-        self.0.lock().retain(|caller| now < caller.latest + FORGOTTEN_AFTER);
+        self.0.lock().retain(|caller| {
+            caller.by_second.rotate_right(1);
+            caller.by_second[0] = 0;
+            // A flood that is over must not keep its slot from those who are refused now.
+            caller.weight = caller.weight.min(caller.lately().max(1));
+            now < caller.latest + FORGOTTEN_AFTER
+        });
     }
 }
 
-impl Limit {
-    pub fn note_refused(&self, hash: KeyHash, now: Micros, key: impl FnOnce() -> Key) {
-        let summary = &mut *self.most_refused.0.lock();
+impl Charge<'_> {
+    pub fn note_refused(&self, now: Micros, key: impl FnOnce() -> Key) {
+        let (summary, hash) = (&mut *self.limit.most_refused.0.lock(), self.key);
         if let Some(index) = summary.hashes.iter().position(|other| *other == hash.0) {
             let caller = &mut summary.callers[index];
             (caller.count, caller.weight, caller.latest) = (caller.count + 1, caller.weight + 1, now);
+            caller.by_second[0] += 1;
         } else if summary.hashes.len() < SLOTS {
             summary.hashes.push(hash.0);
-            summary.callers.push(Refused { key: key(), count: 1, latest: now, weight: 1 });
+            let (tier, by_second) = (self.tier.label.clone(), std::array::from_fn(|age| u32::from(age == 0)));
+            summary.callers.push(Refused { key: key(), count: 1, latest: now, tier, by_second, weight: 1 });
         } else {
             summary.retain(|caller| {
                 caller.weight -= 1;
@@ -65,11 +86,13 @@ impl Limit {
             });
         }
     }
+}
 
-    /// Most refused first.
+impl Limit {
+    /// Those who were refused most in the last few seconds come first.
     pub fn most_refused(&self) -> Vec<Refused> {
         let mut callers = self.most_refused.0.lock().callers.clone();
-        callers.sort_by_key(|caller| std::cmp::Reverse(caller.count));
+        callers.sort_by_key(|caller| std::cmp::Reverse((caller.lately(), caller.count)));
         callers
     }
 

@@ -122,7 +122,7 @@ impl Limit {
             Tier { name: tier_name.cloned(), label, rule, policy: policy_item(name, &rule), table, shared }
         };
         let rules = config.tiers.as_ref().map(|tiers| &tiers.rules[..]).unwrap_or_default();
-        let label = |index| config.tiers.as_ref().map(|tiers| label_of(tiers, index));
+        let label = |index| config.tiers.as_ref().map(|tiers| tier_label(tiers, index));
         let warm_up = config.warm_up.map(|length| {
             let kept = previous.and_then(|previous| previous.warm_up.clone());
             kept.inspect(|warm_up| warm_up.lock().set_length(length))
@@ -187,7 +187,7 @@ impl Limit {
 
     /// What logs call that tier, also if it is unlimited; `None` for the base rate.
     pub fn tier_label(&self, value: Option<&[u8]>) -> Option<String> {
-        Some(label_of(self.config.tiers.as_ref()?, self.tier_index(value)?))
+        Some(tier_label(self.config.tiers.as_ref()?, self.tier_index(value)?))
     }
 
     fn tier_index(&self, value: Option<&[u8]>) -> Option<usize> {
@@ -258,7 +258,8 @@ impl Limit {
     }
 }
 
-fn label_of(tiers: &config::Tiers, index: usize) -> String {
+/// What logs and the admin API call a tier.
+pub fn tier_label(tiers: &config::Tiers, index: usize) -> String {
     let names_are_secret = tiers.file.is_none() && may_be_credential(&tiers.by);
     if names_are_secret { format!("#{}", index + 1) } else { tiers.rules[index].0.clone() }
 }

@@ -106,7 +106,8 @@ impl Limit {
         interval.offered > 0
     }
 
-    pub(super) fn tuned_share(&self) -> f64 {
+    /// What `auto_tune` multiplies the rates by.
+    pub fn tuned_share(&self) -> f64 {
         let in_force = self.tuning.as_ref().filter(|tuning| !tuning.settings.shadow || self.config.shadow);
         in_force.map_or(1.0, |tuning| tuning.rate() / self.config.rule.rate.per_second())
     }

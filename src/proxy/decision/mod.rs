@@ -97,7 +97,7 @@ impl<'a> Charges<'a> {
         }
         for (charge, key) in self.charges.iter().zip(&self.keys) {
             if charge.is_judged() && !charge.verdict.admitted {
-                charge.limit.note_refused(charge.key, now, || key.clone());
+                charge.note_refused(now, || key.clone());
             }
         }
         let wait = rate_limit::conclude(&mut self.charges, now)?;

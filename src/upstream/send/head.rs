@@ -4,11 +4,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::{Attempt, Outgoing};
-use crate::base::clock::Alarm;
+use crate::base::clock::{self, Alarm};
 use crate::policy::Micros;
 use crate::upstream::Server;
 use crate::upstream::pool::Sent;
 use crate::upstream::server::InFlight;
+use crate::upstream::waits::{LISTED_AFTER, Listed, Wait};
 use crate::upstream::work::Abandoned;
 
 /// Gives `None` at the try's deadline. If it is dropped before that, the request is left in the attempt as abandoned.
@@ -19,12 +20,32 @@ pub(super) struct Head<'a, F: Future<Output = Sent> + 'static> {
     attempt: &'a mut Attempt,
     time_on_client_before: Micros,
     alarm: Alarm,
+    listed: Option<Listed<'a>>,
 }
 
 impl<'a, F: Future<Output = Sent> + 'static> Head<'a, F> {
     pub fn new(sending: F, server: &'a InFlight, request: &'a Outgoing<'a>, attempt: &'a mut Attempt) -> Self {
         let (sending, time_on_client_before) = (Some(Box::pin(sending)), request.upload.time_on_client());
-        Self { sending, server: &server.0, request, attempt, time_on_client_before, alarm: Alarm::default() }
+        Self {
+            sending,
+            server: &server.0,
+            request,
+            attempt,
+            time_on_client_before,
+            alarm: Alarm::default(),
+            listed: None,
+        }
+    }
+
+    /// Time spent on the client's upload moves this forward, since the server is not to blame for it.
+    fn sent_at(&self) -> Micros {
+        self.attempt.now + self.request.upload.time_on_client() - self.time_on_client_before
+    }
+
+    /// The deadline, or before that, the time at which to list the request as waiting.
+    fn next_due(&self) -> Micros {
+        let deadline = self.attempt.try_deadline(self.request.upload);
+        if self.listed.is_some() { deadline } else { deadline.min(self.sent_at() + LISTED_AFTER) }
     }
 }
 
@@ -38,11 +59,15 @@ impl<F: Future<Output = Sent> + 'static> Future for Head<'_, F> {
             return Poll::Ready(Some(sent));
         }
         loop {
-            let due = this.attempt.try_deadline(this.request.upload);
+            let due = this.next_due();
             ready!(this.alarm.poll_until(due, cx));
             if this.attempt.try_deadline(this.request.upload) == due {
                 this.sending = None;
                 return Poll::Ready(None);
+            }
+            if this.listed.is_none() && clock::now() >= this.next_due() {
+                let wait = Wait { route: this.request.route, since: this.sent_at(), timeout: this.attempt.timeout };
+                this.listed = Some(this.server.waits.list(wait));
             }
         }
     }
@@ -59,7 +84,7 @@ impl<F: Future<Output = Sent> + 'static> Drop for Head<'_, F> {
         });
         // An upload that its client breaks off fails, through no fault of the server.
         let may_cancel = self.request.is_grpc || upload.is_arriving();
-        let sent_at = self.attempt.now + upload.time_on_client() - self.time_on_client_before;
+        let sent_at = self.sent_at();
         let (work, deadline) = (self.attempt.work.clone(), self.attempt.try_deadline(upload));
         self.attempt.abandoned = Some(Box::new(Abandoned::new(pending, work, sent_at, deadline, may_cancel)));
     }

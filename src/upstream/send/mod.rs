@@ -23,6 +23,7 @@ use super::choice::{Choice, Tried};
 use super::connect::ConnectError;
 use super::pool::{self, Lease, Pool, SignIn};
 use super::server::InFlight;
+use super::waits::Wait;
 use super::{Server, Upstream};
 use crate::base::clock;
 use crate::config::upstreams::Protocol;
@@ -126,6 +127,7 @@ impl Upstream {
         if let Some((breaker, pass)) = breaker.zip(choice.pass) {
             breaker.judge(pass, None, &mut answer, attempt.latency, attempt.now);
         }
+        self.failures.note(&answer, attempt.now);
         attempt.work.judge_try(&answer, attempt.now);
         attempt.was_on_sick_server = attempt.work.is_on_sick_server();
         match answer {
@@ -196,7 +198,8 @@ impl Upstream {
                     let time_left = attempt.try_deadline(upload).saturating_sub(clock::now());
                     let usual = if is_only_server { time_left } else { CONNECT_TIMEOUT.min(attempt.timeout / 2) };
                     let patience = self.config.connect_timeout.unwrap_or(usual).min(time_left);
-                    Box::pin(self.connect(server, &pool, protocol, patience)).await?
+                    let wait = Wait { route: request.route, since: attempt.now, timeout: attempt.timeout };
+                    Box::pin(self.connect(server, &pool, protocol, patience, wait)).await?
                 }
             };
             let (sending, expectation) = {
@@ -255,8 +258,9 @@ impl Upstream {
         pool: &std::rc::Rc<Pool>,
         protocol: Protocol,
         patience: Micros,
+        wait: Wait,
     ) -> Result<Lease, Failure> {
-        let started = clock::now();
+        let (started, _listed) = (clock::now(), server.waits.list(wait));
         let connected = clock::within(patience, pool.connect(server, protocol)).await;
         let ConnectError { cause, reason } = match connected {
             Some(Ok(lease)) => {

@@ -50,7 +50,7 @@ impl<S> RateLimits<S> {
         }
         let now = exchange.now();
         for charge in exchange.charges[first..].iter().filter(|charge| charge.is_judged() && !charge.verdict.admitted) {
-            charge.limit.note_refused(charge.key, now, || exchange.key(&charge.limit.config.key));
+            charge.note_refused(now, || exchange.key(&charge.limit.config.key));
         }
         let wait = rate_limit::conclude(&mut exchange.charges[first..], now)?;
         if wait > 0 {
