@@ -75,6 +75,13 @@ fn update_guards(snapshot: &Snapshot) {
         METRICS.flag_enabled.with_label_values(&[name]).set(flag.is_on().into());
     }
     for (name, upstream) in upstreams {
+        let registries = &upstream.config.registries;
+        if registries.is_empty() {
+            _ = METRICS.registries_down.remove_label_values(&[name]);
+        } else {
+            let down = registries.iter().filter(|registry| upstream.listing(registry).error.is_some());
+            METRICS.registries_down.with_label_values(&[name]).set(down.count() as f64);
+        }
         let (up, down): (Vec<_>, Vec<_>) = upstream.servers().into_iter().partition(|server| server.is_up());
         METRICS.upstream_servers.with_label_values(&[name, "up"]).set(up.len() as f64);
         METRICS.upstream_servers.with_label_values(&[name, "down"]).set(down.len() as f64);

@@ -2,6 +2,7 @@
 //! what order. The pipeline, `check`, `explain` and `replay` all read this, so they cannot disagree.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::Config;
 use super::breakers::{Breaker, BreakerScope};
@@ -52,6 +53,8 @@ pub struct UpstreamPlan<'a> {
     pub config: &'a Upstream,
     /// The route's own breaker, bulkhead and `request_headers.set` apply to its main target only.
     pub is_main: bool,
+    /// The body is received whole before the breaker is asked. A large one is kept in this folder.
+    pub buffer_in: Option<&'a Path>,
     /// The breaker with this name applies, if the config has one.
     pub breaker_name: &'a str,
     pub breaker: Option<BreakerPlan<'a>>,
@@ -136,6 +139,7 @@ impl<'a> RoutePlan<'a> {
             all_rate_limits,
             may_resend: upstreams.len() > 1
                 || upstreams.iter().any(|upstream| upstream.retries.count > 0)
+                || route.buffer_request
                 || route.queue().is_some(),
             stream_timeout: upstreams.first().map(|upstream| upstream.idle_timeout),
         }
@@ -264,6 +268,7 @@ impl<'a> Planner<'a> {
             name,
             config,
             is_main,
+            buffer_in: self.route.buffer_request.then_some(&self.config.state_dir),
             breaker_name,
             breaker: self.breaker(breaker_name, name, is_main),
             bulkheads,

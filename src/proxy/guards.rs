@@ -1,7 +1,7 @@
 //! The guard stack. Each route's is assembled once, at load, from the route's plan:
 //!
 //! ```text
-//! fallback( flag → rate limits → in flight → parts( breaker → concurrency → retry → forward ) )
+//! fallback( flag → rate limits → in flight → parts( buffer → breaker → concurrency → retry → forward ) )
 //! ```
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::config::plan::{BulkheadOwner, BulkheadPlan, DestinationPlan, RoutePla
 use crate::features::fallback::stages::{
     Backlog, Degrade, Enqueue, Fallback, FallbackAction, Part, Parts, StaleStep, Step,
 };
-use crate::features::forward::{Destination, Forward};
+use crate::features::forward::{BufferRequest, Destination, Forward};
 use crate::features::phases::{Components, Exchange, Redelivery, Role, Stage};
 use crate::features::rate_limit::stages::{InFlight, RateLimits};
 use crate::features::resilience::{CircuitBreaker, Concurrency, Retry};
@@ -23,7 +23,7 @@ use crate::policy::concurrency::Priority;
 use crate::upstream::breaker::Breaker;
 
 /// An upstream behind its breaker, bulkheads and retries, or else a fixed answer.
-type UpstreamStack = Destination<CircuitBreaker<Concurrency<Retry<Forward>>>>;
+type UpstreamStack = Destination<BufferRequest<CircuitBreaker<Concurrency<Retry<Forward>>>>>;
 /// The target of a fallback or a part.
 type LimitedUpstreamStack = RateLimits<InFlight<UpstreamStack>>;
 type MainStack = Degrade<RateLimits<InFlight<Parts<UpstreamStack, LimitedUpstreamStack>>>>;
@@ -107,6 +107,7 @@ impl Builder<'_> {
             (all[plan.name].clone(), plan.fair_by.to_vec())
         };
         let stages = ServiceBuilder::new()
+            .layer_fn(|next| BufferRequest { folder: plan.buffer_in.map(Into::into), next })
             .layer_fn(|next| CircuitBreaker::new(circuit.clone(), next))
             .layer_fn(|next| Concurrency::new(plan.bulkheads.iter().map(bulkhead).collect(), next))
             .layer_fn(|next| Retry::new(upstream, breaker.clone(), plan.timeout, next))

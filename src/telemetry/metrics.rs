@@ -56,6 +56,7 @@ metrics! {
     upstream_retries: IntCounterVec "upstream_retries_total" ["upstream", "decision"] "Retries and hedges made, and those that the budget refused.";
     upstream_ejections: IntCounterVec "upstream_ejections_total" ["upstream"] "Times that a server was taken out of rotation for doing worse than its peers.";
     upstream_servers: GaugeVec "upstream_servers" ["upstream", "state"] "Server addresses that are up or down.";
+    registries_down: GaugeVec "upstream_registries_down" ["upstream"] "Registries that cannot be read, whose last servers stay in use.";
     concurrency_limit: GaugeVec "concurrency_limit" ["scope", "name"] "Requests that an upstream or a route may have in flight.";
     in_flight: GaugeVec "concurrency_in_flight" ["scope", "name"] "Requests in flight under a concurrency limit.";
     waiting: GaugeVec "concurrency_waiting" ["scope", "name", "priority"] "Requests that wait for a place.";

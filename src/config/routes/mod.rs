@@ -94,6 +94,11 @@ pub struct Route {
     #[serde(with = "As::<Option<Size>>")]
     #[schemars(extend("x-annotation" = true))]
     pub max_body_size: Option<u64>,
+    /// Receives the whole body before the upstream is called, and sends it with `Content-Length`. A body over 1 MiB is
+    /// kept in `state_dir`, up to `max_body_size` or else 1 GiB. This is like `proxy_request_buffering` in nginx.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = false))]
+    pub buffer_request: bool,
     /// Changes the request's headers. `set` applies only to the route's own upstream, because it often holds that
     /// service's key; fallbacks and parts get no header of those names. `remove` applies to all of them.
     #[serde(with = "As::<Plain<HeaderEdits>>")]

@@ -1,5 +1,6 @@
 //! The last stage. It turns the client's request into the upstream's, and sends it.
 
+mod buffer;
 mod destination;
 mod location;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use http::Uri;
 
 use crate::features::phases::{Exchange, Role, Stage};
+pub use buffer::BufferRequest;
 pub use destination::Destination;
 
 use crate::base::clock;

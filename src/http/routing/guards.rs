@@ -47,6 +47,7 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         conditions: _,
         replace_prefix: _,
         rewrite: _,
+        buffer_request: _,
         rewrite_location: _,
         timeout: _,
         rate_limited_status: _,

@@ -56,7 +56,7 @@ const ROUTE_KEYS: Places = &[
     (Row("listed clients"), "match"),
     (Row("methods"), "methods"),
     (Row("host"), "host"),
-    (Row("body size"), "max_body_size"),
+    (Row("body size"), "max_body_size buffer_request"),
     (Row("path readings"), "prefix path strict"),
     (Row("hidden dot segments"), "strip_prefix replace_prefix rewrite"),
     (
@@ -75,7 +75,7 @@ const ROUTE_KEYS: Places = &[
 const MATCH_KEYS: Places = &[(Row("listed clients"), "clients"), (Row("path readings"), "equals starts_with regex")];
 
 const UPSTREAM_KEYS: Places = &[
-    (Column(Way::Main), "servers url weight"),
+    (Column(Way::Main), "servers url weight consul srv scheme"),
     (Column(Way::Retry), "retries idempotency_keys"),
     (Row("upstream rate limit"), "rate_limits"),
     (Row("upstream concurrency"), "concurrency"),

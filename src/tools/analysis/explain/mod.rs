@@ -11,7 +11,7 @@ use http::header::ACCESS_CONTROL_REQUEST_METHOD;
 pub use question::Question;
 
 use super::input::Wanted;
-use super::report::{counted, length};
+use super::report::length;
 use super::rules::{Destination, Plan, Rules};
 use super::secrets;
 use crate::config::Config;
@@ -149,11 +149,12 @@ fn target(plan: &Plan, target: &TargetPlan, routed: Routed) -> String {
         DestinationPlan::Upstream(upstream) => upstream,
     };
     let route = plan.config;
-    let mut facts = vec![format!("upstream {name}"), counted(upstream.servers.len() as u64, "server")];
+    let mut facts = vec![format!("upstream {name}"), routing::servers(upstream)];
     if let Some(rest) = rewrite::changed_path(route, routed.request).filter(|_| path.is_none()) {
         facts.push(format!("sent {rest}"));
     }
     facts.extend(routing::base_paths(upstream));
+    facts.extend(route.buffer_request.then(|| "body buffered first".to_owned()));
     facts.push(format!("timeout {}", length(*timeout)));
     facts.extend((upstream.retries.count > 0).then(|| format!("up to {} tries", upstream.retries.count + 1)));
     facts.extend(upstream.retries.per_try_timeout.map(|timeout| format!("{} for each try", length(timeout))));

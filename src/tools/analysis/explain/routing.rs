@@ -1,4 +1,4 @@
-//! A route's conditions, redirects and base paths, in words.
+//! A route's conditions, redirects and servers, in words.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +6,7 @@ use crate::config::routes::{Conditions, Redirect, Route};
 use crate::config::upstreams::Upstream;
 use crate::http::routing::Request;
 use crate::http::routing::template::Variables;
+use crate::tools::analysis::report::counted;
 
 /// Names alone, since the values may be secrets.
 pub fn conditions(conditions: &Conditions, request: &Request) -> String {
@@ -25,6 +26,12 @@ pub fn redirect(redirect: &Redirect, route: &Route, request: &Request) -> String
         },
         Err(cause) => format!("no redirect, but {}: {}", cause.facts().status.as_u16(), cause.facts().detail),
     }
+}
+
+pub fn servers(upstream: &Upstream) -> String {
+    let listed = (!upstream.servers.is_empty()).then(|| counted(upstream.servers.len() as u64, "server"));
+    let found = upstream.registries.iter().map(|registry| format!("the servers of {}", registry.query));
+    listed.into_iter().chain(found).collect::<Vec<_>>().join(" and ")
 }
 
 pub fn base_paths(upstream: &Upstream) -> Option<String> {
