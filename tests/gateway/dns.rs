@@ -6,24 +6,26 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use hickory_proto::op::{self, ResponseCode};
+use hickory_proto::rr::rdata::SRV;
 use hickory_proto::rr::{RData, Record, RecordType};
 use parking_lot::Mutex;
 
 use crate::support::*;
 
-enum Reply {
+pub enum Reply {
     /// For IPv4; the name has no IPv6 address.
     Addresses(Vec<Ipv4Addr>),
+    Services(Vec<SRV>),
     Error(ResponseCode),
     Silence,
 }
 
-fn loopback() -> Reply {
+pub fn loopback() -> Reply {
     Reply::Addresses(vec![Ipv4Addr::LOCALHOST])
 }
 
 /// `reply` is given a query's first label and its type.
-fn name_server(reply: impl Fn(&str, RecordType) -> Reply + Send + 'static) -> SocketAddr {
+pub fn name_server(reply: impl Fn(&str, RecordType) -> Reply + Send + 'static) -> SocketAddr {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     let address = socket.local_addr().unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -36,6 +38,11 @@ fn name_server(reply: impl Fn(&str, RecordType) -> Reply + Send + 'static) -> So
                 Reply::Addresses(addresses) => {
                     for ip in addresses.into_iter().filter(|_| query.query_type() == RecordType::A) {
                         answer.add_answer(Record::from_rdata(query.name().clone(), 1, RData::A(ip.into())));
+                    }
+                }
+                Reply::Services(records) => {
+                    for record in records {
+                        answer.add_answer(Record::from_rdata(query.name().clone(), 1, RData::SRV(record)));
                     }
                 }
                 Reply::Error(code) => answer.metadata.response_code = code,

@@ -20,6 +20,7 @@ mod crossings;
 mod dashboard;
 mod decision;
 mod deployment;
+mod discovery;
 mod dns;
 mod envoy;
 mod explain;

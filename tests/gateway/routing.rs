@@ -1,5 +1,11 @@
 //! Which route a request meets, and the path that its upstream is sent.
 
+mod conditions;
+mod header_values;
+mod mistakes;
+mod redirects;
+mod rewrites;
+
 use crate::support::*;
 
 /// Each route answers with its own name.

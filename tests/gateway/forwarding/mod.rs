@@ -1,9 +1,11 @@
 //! HTTP/1.1 through the gateway: framing, headers, connections that fail, and timeouts.
 
 mod blame;
+mod buffering;
 mod credentials;
 mod expectations;
 mod heads;
+mod unix_sockets;
 
 use crate::support::*;
 
