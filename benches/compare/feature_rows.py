@@ -8,6 +8,7 @@ from memory import fill_table
 from operations import REPEATS, measure_operations
 from proofs import Proof, answers_with, falls_back_to, logged_every_request, tells_callers_apart
 from proxies import Contender, Settings
+from restarts import measure_restarts
 from rows import Row
 from shapes import EACH_ROUTE, JSON_POST, Shape
 from speed import Speed
@@ -117,6 +118,14 @@ OPERATION_ROWS = {
 
 SLOW_ROWS = {
     "queue": queue_row(1_000_000),
+    "saved-quotas": Row(
+        "A take-over, a save of every counter, a stop and a start, with 10 million keys under an hourly limit. "
+        "Meanwhile a request with a new key is sent every millisecond.",
+        partial(measure_restarts, 10_000_000),
+        features=(Feature.FILL_ROUTE, Feature.SLOW_LIMIT),
+        contenders=(tidegate("10 million keys", settings=TWO_WORKERS),),
+        references=(),
+    ),
     "many-keys": Row(
         "Guarded. The 10 million are under a limit too slow to forget any, and each round draws afresh from them all.",
         Speed(Wrk(), prepare=fill_table),

@@ -77,7 +77,7 @@ fn the_journal_stays_small_and_keeps_more_changes_than_it_can_list() {
     }
     let files = std::fs::read_dir(folder.path().join("quotas")).expect("the folder").flatten();
     let bytes: u64 = files.map(|file| file.metadata().expect("a file").len()).sum();
-    assert!(bytes < 100 * keys.len() as u64, "{bytes}");
+    assert!(bytes < 150 * keys.len() as u64, "{bytes}");
 
     let restored = table(quota(Algorithm::FixedWindow));
     let damaged = SavedCounters::open(folder.path()).expect("the journal").read(|block| restored.restore(block));

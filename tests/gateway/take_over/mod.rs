@@ -166,7 +166,7 @@ fn a_gateway_that_starts_while_the_last_one_drains_serves_at_once() {
     for drain_delay in ["0s", "1m"] {
         let upstream = Upstream::named("done");
         let more = format!(
-            "{ports}\ndrain_delay: {drain_delay}\ndefaults: {{rate_limits: main}}\nrate_limits: {{main: {{{QUOTA}}}}}"
+            "{ports}\ndrain_delay: {drain_delay}\ndefaults: {{rate_limits: main}}\nrate_limits: {{main: {{{QUOTA}, key: ip}}}}"
         );
         let old = start(&queueing(&upstream, false, "", &more));
         let mut upload = begin_upload(&old, "POST /orders", &["Prefer: respond-async"]);
@@ -252,4 +252,34 @@ fn sigusr2_starts_the_new_process_and_systemd_is_told_of_it() {
     assert_eq!(heard[1], format!("MAINPID={pid}\nREADY=1\n"));
     assert!(old.process.wait().success());
     assert_eq!((old.passes("/", &[]), &old.status()["pid"]), (13, &pid.into()));
+}
+
+#[test]
+fn a_response_that_never_ends_keeps_the_old_process_only_until_drain_timeout() {
+    let upstream = Upstream::named("late");
+    let old = in_front_of(&upstream, "drain_timeout: 200ms");
+    upstream.hold(true);
+    let mut waiting = old.connect();
+    waiting.begin("GET /", &[], b"");
+    upstream.await_hits(1);
+    let _new = take_over(&old);
+    assert_exits_cleanly(old);
+    assert_eq!(waiting.until_closed(), "");
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
+fn many_listeners_keep_their_own_ports_and_no_open_file_is_leaked() {
+    let listeners: Vec<_> = (1..=300).map(|host| format!("'127.0.{}.{}:0'", host / 200, host % 200 + 1)).collect();
+    let first = start(&queueing(Nobody::new(), false, "", &format!("workers: 1\nlisten: [{}]", listeners.join(", "))));
+    let open_files =
+        |gateway: &Gateway| std::fs::read_dir(format!("/proc/{}/fd", gateway.process.0.id())).unwrap().count();
+    order(&first, &[], "kept");
+    let (addresses, most, mut gateway) = (first.listeners.clone(), open_files(&first), first);
+    for _ in 0..5 {
+        let next = take_over(&gateway);
+        assert_exits_cleanly(std::mem::replace(&mut gateway, next));
+    }
+    assert_eq!(gateway.listeners, addresses);
+    eventually("it has no more files open than the first", || open_files(&gateway) <= most);
 }
