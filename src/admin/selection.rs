@@ -68,7 +68,7 @@ impl Selection {
 /// The paths that a route serves, with `*` for any ending.
 pub fn path_of(route: &Route) -> String {
     if let Some(matching) = &route.matching {
-        let regex = matching.regex.as_ref().map(|regex| format!(" ~ {regex}")).unwrap_or_default();
+        let regex: String = matching.regexes.iter().map(|regex| format!(" ~ {regex}")).collect();
         return format!("{}{}{regex}", matching.start, if matching.is_whole { "" } else { "*" });
     }
     let text = |segment: &Segment| match segment {
