@@ -29,6 +29,12 @@ pub fn of(rules: &Rules, reading: &Reading, is_logged: impl Fn(usize) -> bool) -
         notes
             .push(format!("{file} has no host, so routes with a `host` get none of its requests; `--host` gives one."));
     }
+    for route in rules.routes.iter().filter(|route| !route.config.conditions.headers.is_empty()) {
+        notes.push(format!("Route `{}` goes by headers, so it may get fewer requests here than it did.", route.name));
+    }
+    if rules.routes.iter().any(|route| !route.config.conditions.listeners.is_empty()) {
+        notes.push("Logs do not name the listener, so each request meets every route's `listeners`.".to_owned());
+    }
     let is_used = |index: &usize| rules.routes.iter().any(|route| route.limits.contains(index));
     for index in (0..rules.limits.0.len()).filter(is_used) {
         let Limit { name, config, .. } = &rules.limits.0[index];
