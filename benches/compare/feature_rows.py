@@ -6,11 +6,11 @@ from backlog import measure_queue
 from load import Wrk
 from memory import fill_table
 from operations import REPEATS, measure_operations
-from proofs import Proof, answers_with, falls_back_to, logged_every_request, tells_callers_apart
+from proofs import Proof, answers_with, falls_back_to, logged_every_request, refuses_strangers, tells_callers_apart
 from proxies import Contender, Settings
 from restarts import measure_restarts
 from rows import Row
-from shapes import EACH_ROUTE, JSON_POST, Shape
+from shapes import EACH_ROUTE, JSON_POST, KEY_AMONG_MANY, Shape
 from speed import Speed
 from templating import Feature
 
@@ -71,6 +71,16 @@ FEATURE_ROWS = {
         keyed_by(USUAL.key, JSON_POST, label="header, on a POST"),
         keyed_by("json:user", JSON_POST),
         keyed_by("form:user", FORM_POST),
+    ),
+    "api-keys": beside_guarded(
+        "A required API key from a file of a million, with the limit on its consumer; 10,000 of them call.",
+        tidegate(
+            "API keys",
+            Feature.API_KEYS,
+            settings=Settings(key="consumer"),
+            load=Wrk(shape=KEY_AMONG_MANY),
+            proof=refuses_strangers(KEY_AMONG_MANY),
+        ),
     ),
     "stores": beside_guarded(
         "Limits in a store, whose own CPU time is not counted. The cluster has three nodes; Consul is one agent in "

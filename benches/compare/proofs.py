@@ -1,9 +1,12 @@
 """Checks, after the last round, that a feature was really at work. One that is bypassed would pass for fast."""
 
+import socket
+import ssl
 from collections.abc import Callable
 
-from client import Connection
+from client import TIMEOUT_SECONDS, Connection
 from errors import BenchmarkError
+from processes import LOOPBACK
 from proxies import Proxy
 from shapes import PLAIN, Shape
 
@@ -32,6 +35,24 @@ def answers_with(text: str, shape: Shape = PLAIN) -> Proof:
             connection.send(1, shape)
             if text.encode() not in (answer := connection.receive()).lower():
                 raise BenchmarkError(f"expected {text!r} in {answer[:500]!r}")
+
+    return proof
+
+
+def refuses_strangers(shape: Shape, *, over_tls: bool = False) -> Proof:
+    """The credential of `shape` is the last thing in its request, and is sent with one of its letters changed."""
+
+    def proof(proxy: Proxy) -> None:
+        request = shape.request(1)
+        forged = request[:-10] + (b"A" if request[-10:-9] != b"A" else b"B") + request[-9:]
+        connection = socket.create_connection((LOOPBACK, proxy.port), TIMEOUT_SECONDS)
+        if over_tls:
+            context = ssl.create_default_context(cafile=proxy.config.parent / "certificate.pem")
+            connection = context.wrap_socket(connection, server_hostname="localhost")
+        with connection:
+            connection.sendall(forged)
+            if not (answer := connection.recv(100)).startswith(b"HTTP/1.1 401"):
+                raise BenchmarkError(f"a forged credential was answered {answer!r}")
 
     return proof
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from admin import Admin
 from backends import NGINX_ARGUMENTS, Store, store_for
 from client import answers_ok
+from credentials import AUDIENCE, ISSUER, write_key_file, write_public_key
 from errors import BenchmarkError
 from load import Load
 from processes import LOAD_CORE, PROXY_CORE, find_program, free_ports, run, serve
-from shapes import JWT_SECRET, KEY_HEADER
+from shapes import JWT_SECRET, KEY_FORMAT, KEY_HEADER
 from templating import Feature, render
 from usage import Usage
 
@@ -77,6 +78,10 @@ class Launcher:
     def start(self, upstream_port: int | None = None) -> Iterator[Proxy]:
         name, settings = self.contender.program, self.contender.settings
         features = (*self.row_features, *self.contender.features)
+        if Feature.API_KEYS in features:
+            write_key_file(self.directory, KEY_FORMAT)
+        if Feature.REQUIRED_TOKEN in features:
+            write_public_key(self.directory)
         with ExitStack() as stack:
             store = stack.enter_context(store_for(features, self.directory))
             port, admin_port = free_ports(2)
@@ -88,6 +93,8 @@ class Launcher:
                 "store_url": store.url,
                 "store_address": store.url.partition("//")[2],
                 "jwt_secret": JWT_SECRET,
+                "issuer": ISSUER,
+                "audience": AUDIENCE,
                 "more_routes": "".join(ROUTE.format(number) for number in range(1, settings.routes)),
                 **asdict(settings),
                 "certificate": _certificate(self.directory) if Feature.TLS in features else None,

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from client import CONNECTIONS
+from credentials import TOKEN_USERS
 from load import STREAMS_PER_CONNECTION, H2load, Wrk
 from memory import BYTES_PER_CONNECTION, BYTES_PER_KEY, measure_idle_connections, measure_keys
+from proofs import refuses_strangers
 from proxies import Contender, Launcher, Settings
 from report import Figures
-from shapes import WITH_KEY, Shape
+from shapes import WITH_KEY, WITH_RS256, Shape
 from speed import CPU_PER_REQUEST, Speed
 from templating import Feature
 from transfer import measure_transfers
@@ -19,6 +21,8 @@ HAPROXY = Contender("HAProxy", "haproxy")
 TRAEFIK = Contender("Traefik", "traefik")
 TRAEFIK_REDIS = Contender("Traefik, Redis", "traefik", (Feature.STORE,))
 EVERYONE = (TIDEGATE, NGINX, HAPROXY, TRAEFIK)
+
+REQUIRES_TOKEN = refuses_strangers(WITH_RS256, over_tls=True)
 
 HTTP2_LOAD = (
     f"HTTP/2 with prior knowledge, {CONNECTIONS} connections of {STREAMS_PER_CONNECTION} streams. "
@@ -39,6 +43,17 @@ class Row:
 
 
 PEER_ROWS = {
+    "whole-job": Row(
+        f"TLS, a required RS256 token from one of {TOKEN_USERS} users, a limit on its subject, a breaker, metrics and "
+        "an access log. Tidegate remembers a token that it has verified, and HAProxy verifies it each time.",
+        Speed(Wrk(keys=TOKEN_USERS, shape=WITH_RS256, scheme="https")),
+        features=(Feature.UNREACHED_LIMIT, Feature.TLS, Feature.REQUIRED_TOKEN, Feature.ACCESS_LOG),
+        contenders=(
+            Contender("Tidegate", "tidegate", settings=Settings(key="consumer"), proof=REQUIRES_TOKEN),
+            Contender("HAProxy", "haproxy", proof=REQUIRES_TOKEN),
+        ),
+        references=(HAPROXY,),
+    ),
     "guarded": Row(
         "A limit by key that is never reached, a breaker and metrics; 10,000 keys, 1 kB answers.",
         Speed(Wrk()),

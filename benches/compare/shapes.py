@@ -1,13 +1,12 @@
 """The requests that are sent, and where each carries its caller's key."""
 
-import base64
 import hmac
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import IPv4Address
 
+from credentials import base64url, rs256_token, unsigned_token
 from processes import LOOPBACK
 
 KEY_HEADER = "X-Api-Key"
@@ -18,7 +17,7 @@ JWT_SECRET = "a secret that signs only the benchmark's tokens"
 
 @dataclass(frozen=True)
 class Shape:
-    """$number, $key, $address and $token stand for the caller's. With a body it is a POST."""
+    """The names in _VALUES, such as $key, stand for the caller's. With a body it is a POST."""
 
     path: str = "/small"
     headers: tuple[str, ...] = (WITH_KEY,)
@@ -39,12 +38,8 @@ class Shape:
 
 
 def _token(caller: int) -> str:
-    def encode(data: bytes) -> str:
-        return base64.urlsafe_b64encode(data).decode().rstrip("=")
-
-    parts = ({"alg": "HS256", "typ": "JWT"}, {"sub": KEY_FORMAT % caller, "exp": 2**32})
-    signed = ".".join(encode(json.dumps(part).encode()) for part in parts)
-    return f"{signed}.{encode(hmac.digest(JWT_SECRET.encode(), signed.encode(), 'sha256'))}"
+    signed = unsigned_token("HS256", {"sub": KEY_FORMAT % caller, "exp": 2**32})
+    return f"{signed}.{base64url(hmac.digest(JWT_SECRET.encode(), signed.encode(), 'sha256'))}"
 
 
 _VALUES: dict[str, Callable[[int], str]] = {
@@ -52,7 +47,11 @@ _VALUES: dict[str, Callable[[int], str]] = {
     "$key": lambda caller: KEY_FORMAT % caller,
     "$address": lambda caller: str(IPv4Address("10.0.0.0") + caller),
     "$token": _token,
+    "$rs256": rs256_token,
+    "$spread": lambda caller: KEY_FORMAT % (caller * 97),
 }
 PLAIN = Shape()
+WITH_RS256 = Shape(headers=("Authorization: Bearer $rs256",))
+KEY_AMONG_MANY = Shape(headers=(f"{KEY_HEADER}: $spread",))
 EACH_ROUTE = Shape("/service-$number/items")
 JSON_POST = Shape(headers=(WITH_KEY, "Content-Type: application/json"), body='{"item": 7, "count": 2, "user": "$key"}')

@@ -33,6 +33,8 @@ class Feature(StrEnum):
     TRUSTED_PROXY = auto()
     PATH_PARAMETER = auto()
     JWT = auto()
+    API_KEYS = auto()
+    REQUIRED_TOKEN = auto()
     ACCESS_LOG = auto()
     RESPOND = auto()
     DEGRADED = auto()

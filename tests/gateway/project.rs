@@ -122,7 +122,11 @@ fn every_config_in_the_docs_is_valid() {
     for name in ["shop", "api", "gateway"] {
         authority.issue(name, &["example.com"]);
     }
-    folder.write("api-keys.csv", "key,tier\n").write("closed.html", "");
+    folder
+        .write("api-keys.csv", "key,tier\n")
+        .write("closed.html", "")
+        .write("keys.csv", "key,consumer\n")
+        .write("htpasswd", "");
 
     let shipped = ["config", "examples/sale"].into_iter().flat_map(|folder| files_under(folder, "yaml"));
     let configs: Vec<String> = configs_in_docs().chain(shipped.map(read)).collect();

@@ -8,6 +8,8 @@ trusted_proxies: [127.0.0.1]     # if trusted_proxy
 jwt: {secret: "{{jwt_secret}}"}  # if jwt
 access_log: access.log           # if access_log
 flags: {lite: {enabled: true}}   # if degraded
+auth: {callers: {api_keys: keys.csv}}  # if api_keys
+auth: {callers: {jwt: {public_key: issuer.pem, issuer: "{{issuer}}", audience: {{audience}}}}}  # if required_token
 
 upstreams:
   service:
@@ -43,6 +45,8 @@ routes:
     prefix: /            # unless path_parameter
     path: /users/{user}  # if path_parameter
     upstream: service
+    auth: callers  # if api_keys
+    auth: callers  # if required_token
     rate_limits: [per-key]
     # A worker that is behind sheds all but critical requests.
     priority: critical                                         # if bulkhead

@@ -93,7 +93,7 @@ impl Section for ProviderKeys {
             ("forward", _) => self.forward.map(Provider::Forward),
             ("basic", _) => self.basic.map(Provider::Basic),
             (_, written) => {
-                if written.has("jwks_url") && !written.has("audience") {
+                if written.has("jwks_url") && self.jwt.as_ref().is_some_and(|jwt| jwt.audiences.is_empty()) {
                     written.warn("without an `audience`, tokens that were issued for other applications are accepted");
                 }
                 self.jwt.map(Provider::Jwt)

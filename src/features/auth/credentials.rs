@@ -51,6 +51,11 @@ impl CredentialPlaces {
         let value = |part: &KeyPart| Some((part.to_string(), keys::field(request, part).into_value()?.into_owned()));
         let withheld = self.read_by_keys.iter().filter_map(value).collect();
         for field in &self.fields {
+            // Some clients send their key as a bearer token too.
+            let bearer = request.headers.get(AUTHORIZATION).and_then(headers::bearer_token);
+            if bearer.is_some() && keys::field(request, field).into_value().as_deref() == bearer {
+                request.headers.remove(AUTHORIZATION);
+            }
             keys::remove_field(request, field);
         }
         let is_checked = |scheme: &&str| {

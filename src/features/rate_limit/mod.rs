@@ -14,6 +14,7 @@ pub mod stages;
 mod standings;
 mod tuning;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 
@@ -174,10 +175,23 @@ impl Limit {
         if self.config.skip_missing_key && routed.lacks_all(&self.config.key) {
             return None;
         }
-        let tier = self.tier(self.config.tiers.as_ref().and_then(|tiers| routed.value(&tiers.by)).as_deref())?;
+        let tier = self.tier(self.tier_value(routed).as_deref())?;
         let mut key = Key::new();
         routed.write_key(&self.config.key, &mut key);
         Some(Charge::new(self, tier, &key, cost))
+    }
+
+    /// The request's `tiers.by`. Of a list, such as a user's groups, it is the item whose tier comes first in `rates`.
+    pub fn tier_value<'a>(&self, routed: Routed<'a>) -> Option<Cow<'a, [u8]>> {
+        let by = &self.config.tiers.as_ref()?.by;
+        routed.value(by).or_else(|| {
+            let best = routed
+                .attribute(by)?
+                .items()
+                .filter_map(|item| Some((self.tier_index(Some(item.as_bytes()))?, item)))
+                .min()?;
+            Some(best.1.into_owned().into_bytes().into())
+        })
     }
 
     /// The tier of a request whose `tiers.by` is `value`; `None` if it is unlimited.

@@ -11,7 +11,7 @@ fn service() -> Upstream {
             "",
         ),
         "session=nameless" => response(200, &[], "ok"),
-        "session=old" => response(302, &["Location: https://id.test/login", "Set-Cookie: state=1"], ""),
+        "session=old" => response(302, &["Location: /login?next=1", "Set-Cookie: state=1"], ""),
         "session=banned" => response(403, &["Content-Type: text/plain"], "banned"),
         _ => response(401, &[], "who?"),
     })
@@ -69,15 +69,23 @@ fn the_service_is_told_the_real_request_and_only_it_can_set_its_headers() {
 }
 
 #[test]
+fn a_websocket_is_checked_with_a_plain_request() {
+    let service = service();
+    let upstream =
+        Upstream::answering(|_| b"HTTP/1.1 101 X\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n".into());
+    let gateway = behind(&service, &upstream, "");
+    let upgrade = ["Connection: upgrade", "Upgrade: websocket", "Cookie: session=ann"];
+    assert_eq!([2, 3].map(|count| gateway.get_with("/", &upgrade[..count]).status), [401, 101]);
+    assert_eq!(service.last().header("upgrade"), None);
+}
+
+#[test]
 fn its_refusals_and_redirects_reach_the_client() {
     let (service, upstream) = (service(), Upstream::named("shop"));
     let gateway = behind(&service, &upstream, "sign_in: /oauth2/start");
     let redirect = gateway.get_with("/", &["Cookie: session=old"]);
     assert_eq!(redirect.status, 302);
-    assert_eq!(
-        ["location", "set-cookie"].map(|name| redirect.all(name).concat()),
-        ["https://id.test/login", "state=1"]
-    );
+    assert_eq!(["location", "set-cookie"].map(|name| redirect.all(name).concat()), ["/login?next=1", "state=1"]);
     let banned = gateway.get_with("/", &["Cookie: session=banned"]);
     assert_eq!((banned.status, &*banned.text()), (403, "banned"));
     let script = gateway.get("/");

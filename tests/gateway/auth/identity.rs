@@ -11,7 +11,8 @@ fn a_consumer_has_one_allowance_for_all_its_keys_in_its_own_tier() {
 routes: {all: {respond: {}, auth: keys, rate_limits: [plan, each-key]}}",
     );
     assert_eq!([ANN, "X-Api-Key: ann-2", BO].map(|key| gateway.passes("/", &[key])), [4, 1, 2]);
-    assert_eq!(gateway.admin("GET /api/rate_limits/plan/counter?consumer=bo", "").json()["remaining"], 0);
+    assert_eq!(gateway.admin("DELETE /api/rate_limits/plan/counter?consumer=bo&consumer:Tier=free", "").status, 200);
+    assert_eq!(gateway.passes("/", &[BO]), 2);
 }
 
 #[test]
@@ -90,7 +91,7 @@ routes:
   all:
     upstream: '{upstream}'
     auth: keys
-    fallback: [queue]
+    fallback: [queue: {{}}]
     request_headers: {{set: {{X-Tier: {{from: 'consumer:tier'}}}}}}"
     ));
     assert_eq!(gateway.send("PUT /a", &[], b"1").status, 401);

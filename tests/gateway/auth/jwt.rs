@@ -99,6 +99,22 @@ fn each_kind_of_bad_token_gets_the_same_401_and_its_own_reason() {
 }
 
 #[test]
+fn an_rsa_key_works_with_no_algorithm_and_with_a_padded_modulus() {
+    let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap();
+    let key = EncodingKey::from_rsa_pem(pair.serialize_pem().as_bytes()).unwrap();
+    let jwk = serde_json::to_value(Jwk::from_encoding_key(&key, Algorithm::RS256).unwrap()).unwrap();
+    let modulus = [vec![0], BASE64_URL_SAFE_NO_PAD.decode(jwk["n"].as_str().unwrap()).unwrap()].concat();
+    let padded = base64::prelude::BASE64_URL_SAFE.encode(modulus);
+    let key_set =
+        json!({"keys": [{"kty": "RSA", "kid": "a", "n": padded, "e": jwk["e"], "x5t": "unread"}]}).to_string();
+    let issuer = Upstream::answering(move |_| response(200, &[], &key_set));
+    let gateway = start(&format!("auth: {{{}}}\nroutes: {{all: {{respond: {{}}, auth: users}}}}", provider(&issuer)));
+    for algorithm in [Algorithm::RS256, Algorithm::PS384] {
+        assert_eq!(gateway.get_with("/", &[&bearer(algorithm, "a", &key, json!({}))]).status, 200);
+    }
+}
+
+#[test]
 fn require_reads_the_claims_that_real_providers_issue() {
     let signer = Signer::new("a");
     let issuer = signer.publish();

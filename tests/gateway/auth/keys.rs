@@ -12,7 +12,7 @@ fn only_a_listed_key_passes_and_the_upstream_gets_its_consumer_in_its_place() {
 routes: {{all: {{upstream: '{upstream}'}}, health: {{path: /health, upstream: '{upstream}', auth: none}}}}"
     ));
     let forged = ["Tidegate-Consumer: root", "X_Api_Key: ann-1", "Connection: tidegate-consumer"];
-    assert_eq!(gateway.get_with("/", &[&[ANN], &forged[..]].concat()).status, 200);
+    assert_eq!(gateway.get_with("/", &[&[ANN, "Authorization: Bearer ann-1"], &forged[..]].concat()).status, 200);
     assert_eq!(upstream.last().all("tidegate-consumer"), ["ann"]);
     assert!(!format!("{:?}", upstream.last()).contains("ann-1"));
     assert_eq!(gateway.get_with("/health", &forged[..1]).status, 200);

@@ -10,6 +10,8 @@ use crate::support::*;
 
 /// How long a queued request is watched to see that it is not delivered.
 const HELD_FOR_MS: u64 = 400;
+/// Every request has it. It matters only on a route with `auth`.
+pub const PRO_KEY: &str = "X-Api-Key: the-key";
 
 pub struct Fixture {
     pub way: Way,
@@ -39,7 +41,8 @@ impl Fixture {
     /// `settings` is YAML that is laid over the way's config.
     pub fn start(way: Way, settings: &str) -> Self {
         let servers = Servers::start(way);
-        let gateway = start(&config(way, &servers, settings));
+        let keys = "key,consumer,tier\nthe-key,ann,pro\n";
+        let gateway = Folder::new().write("keys.csv", keys).start(&config(way, &servers, settings));
         Self { way, gateway, servers, requests_sent: Cell::new(0), connections: RefCell::default() }
     }
 
@@ -58,6 +61,7 @@ impl Fixture {
         if self.way == Way::WebSocket {
             request.headers = vec!["Connection: upgrade", "Upgrade: websocket"];
         }
+        request.headers.push(PRO_KEY);
         request
     }
 

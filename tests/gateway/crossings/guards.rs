@@ -2,7 +2,7 @@
 
 use super::Outcome::{Held, Refused, Served, Skipped};
 use super::Way::*;
-use super::fixture::{Fixture, Request};
+use super::fixture::{Fixture, PRO_KEY, Request};
 use super::{Outcome, WAYS, Way, check_all};
 use crate::support::*;
 use Cell::*;
@@ -173,6 +173,35 @@ pub const GUARDS: &[Guard] = &[
             Queued => Stops(Held),
             LimitService => ONLY_LIMITS,
         },
+    },
+    Guard {
+        name: "API key",
+        settings: "{auth: {keys: {api_keys: keys.csv}}, routes: {guarded: {auth: keys}}}",
+        trip: |_, request| request.headers.retain(|line| *line != PRO_KEY),
+        cell: |way| before_any_way(way, 401),
+    },
+    Guard {
+        name: "required column",
+        settings: "{auth: {keys: {api_keys: keys.csv}}, routes: {guarded: {auth: keys, require: {tier: pro}}}}",
+        trip: |fixture, _| {
+            fixture.gateway.folder.write("keys.csv", "key,consumer,tier\nthe-key,ann,free\n");
+            assert_eq!(fixture.gateway.admin("POST /api/reload", "").status, 200);
+        },
+        cell: |way| before_any_way(way, 403),
+    },
+    Guard {
+        name: "auth service down",
+        settings: "
+            auth: {keys: {api_keys: keys.csv}, sso: {forward: 'http://NOBODY'}}
+            routes: {guarded: {auth: [keys, sso]}}",
+        trip: |_, request| request.headers.retain(|line| *line != PRO_KEY),
+        cell: |way| before_any_way(way, 503),
+    },
+    Guard {
+        name: "allowed networks",
+        settings: "routes: {guarded: {allow: 127.0.0.0/8, deny: 127.0.0.2}}",
+        trip: |_, request| request.client = 2,
+        cell: |way| before_any_way(way, 403),
     },
     Guard {
         name: "listed clients",

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jsonwebtoken::dangerous::insecure_decode_claims;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Validation};
@@ -89,7 +90,7 @@ impl KeySet {
     /// The signing keys of a JWKS document; `None` if it is not one. HMAC secrets are skipped, since anyone can read them.
     pub fn from_jwks(document: &[u8]) -> Option<Self> {
         let read = |value: &Value| {
-            let jwk: Jwk = serde_json::from_value(value.clone()).ok()?;
+            let jwk: Jwk = serde_json::from_value(with_plain_modulus(value.clone())).ok()?;
             let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
             let algorithm = value["alg"].as_str().map(str::parse).transpose().ok()?;
             (jwk.common.public_key_use != Some(PublicKeyUse::Encryption)).then_some(Key {
@@ -151,4 +152,13 @@ impl KeySet {
         }
         Err(reason)
     }
+}
+
+/// Some issuers write an RSA key's modulus with padding or a leading zero. RFC 7518 forbids both, and so does the library.
+fn with_plain_modulus(mut jwk: Value) -> Value {
+    let modulus = jwk["n"].as_str().and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok());
+    if let Some(modulus) = modulus {
+        jwk["n"] = BASE64_URL_SAFE_NO_PAD.encode(modulus.strip_prefix(&[0]).unwrap_or(&modulus)).into();
+    }
+    jwk
 }
