@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod cache;
 mod callers;
 mod connections;
 mod dashboard;
@@ -89,6 +90,7 @@ fn router(admin: Admin) -> Router {
         .route("/{kind}/{name}", get(api::get).put(api::change).patch(api::change).delete(api::change))
         .route("/circuit_breakers/{name}/reset", post(api::reset_breaker))
         .route("/rate_limits/{name}/counter", get(callers::counter).delete(callers::counter))
+        .route("/cache", delete(cache::purge))
         .route("/queue/dead_letters", get(dead_letters::list))
         .route("/queue/dead_letters/retry", post(dead_letters::retry_all))
         .route("/queue/dead_letters/{id}", delete(dead_letters::discard))

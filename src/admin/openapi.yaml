@@ -133,6 +133,13 @@ paths:
   /api/circuit_breakers/{name}/reset:
     parameters: [*name]
     post: {operationId: resetBreaker, summary: "Close a breaker, clear its counts and end its override", responses: *changed}
+  /api/cache:
+    delete:
+      operationId: purgeCache
+      summary: Drop this gateway's cached and stale copies
+      parameters:
+        - {name: url, in: query, schema: {type: string}, description: "Only those of this URL's host and path, whatever their query."}
+      responses: *object
   /api/queue/dead_letters:
     get:
       operationId: deadLetters

@@ -160,6 +160,7 @@ fn route(route: &Route, snapshot: &Snapshot) -> Value {
         "rate_limits": route.config.rate_limits,
         "degrade_on": route.config.degrade_on.iter().chain(route.config.parts.iter().flat_map(|part| &part.degrade_on)).collect::<BTreeSet<_>>(),
         "requests": Tally::of(&route.metrics).requests(),
+        "cache": route.config.cache.as_ref().map(|_| super::cache::counts(route.name())),
         "priority": PRIORITIES[route.config.priority as usize].0,
         "concurrency": snapshot.components.route_bulkheads.get(route.name()).map(bulkhead),
     })

@@ -5,6 +5,8 @@
 mod admin;
 pub mod auth;
 pub mod breakers;
+pub mod cache;
+pub mod compress;
 pub mod concurrency;
 pub mod cookies;
 pub mod cors;

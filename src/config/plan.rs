@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::Config;
 use super::breakers::{Breaker, BreakerScope};
+use super::cache::Cache;
 use super::concurrency::Concurrency;
 use super::degradation::{Part, Queue, Stale, Step};
 use super::keys::KeyPart;
@@ -108,6 +109,7 @@ pub enum Guard<'p> {
     Flag(&'p str),
     RateLimit(&'p str),
     InFlightLimit(&'p str),
+    Cache(&'p Cache),
     Breaker(&'p BreakerPlan<'p>),
     Bulkhead(&'p BulkheadPlan<'p>),
 }
@@ -150,11 +152,21 @@ impl<'a> RoutePlan<'a> {
         if self.config.cost == 0 { &[] } else { &self.main.rate_limits }
     }
 
+    /// Splits the main target's limits into those before the cache and those after it. The latter are the upstream's,
+    /// which a hit does not use up.
+    pub fn limits_around_cache(&self, limits: &[&'a str]) -> (Vec<&'a str>, Vec<&'a str>) {
+        let route = self.config;
+        limits.iter().partition(|name| route.cache.is_none() || route.rate_limits.iter().any(|own| own == *name))
+    }
+
     /// The main target's guards, in the order in which a request meets them.
     pub fn guards(&self) -> Vec<Guard<'_>> {
         let mut guards: Vec<_> = self.config.degrade_on.iter().map(|name| Guard::Flag(name)).collect();
-        guards.extend(self.charged_limits().iter().copied().map(Guard::RateLimit));
+        let (before_cache, after_cache) = self.limits_around_cache(self.charged_limits());
+        guards.extend(before_cache.into_iter().map(Guard::RateLimit));
         guards.extend(self.main.in_flight_limits.iter().copied().map(Guard::InFlightLimit));
+        guards.extend(self.config.cache.as_deref().map(Guard::Cache));
+        guards.extend(after_cache.into_iter().map(Guard::RateLimit));
         if let Some(upstream) = self.main.upstream() {
             guards.extend(upstream.breaker.iter().map(Guard::Breaker));
             guards.extend(upstream.bulkheads.iter().map(Guard::Bulkhead));

@@ -1,6 +1,8 @@
 //! What a route can do to a request. Each feature has one folder.
 
 pub mod auth;
+pub mod cache;
+pub mod compress;
 pub mod cors;
 pub mod fallback;
 pub mod forward;

@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod body;
 pub mod claims;
+pub mod content;
 pub mod grpc;
 pub mod headers;
 pub mod load_report;

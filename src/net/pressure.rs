@@ -18,6 +18,10 @@ const FILE_SHARES: [f64; 3] = [1.0, 0.95, 0.88];
 /// A worker that is merely busy is not late. One that is, this often in a row, has more work than time.
 const LATENESS: [Micros; 3] = [Micros::MAX, 500 * MILLISECOND, 100 * MILLISECOND];
 const LATE_TICKS: usize = 4;
+/// Work that can be left out stops at a smaller lateness than any at which requests are shed.
+const SHORT_OF_CPU: Micros = 50 * MILLISECOND;
+/// Leaving that work out ends the lateness, so it stays out for this many ticks more.
+const RECOVERY_TICKS: u8 = 20;
 
 /// For listeners, logs, stores, the queue and the admin port.
 const RESERVED_FILES: usize = 96;
@@ -25,6 +29,7 @@ const RESERVED_FILES: usize = 96;
 thread_local! {
     /// How many priorities, counted from the lowest, are shed.
     static BY_LATENESS: Cell<u8> = const { Cell::new(0) };
+    static TICKS_TO_RECOVER: Cell<u8> = const { Cell::new(0) };
     static RECENT_LATENESS: Cell<[Micros; LATE_TICKS]> = const { Cell::new([0; LATE_TICKS]) };
 }
 
@@ -40,6 +45,13 @@ pub fn note_lateness(lateness: Micros) {
     recent[0] = lateness;
     RECENT_LATENESS.set(recent);
     BY_LATENESS.set(LATENESS.iter().filter(|most| recent.iter().all(|late| late >= most)).count() as u8);
+    let is_short = recent.iter().all(|late| *late >= SHORT_OF_CPU);
+    TICKS_TO_RECOVER.set(if is_short { RECOVERY_TICKS } else { TICKS_TO_RECOVER.get().saturating_sub(1) });
+}
+
+/// Whether this worker should leave out the work that requests can do without, such as compression.
+pub fn is_short_of_cpu() -> bool {
+    TICKS_TO_RECOVER.get() > 0
 }
 
 pub fn sheds(priority: Priority) -> bool {

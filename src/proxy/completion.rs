@@ -74,6 +74,7 @@ impl Completion<'_, '_> {
             reason: request.auth_refusal(),
             consumer: request.consumer(),
             upstream: exchange.and_then(|exchange| Some(&*exchange.upstream?.name)),
+            cache: exchange.and_then(|exchange| Some(exchange.cache.result?.name())),
             request_id: request.id.as_ref().and_then(|id| id.to_str().ok()),
             latency_us: if exchange.is_some() { self.latency } else { 0 },
             limits: &limits,

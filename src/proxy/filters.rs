@@ -13,6 +13,7 @@ use crate::config::plan::RoutePlan;
 use crate::features::auth::{
     AddressRules, AuthHeaders, Authenticate, BodyFields, GuessingLimit, ReservedHeaders, TokenClaims,
 };
+use crate::features::compress::Compress;
 use crate::features::cors::CorsHeaders;
 use crate::features::fallback::filters::{ForbidCaching, TrackWrites};
 use crate::features::headers::{EditCookies, EditResponseHeaders, EditSuccessHeaders, request_id};
@@ -92,6 +93,7 @@ impl ResponseFilters {
             .then(plan.config.cors.clone().map(CorsHeaders))
             .then(plan.config.response_cookies.clone().map(EditCookies))
             .then(EditResponseHeaders::new(&plan.config.response_headers))
+            .then(plan.config.compress.as_ref().map(|compress| Compress::new(plan.name, compress)))
             .then(EditResponseHeaders::new(&plan.config.success_headers).map(EditSuccessHeaders))
     }
 

@@ -1,7 +1,7 @@
 //! The guard stack. Each route's is assembled once, at load, from the route's plan:
 //!
 //! ```text
-//! fallback( flag → rate limits → in flight → parts( buffer → breaker → concurrency → retry → forward ) )
+//! fallback( flag → rate limits → in flight → cache( parts( buffer → breaker → concurrency → retry → forward ) ) )
 //! ```
 
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use tower::ServiceBuilder;
 use super::filters::Passed;
 use crate::config::breakers::BreakerScope;
 use crate::config::plan::{BulkheadOwner, BulkheadPlan, DestinationPlan, RoutePlan, StepPlan, TargetPlan};
+use crate::features::cache::{Cache, RouteCache, RouteCopies};
 use crate::features::fallback::stages::{
     Backlog, Degrade, Enqueue, Fallback, FallbackAction, Part, Parts, StaleStep, Step,
 };
@@ -26,7 +27,7 @@ use crate::upstream::breaker::Breaker;
 type UpstreamStack = Destination<BufferRequest<CircuitBreaker<Concurrency<Retry<Forward>>>>>;
 /// The target of a fallback or a part.
 type LimitedUpstreamStack = RateLimits<InFlight<UpstreamStack>>;
-type MainStack = Degrade<RateLimits<InFlight<Parts<UpstreamStack, LimitedUpstreamStack>>>>;
+type MainStack = Degrade<RateLimits<InFlight<Cache<Parts<UpstreamStack, LimitedUpstreamStack>>>>>;
 type Stages = Fallback<MainStack, LimitedUpstreamStack>;
 
 pub struct GuardStack(Stages);
@@ -61,10 +62,12 @@ impl Builder<'_> {
         let Self { plan, components } = *self;
         let parts =
             || plan.parts.iter().map(|(part, target)| Part::new(plan.name, part, self.limited(target), components));
+        let (before_cache, after_cache) = plan.limits_around_cache(&plan.main.rate_limits);
         let main = ServiceBuilder::new()
             .layer_fn(|next| Degrade::new(components.flags_named(&plan.config.degrade_on), next))
-            .layer_fn(|next| self.rate_limits(&plan.main.rate_limits, next))
+            .layer_fn(|next| self.rate_limits(&before_cache, next))
             .layer_fn(|next| self.in_flight(&plan.main.in_flight_limits, next))
+            .layer_fn(|next| Cache { route_cache: self.cache(&plan.main), next: self.rate_limits(&after_cache, next) })
             .layer_fn(|next| Parts::new(parts().collect(), next))
             .service(self.destination(&plan.main));
         let steps = plan
@@ -125,15 +128,25 @@ impl Builder<'_> {
                 breaker: self.breaker(target),
                 backlog: Backlog::new(target, components),
             },
-            StepPlan::Stale(rules) => {
-                let (copies, rules) = (components.stale.clone()?, (*rules).clone());
-                FallbackAction::Stale(StaleStep { copies, rules, upstream: main_upstream })
+            StepPlan::Stale(stale) => {
+                FallbackAction::Stale(StaleStep { copies: self.copies(&plan.main)?, max_age: stale.max_age })
             }
             StepPlan::Queue { rate_limits, config } => {
                 let enqueue = Enqueue::new(components.queue.clone()?, config, main_upstream?, components);
                 FallbackAction::Queue(self.rate_limits(rate_limits, enqueue))
             }
         })
+    }
+
+    fn cache(&self, main: &TargetPlan) -> Option<Box<RouteCache>> {
+        let (config, timeout) =
+            (self.plan.config.cache.as_ref()?, main.upstream().map_or(0, |upstream| upstream.timeout));
+        Some(Box::new(RouteCache::new(self.plan.name, config, self.copies(main)?, timeout, self.breaker(main))))
+    }
+
+    fn copies(&self, main: &TargetPlan) -> Option<RouteCopies> {
+        let upstream = main.upstream().map(|upstream| self.components.upstreams[upstream.name].clone());
+        Some(RouteCopies::new(self.components.stale.clone()?, self.plan.config, upstream))
     }
 
     fn rate_limits<S>(&self, names: &[&str], next: S) -> RateLimits<S> {

@@ -86,7 +86,7 @@ impl Snapshot {
             flags: each(&config.flags, |name, flag| {
                 Arc::new(Flag::new(name, overrides.flag(name, flag), old.flags.get(name).map(Arc::as_ref)))
             }),
-            stale: config.routes.values().any(|route| route.stale().is_some()).then(|| {
+            stale: config.routes.values().any(|route| route.stale().is_some() || route.cache.is_some()).then(|| {
                 let kept = old.stale.clone().filter(|copies| copies.config == config.stale_cache);
                 kept.unwrap_or_else(|| Arc::new(StaleCache::new(config.stale_cache)))
             }),

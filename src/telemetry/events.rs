@@ -37,6 +37,7 @@ pub enum Kind {
     Shedding,
     Flag,
     Queue,
+    Cache,
     RuleSource,
     Alert,
     Forecast,

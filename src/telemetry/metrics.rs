@@ -44,7 +44,9 @@ metrics! {
     auth_refusals: IntCounterVec "auth_refusals_total" ["route", "reason"] "Requests that auth, require, allow or deny refused.";
     fallbacks: IntCounterVec "fallbacks_total" ["route", "step"] "Answers served by a fallback step.";
     parts_dropped: IntCounterVec "parts_dropped_total" ["route", "part"] "Optional parts that were left out or replaced by their default.";
-    stale_bytes: GaugeVec "stale_cache_bytes" [] "Memory held by stale copies.";
+    stale_bytes: GaugeVec "stale_cache_bytes" [] "Memory held by the copies of `cache` and of `stale` steps.";
+    cache_requests: IntCounterVec "cache_requests_total" ["route", "result"] "Requests that reached a route's cache.";
+    compression: IntCounterVec "compression_total" ["route", "result"] "Responses compressed with each encoding, or skipped for lack of CPU or memory.";
     queue_requests: IntCounterVec "queue_requests_total" ["route", "result"] "Requests that the queue accepted, refused, delivered or dead-lettered.";
     queue_depth: GaugeVec "queue_depth" ["route", "state"] "Requests that are waiting, or on the dead-letter list.";
     limit_decisions: IntCounterVec "rate_limit_decisions_total" ["limit", "decision"] "Rate limit decisions.";

@@ -7,6 +7,8 @@ mod paths;
 mod redirect;
 mod variables;
 
+use std::sync::Arc;
+
 use http::{HeaderName, Method, StatusCode};
 
 pub(super) use checks::{complete, excessive_costs};
@@ -17,6 +19,8 @@ pub use redirect::{Redirect, UrlTemplate};
 pub(super) use variables::check_upstream as check_upstream_variables;
 
 use super::auth::{Access, AccessKeys};
+use super::cache::Cache;
+use super::compress::Compress;
 use super::concurrency::{Concurrency, ConcurrencyKeys};
 use super::cookies::CookieEdits;
 use super::cors::Cors;
@@ -27,7 +31,7 @@ use super::matching::{Match, MatchKeys};
 use super::messages::{FixedAnswer, ResponseKeys};
 use super::pattern::{self, Pattern};
 use super::scope::{BreakerName, FlagName, InFlightLimitName, LimitName};
-use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Syntax};
+use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Switch, Syntax};
 use super::template::Template;
 use super::upstreams::UpstreamName;
 use super::values::{Duration, Size, Status, Whole};
@@ -129,6 +133,15 @@ pub struct Route {
     #[serde(with = "As::<Option<Cors>>")]
     #[schemars(extend("x-annotation" = true))]
     pub cors: Option<Cors>,
+    /// Answers GET and HEAD requests from copies of earlier responses, while those are fresh. Requests that miss
+    /// together make one upstream call.
+    #[serde(with = "As::<Option<Cache>>")]
+    #[schemars(extend("x-annotation" = true))]
+    pub cache: Option<Arc<Cache>>,
+    /// Compresses responses with zstd, brotli or gzip, for clients that accept one of them.
+    #[serde(with = "As::<Switch<Compress>>")]
+    #[schemars(extend("default" = false, "x-annotation" = true))]
+    pub compress: Option<Arc<Compress>>,
     #[serde(with = "Group::<AccessKeys>")]
     #[schemars(flatten)]
     pub access: Access,

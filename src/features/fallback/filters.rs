@@ -17,13 +17,13 @@ pub struct TrackWrites {
 }
 
 impl TrackWrites {
-    /// A successful write makes the stale copies of its path wrong, whichever route keeps them.
+    /// A successful write makes the copies of its path wrong, whichever route keeps them.
     pub fn invalidate_copies(&self, request: &Request, status: StatusCode) {
         if let Some(stale) = &self.stale
             && !request.method.is_safe()
             && status.as_u16() < 400
         {
-            stale.forget(request);
+            stale.forget(&request.host_name(), request.target.path());
         }
     }
 }

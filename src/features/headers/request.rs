@@ -15,8 +15,12 @@ static TIDEGATE_FLAGS: HeaderName = HeaderName::from_static("tidegate-flags");
 pub fn headers_for<'a>(exchange: &Exchange<'a>, is_main: bool) -> impl Fn(&mut HeaderMap) + use<'a> {
     let (role, method, flags) = (exchange.role, exchange.method(), flags_header(exchange));
     let (request, route, values) = (exchange.request, &exchange.route.config, request_values(exchange));
+    let validators = exchange.cache.validators.clone();
     move |headers| {
         forwarded::add_headers(request, headers);
+        if let Some(validators) = &validators {
+            validators.apply(headers);
+        }
         forwarded::adapt_to_role(role, method, headers);
         if let Some(flags) = &flags {
             headers.insert(&TIDEGATE_FLAGS, flags.clone());

@@ -7,7 +7,7 @@ use futures_util::future::LocalBoxFuture;
 use http::Method;
 use smallvec::SmallVec;
 
-use super::RouteInfo;
+use super::{CacheUse, RouteInfo};
 use crate::config::keys::KeyPart;
 use crate::features::fallback::flag::Flag;
 use crate::features::rate_limit::Charge;
@@ -35,6 +35,7 @@ pub struct Exchange<'a> {
     /// The answer lacks some of its parts.
     pub is_incomplete: bool,
     pub is_queued: bool,
+    pub cache: CacheUse,
     pub role: Role<'a>,
 }
 
@@ -74,6 +75,7 @@ impl<'a> Exchange<'a> {
             is_fallback: false,
             is_incomplete: false,
             is_queued: false,
+            cache: CacheUse::default(),
             role: Role::Live,
         }
     }

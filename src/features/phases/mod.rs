@@ -1,6 +1,7 @@
 //! The three ways in which a feature can take part in a request: as a request filter, as a stage of the guard stack,
 //! or as a response filter. `proxy/` decides their order.
 
+mod cache_use;
 mod components;
 mod exchange;
 mod route;
@@ -9,6 +10,7 @@ use std::ops::ControlFlow;
 
 use futures_util::future::LocalBoxFuture;
 
+pub use cache_use::{CacheResult, CacheUse, Validators};
 pub use components::Components;
 pub use exchange::{Exchange, Redelivery, Role};
 pub use route::RouteInfo;

@@ -55,6 +55,8 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         fair_by: _,
         upgrades: _,
         cors: _,
+        cache: _,
+        compress: _,
         parts: _,
         fallback: _,
         fallback_when: _,

@@ -1,5 +1,6 @@
 //! One cached response.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,7 +9,7 @@ use http::header::AGE;
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body::Body;
 
-use super::rules::Terms;
+use super::terms::Terms;
 use crate::http::{Response, headers};
 use crate::policy::{Micros, SECOND};
 
@@ -16,9 +17,11 @@ pub struct Copy {
     /// The header lines, then the body. They are copied into one allocation, so no connection's buffer is kept alive.
     pub bytes: Vec<u8>,
     received: AtomicU64,
+    /// How long the upstream took. The response may have been made at any point in that time.
+    delay: Micros,
     body_starts: usize,
-    status: StatusCode,
-    terms: Terms,
+    pub status: StatusCode,
+    pub terms: Terms,
 }
 
 struct BodyOwner(Arc<Copy>);
@@ -30,8 +33,8 @@ impl AsRef<[u8]> for BodyOwner {
 }
 
 impl Copy {
-    /// Stores the response's head, and reserves space for its body.
-    pub fn begin(response: &Response, terms: Terms, now: Micros) -> Self {
+    /// Stores the response's head, and reserves space for its body. `call` is from the request to that head.
+    pub fn begin(response: &Response, terms: Terms, call: Range<Micros>) -> Self {
         let head_length: usize =
             response.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 2).sum();
         let mut bytes = Vec::with_capacity(head_length + response.body().size_hint().lower() as usize);
@@ -41,7 +44,8 @@ impl Copy {
             bytes.extend_from_slice(value.as_bytes());
             bytes.push(b'\n');
         }
-        Self { status: response.status(), terms, received: now.into(), body_starts: bytes.len(), bytes }
+        let delay = call.end.saturating_sub(call.start);
+        Self { status: response.status(), terms, received: call.end.into(), delay, body_starts: bytes.len(), bytes }
     }
 
     pub fn received(&self) -> Micros {
@@ -60,11 +64,13 @@ impl Copy {
         self.bytes.len() - self.body_starts
     }
 
-    /// `None` if it is older than `max_age`, or than its `Cache-Control` allows.
-    pub fn serve(self: Arc<Self>, max_age: Micros, now: Micros) -> Option<Response> {
-        let kept_for = now.saturating_sub(self.received());
-        let age = Some(self.terms.age.saturating_add(kept_for))
-            .filter(|age| kept_for <= max_age && *age <= self.terms.oldest)?;
+    /// As RFC 9111 (4.2.3) counts it. The `Date` header is not used, because the upstream's clock may be wrong.
+    pub fn age(&self, now: Micros) -> Micros {
+        self.terms.age.saturating_add(self.delay + now).saturating_sub(self.received())
+    }
+
+    pub fn response(self: Arc<Self>, now: Micros) -> Response {
+        let age = self.age(now);
         let (status, body_starts, bytes) = (self.status, self.body_starts, Bytes::from_owner(BodyOwner(self)));
         let header = |line: &[u8]| {
             let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
@@ -75,8 +81,16 @@ impl Copy {
         };
         let mut response = Response::new(bytes.slice(body_starts..).into());
         *response.status_mut() = status;
-        *response.headers_mut() = bytes[..body_starts].split(|byte| *byte == b'\n').filter_map(header).collect();
-        response.headers_mut().insert(AGE, headers::number(age / SECOND));
-        Some(response)
+        let mut head = headers::spare_map();
+        let mut line_starts = 0;
+        for line_ends in memchr::memchr_iter(b'\n', &bytes[..body_starts]) {
+            if let Some((name, value)) = header(&bytes[line_starts..line_ends]) {
+                head.append(name, value);
+            }
+            line_starts = line_ends + 1;
+        }
+        head.insert(AGE, headers::number(age / SECOND));
+        *response.headers_mut() = head;
+        response
     }
 }

@@ -1,31 +1,36 @@
-//! Caches the last good responses to GETs, to serve when their upstream cannot answer.
+//! The copies of responses to GETs. A route's `cache` serves them while they are fresh, and its `stale` step serves them
+//! when their upstream cannot answer.
 //!
 //! A copy's key is a keyed hash of everything that may have affected the response. The key includes a generation number
 //! for the path. A write changes that number, which drops every copy of the path at once, including those that are
 //! still being received.
 
 mod copy;
-mod rules;
+pub mod rules;
+pub mod terms;
+mod writer;
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::convert::Infallible;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_ENCODING, ETAG, VARY};
+use http::header::{CACHE_CONTROL, ETAG, VARY};
 use http::{HeaderMap, HeaderName};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use siphasher::sip128::{Hasher128, SipHasher13};
 use smallvec::SmallVec;
 
-use crate::base::system::budget::Purpose;
-use crate::config::degradation::{self as config, Stale};
-use crate::http::body::{self, Ending, Watcher};
+pub use copy::Copy;
+pub use writer::CopyWriter;
+
+use crate::config::degradation as config;
 use crate::http::routing::keys::Routed;
 use crate::http::routing::{Request, path};
-use crate::http::{Response, headers};
+use crate::http::{Response, content, headers};
 use crate::policy::Micros;
-use copy::Copy;
+use terms::Terms;
 
 /// What the cache itself spends on an item.
 const OVERHEAD: u64 = 200;
@@ -44,13 +49,34 @@ pub struct Asked<'a> {
     pub upstream: &'a str,
     /// The headers that are sent to the upstream.
     pub sent: &'a HeaderMap,
-    pub rules: &'a Stale,
+    /// The path that is sent to the upstream, if the route changes it.
+    pub sent_path: Option<&'a str>,
+    pub ignore_headers: &'a [HeaderName],
+}
+
+/// A request's two keys. A copy is kept under one of them, combined with its content coding.
+#[derive(Clone, Copy)]
+pub struct Keys {
+    /// For a response that is marked `public`.
+    pub public: u128,
+    /// For any other. It includes the caller's identity, so that no other caller gets the copy.
+    pub private: u128,
+}
+
+/// Who could be served the last response to a request. It tells which requests should wait for the same call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    Everyone,
+    SameCaller,
+    Nobody,
 }
 
 #[derive(Clone)]
 enum Item {
     Path(PathIndex),
     Copy(Arc<Copy>),
+    /// Says that the last response was not for all who have this key.
+    NotShared,
 }
 
 /// What is known of one path.
@@ -94,148 +120,161 @@ impl StaleCache {
 
     /// Call this before the request is sent.
     pub fn path_index(&self, request: &Request) -> PathIndex {
-        let path = self.path_key(request);
-        if let Some(Item::Path(path_index)) = self.items.get(&path) {
-            return path_index;
+        let path = self.path_key(request.host_name().as_ref(), request.target.path());
+        let new = || PathIndex { path, generation: fastrand::u64(..), vary: None };
+        // Workers that miss together must agree on the generation, or each would make its own call.
+        match self.items.get_or_insert_with(&path, || Ok::<_, Infallible>(Item::Path(new()))) {
+            Ok(Item::Path(path_index)) => path_index,
+            Ok(_) => new(),
         }
-        let path_index = PathIndex { path, generation: fastrand::u64(..), vary: None };
-        self.items.insert(path, Item::Path(path_index.clone()));
-        path_index
     }
 
-    /// Drops the copies of the request's path, whatever their query or caller.
-    pub fn forget(&self, request: &Request) {
-        self.items.remove(&self.path_key(request));
+    /// Drops the copies of a path, whatever their query or caller. `host` is a name as routes match it.
+    pub fn forget(&self, host: &str, path: &str) {
+        self.items.remove(&self.path_key(host, path));
     }
 
-    /// Caches a good response as it streams through. Some other responses, such as a 404, drop the cached one.
-    pub fn observe(self: &Arc<Self>, mut path_index: PathIndex, asked: Asked, response: &mut Response, now: Micros) {
-        let (status, head) = (response.status(), response.headers());
+    pub fn forget_all(&self) {
+        self.items.clear();
+    }
+
+    /// Begins a copy of the response, if it `is_wanted` and may be kept. Otherwise some responses, such as a 404, drop
+    /// the request's copies. `call` is from the request to the response's head.
+    pub fn writer(
+        self: &Arc<Self>,
+        mut path_index: PathIndex,
+        asked: Asked,
+        response: &Response,
+        is_wanted: bool,
+        call: Range<Micros>,
+    ) -> Option<CopyWriter> {
+        let (status, head, request) = (response.status(), response.headers(), &asked.routed.request.headers);
         if let (304, Some(tag)) = (status.as_u16(), head.get(ETAG)) {
-            return self.copies_for(&path_index, asked).for_each(|copy| copy.confirm(tag, now));
-        }
-        if !matches!(status.as_u16(), 200 | 203 | 204 | 301 | 308 | 401 | 403 | 404 | 410) {
-            return;
+            for copy in self.copies(self.keys(&path_index, asked), request) {
+                copy.confirm(tag, call.end);
+            }
+            return None;
         }
         // A `Vary` that cannot be read may name anything.
-        let vary = headers::items(head, &VARY).filter(|name| !name.is_empty());
-        let vary: Option<Vec<HeaderName>> =
-            vary.map(|name| HeaderName::from_bytes(name).ok().filter(|name| name != "*")).collect();
-        let length = http_body::Body::size_hint(response.body()).lower();
-        let is_keepable = status.is_success()
+        let vary: Option<Vec<HeaderName>> = headers::items(head, &VARY)
+            .map(|name| HeaderName::from_bytes(name).ok().filter(|name| name != "*"))
+            .collect();
+        let is_keepable = is_wanted
             && response.body().is_framed()
-            && length <= self.config.max_entry_size
-            && !headers::has_item(&asked.routed.request.headers, &CACHE_CONTROL, "no-store");
-        let Some((terms, vary)) = rules::terms(head).zip(vary).filter(|_| is_keepable) else {
-            return self.keys_for(&path_index, asked).for_each(|key| _ = self.items.remove(&key));
+            && http_body::Body::size_hint(response.body()).lower() <= self.config.max_entry_size
+            && !headers::has_item(request, &CACHE_CONTROL, "no-store");
+        let Some((terms, vary)) = Terms::of(head).zip(vary).filter(|_| is_keepable) else {
+            if matches!(status.as_u16(), 200 | 203 | 204 | 301 | 308 | 401 | 403 | 404 | 410) {
+                for key in self.copy_keys(self.keys(&path_index, asked), request) {
+                    self.items.remove(&key);
+                }
+            }
+            return None;
         };
+        self.learn_vary(&mut path_index, &vary);
+        let keys = self.keys(&path_index, asked);
+        let key = if terms.is_public { keys.public } else { keys.private };
+        let key = key ^ self.coding_key(content::coding(head).unwrap_or_default());
+        Some(CopyWriter { store: self.clone(), keys, key, copy: Some(Copy::begin(response, terms, call)) })
+    }
+
+    /// Names are only ever added. An upstream may list one in some responses only, and keys must not change back and
+    /// forth.
+    fn learn_vary(&self, path_index: &mut PathIndex, vary: &[HeaderName]) {
         let known = path_index.vary.as_deref().unwrap_or_default();
-        if vary.iter().any(|name| !known.contains(name)) {
-            // Names are only ever added. An upstream may list one in some responses only, and keys must not change back
-            // and forth.
-            let kept = known.iter().filter(|name| !vary.contains(name)).take(MAX_VARY_KEPT).cloned();
-            path_index.vary = Some(kept.chain(vary.iter().cloned()).collect());
-            // Skip this if a write has invalidated the path in the meantime.
-            if matches!(self.items.get(&path_index.path), Some(Item::Path(now)) if now.generation == path_index.generation)
-            {
-                _ = self.items.replace(path_index.path, Item::Path(path_index.clone()), false);
+        if vary.iter().all(|name| known.contains(name)) {
+            return;
+        }
+        let kept = known.iter().filter(|name| !vary.contains(name)).take(MAX_VARY_KEPT).cloned();
+        path_index.vary = Some(kept.chain(vary.iter().cloned()).collect());
+        // Skip this if a write has invalidated the path in the meantime.
+        if matches!(self.items.get(&path_index.path), Some(Item::Path(now)) if now.generation == path_index.generation)
+        {
+            _ = self.items.replace(path_index.path, Item::Path(path_index.clone()), false);
+        }
+    }
+
+    /// The latest copy that the request may have, however old.
+    pub fn latest(&self, keys: Keys, request: &HeaderMap) -> Option<Arc<Copy>> {
+        self.copies(keys, request).max_by_key(|copy| copy.received())
+    }
+
+    /// If nothing is known, the response may turn out to be for everyone.
+    pub fn sharing(&self, keys: Keys) -> Sharing {
+        if self.items.get(&!keys.public).is_none() {
+            Sharing::Everyone
+        } else if self.items.get(&!keys.private).is_none() {
+            Sharing::SameCaller
+        } else {
+            Sharing::Nobody
+        }
+    }
+
+    /// The notes are kept beside the copies, under the inverse of each key.
+    pub fn note_sharing(&self, keys: Keys, sharing: Sharing) {
+        for (key, is_shared) in
+            [(keys.public, sharing == Sharing::Everyone), (keys.private, sharing != Sharing::Nobody)]
+        {
+            if is_shared {
+                self.items.remove(&!key);
+            } else {
+                self.items.insert(!key, Item::NotShared);
             }
         }
-        let coding = head
-            .get(CONTENT_ENCODING)
-            .filter(|coding| *coding != "identity")
-            .map(|coding| coding.as_bytes().to_ascii_lowercase());
-        let key = self.copy_key(&path_index, asked, !terms.is_public, &coding.unwrap_or_default());
-        let copy = Copy::begin(response, terms, now);
-        response.body_mut().watch(Tap { copies: self.clone(), key, copy: Some(copy) });
     }
 
-    /// The latest copy that this request may have.
-    pub fn find(&self, asked: Asked, now: Micros) -> Option<Response> {
-        let Item::Path(path_index) = self.items.get(&self.path_key(asked.routed.request))? else { return None };
-        self.copies_for(&path_index, asked).max_by_key(|copy| copy.received())?.serve(asked.rules.max_age, now)
-    }
-
-    fn copies_for(&self, path_index: &PathIndex, asked: Asked) -> impl Iterator<Item = Arc<Copy>> {
-        self.keys_for(path_index, asked).filter_map(|key| match self.items.get(&key)? {
+    fn copies(&self, keys: Keys, request: &HeaderMap) -> impl Iterator<Item = Arc<Copy>> {
+        self.copy_keys(keys, request).filter_map(|key| match self.items.get(&key)? {
             Item::Copy(copy) => Some(copy),
-            Item::Path(_) => None,
+            Item::Path(_) | Item::NotShared => None,
         })
-    }
-
-    fn path_key(&self, request: &Request) -> u128 {
-        let mut hasher = self.hasher;
-        request.host_name().hash(&mut hasher);
-        path::segments(request.target.path()).for_each(|segment| path::canonical(segment).hash(&mut hasher));
-        hasher.finish128().as_u128()
     }
 
     /// Every key that a copy for this request could be under.
-    fn keys_for(&self, path_index: &PathIndex, asked: Asked) -> impl Iterator<Item = u128> {
-        let codings = rules::accepted_codings(&asked.routed.request.headers);
-        codings.flat_map(move |coding| {
-            [true, false].map(|is_private| self.copy_key(path_index, asked, is_private, &coding))
-        })
+    fn copy_keys(&self, keys: Keys, request: &HeaderMap) -> impl Iterator<Item = u128> {
+        let codings = rules::accepted_codings(request).map(|coding| self.coding_key(coding));
+        codings.flat_map(move |coding| [keys.private ^ coding, keys.public ^ coding])
     }
 
-    /// A private key includes the caller's identity, so that no other caller gets the copy.
-    fn copy_key(&self, path_index: &PathIndex, asked: Asked, is_private: bool, coding: &[u8]) -> u128 {
-        let (Asked { routed, upstream, sent, rules }, mut hasher) = (asked, self.hasher);
-        let request = routed.request;
-        let target = request.target.path_and_query().map(|target| target.as_str());
-        (
-            path_index.path,
-            path_index.generation,
-            routed.route_name,
-            upstream,
-            &request.host,
-            request.peer.https,
-            target,
-            coding,
-        )
-            .hash(&mut hasher);
-        (is_private, &path_index.vary, request.peer.certificate.as_ref().filter(|_| is_private)).hash(&mut hasher);
-        rules::site(sent).collect::<SmallVec<[_; 4]>>().hash(&mut hasher);
-        let counts = |name: &HeaderName| {
-            path_index.vary.as_ref().is_some_and(|vary| vary.contains(name))
-                || (is_private && !rules::is_harmless(name) && !rules.ignore_headers.contains(name))
-        };
-        // The client's own headers count too, because a route's parts are sent other headers than its main target.
-        for headers in [sent, &request.headers] {
-            let mut counted: SmallVec<[_; 8]> = headers.iter().filter(|(name, _)| counts(name)).collect();
-            counted.sort_by_key(|(name, _)| name.as_str());
-            counted.hash(&mut hasher);
+    fn coding_key(&self, coding: &[u8]) -> u128 {
+        let mut hasher = self.hasher;
+        hasher.write(&coding.iter().map(u8::to_ascii_lowercase).collect::<SmallVec<[u8; 16]>>());
+        hasher.finish128().as_u128()
+    }
+
+    fn path_key(&self, host: &str, path: &str) -> u128 {
+        let mut hasher = self.hasher;
+        host.hash(&mut hasher);
+        for segment in path::segments(path) {
+            path::canonical(segment).hash(&mut hasher);
         }
         hasher.finish128().as_u128()
     }
-}
 
-struct Tap {
-    copies: Arc<StaleCache>,
-    key: u128,
-    /// `None` once it has grown too large, or memory is short.
-    copy: Option<Copy>,
-}
-
-impl Watcher for Tap {
-    fn data(&mut self, data: &Bytes) {
-        let most = self.copies.config.max_entry_size;
-        self.copy.take_if(|copy| (copy.body_length() + data.len()) as u64 > most);
-        if let Some(copy) = &mut self.copy
-            && !body::append(Purpose::SpareCopy, &mut copy.bytes, data)
-        {
-            self.copy = None;
+    pub fn keys(&self, path_index: &PathIndex, asked: Asked) -> Keys {
+        let (Asked { routed, upstream, sent, sent_path, ignore_headers }, mut hasher) = (asked, self.hasher);
+        let request = routed.request;
+        let target = request.target.path_and_query().map(|target| target.as_str());
+        (path_index.path, path_index.generation, &path_index.vary).hash(&mut hasher);
+        (routed.route_name, upstream, &request.host, request.peer.https, target, sent_path).hash(&mut hasher);
+        rules::site(sent).collect::<SmallVec<[_; 4]>>().hash(&mut hasher);
+        // The client's own headers count too, because a route's parts are sent other headers than its main target.
+        let both = [sent, &request.headers];
+        if let Some(vary) = &path_index.vary {
+            hash_headers(both, |name| vary.contains(name), &mut hasher);
         }
+        let public = hasher.finish128().as_u128();
+
+        rules::caller(request).hash(&mut hasher);
+        hash_headers(both, |name| !rules::is_harmless(name) && !ignore_headers.contains(name), &mut hasher);
+        Keys { public, private: hasher.finish128().as_u128() }
     }
+}
 
-    fn end(self: Box<Self>, ending: Ending) {
-        match (self.copy, ending) {
-            (Some(mut copy), Ending::Complete(None)) => {
-                copy.bytes.shrink_to_fit();
-                self.copies.items.insert(self.key, Item::Copy(Arc::new(copy)));
-            }
-            (None, _) => _ = self.copies.items.remove(&self.key),
-            _ => {}
-        }
+fn hash_headers(maps: [&HeaderMap; 2], counts: impl Fn(&HeaderName) -> bool, hasher: &mut impl Hasher) {
+    for headers in maps {
+        let mut counted: SmallVec<[_; 8]> = headers.iter().filter(|(name, _)| counts(name)).collect();
+        counted.sort_by_key(|(name, _)| name.as_str());
+        counted.hash(hasher);
     }
 }

@@ -1,54 +1,23 @@
-//! What HTTP's caching rules (RFC 9111, RFC 5861) allow for an answer that is kept against an outage.
+//! Who may have a copy.
 
-use http::header::{AGE, CACHE_CONTROL, DATE, EXPIRES, FORWARDED, SET_COOKIE};
+use std::hash::Hash;
+
+use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName};
 
-use crate::http::headers;
-use crate::policy::{Micros, SECOND};
+use crate::http::routing::Request;
+use crate::http::routing::identity::Identity;
+use crate::http::{content, headers};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
-    pub is_public: bool,
-    /// The response's age when it arrived.
-    pub age: Micros,
-    /// The age up to which it may be served.
-    pub oldest: Micros,
-}
-
-/// `None` if the answer must not be kept.
-pub fn terms(response: &HeaderMap) -> Option<Terms> {
-    let seconds = |digits: &[u8]| {
-        str::from_utf8(digits).ok()?.trim_matches('"').parse().ok().map(|count: u64| count.saturating_mul(SECOND))
+/// What identifies the caller besides the request's headers.
+pub fn caller(request: &Request) -> impl Hash {
+    let provider = request.caller.as_ref().map(|caller| &caller.provider);
+    let claims = match request.identity() {
+        // Nothing else tells apart the holders of tokens that have no subject.
+        Some(Identity::Named { consumer: None, attributes }) => Some(attributes),
+        _ => None,
     };
-    let (mut is_public, mut must_be_fresh) = (false, false);
-    let (mut max_age, mut shared_max_age, mut stale_if_error) = (None, None, None);
-    for directive in headers::items(response, &CACHE_CONTROL) {
-        let mut halves = directive.splitn(2, |byte| *byte == b'=');
-        let (name, length) = (halves.next()?.to_ascii_lowercase(), halves.next().and_then(seconds).or(Some(0)));
-        match name.trim_ascii() {
-            b"private" | b"no-store" | b"no-cache" => return None,
-            b"public" => is_public = true,
-            b"must-revalidate" | b"proxy-revalidate" => must_be_fresh = true,
-            b"max-age" => max_age = length,
-            b"s-maxage" => shared_max_age = length,
-            b"stale-if-error" => stale_if_error = length,
-            _ => {}
-        }
-    }
-    let lifetime = || shared_max_age.or(max_age).or_else(|| lifetime_by_expires(response)).unwrap_or(0);
-    let oldest = match stale_if_error {
-        _ if must_be_fresh => lifetime(),
-        Some(grace) => lifetime().saturating_add(grace),
-        // `s-maxage` implies `proxy-revalidate`.
-        None => shared_max_age.unwrap_or(Micros::MAX),
-    };
-    let age = response.get(AGE).and_then(|age| seconds(age.as_bytes())).unwrap_or(0);
-    (age < oldest && !response.contains_key(SET_COOKIE)).then_some(Terms { is_public, age, oldest })
-}
-
-fn lifetime_by_expires(response: &HeaderMap) -> Option<Micros> {
-    let date = |name| httpdate::parse_http_date(response.get(name)?.to_str().ok()?).ok();
-    date(EXPIRES)?.duration_since(date(DATE)?).ok().map(crate::base::clock::micros)
+    (&request.peer.certificate, provider, request.consumer(), claims)
 }
 
 /// Headers that are known not to identify the caller. Any other, such as `X-Forwarded-User`, may hold a credential.
@@ -121,12 +90,7 @@ pub fn site(sent: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 }
 
 /// The content codings that a request accepts. The empty one stands for no coding.
-pub fn accepted_codings(request: &HeaderMap) -> impl Iterator<Item = Vec<u8>> {
-    let accepted = headers::items(request, &http::header::ACCEPT_ENCODING).take(8).filter_map(|item| {
-        let text = str::from_utf8(item).ok()?.to_ascii_lowercase();
-        let (coding, weight) = text.split_once(';').unwrap_or((&text, ""));
-        let is_refused = weight.trim().strip_prefix("q=").is_some_and(|weight| weight.parse() == Ok(0.0));
-        (!is_refused).then(|| coding.trim().into())
-    });
-    accepted.chain([Vec::new()])
+pub fn accepted_codings(request: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let accepted = content::weighted_codings(request).filter(|(_, weight)| *weight > 0.0);
+    accepted.map(|(coding, _)| coding.as_bytes()).chain([&[][..]])
 }

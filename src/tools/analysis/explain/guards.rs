@@ -1,11 +1,15 @@
 //! Each guard in a line of words.
 
 use crate::config::breakers::{Breaker, BreakerScope};
+use crate::config::cache::Cache;
+use crate::config::compress::{Compress, Encoding};
 use crate::config::concurrency::{Concurrency, PRIORITIES};
 use crate::config::flags;
 use crate::config::keys::KeyPart;
 use crate::features::fallback::flag::Flag;
+use crate::features::fallback::stale::rules::is_harmless;
 use crate::features::rate_limit::Limit;
+use crate::http::routing::Request;
 use crate::http::routing::keys::{Key, Routed};
 use crate::http::routing::selector::selects;
 use crate::policy::concurrency::{self, Priority};
@@ -57,6 +61,22 @@ pub fn limit(limit: &Limit, routed: Routed, cost: u64) -> String {
     let missing = config.key.iter().filter(|part| **part != KeyPart::Ip && routed.value(part).is_none());
     let missing: String = missing.map(|part| format!(" (it has no {part})")).collect();
     format!("{}; key: {}{missing}", facts.join(", "), secrets::caller(routed, &config.key, None))
+}
+
+pub fn cache(cache: &Cache, request: &Request) -> String {
+    if !matches!(request.method, http::Method::GET | http::Method::HEAD) {
+        return format!("not used for a {}", request.method);
+    }
+    let otherwise = if cache.ttl > 0 { format!(", or else for {}", length(cache.ttl)) } else { String::new() };
+    let compared = request.headers.keys().filter(|name| !is_harmless(name) && !cache.ignore_headers.contains(name));
+    let compared: String = compared.map(|name| format!(", {name}")).collect();
+    format!("fresh as long as the answer says{otherwise}; unless it is public, only for the same caller{compared}")
+}
+
+pub fn compress(compress: &Compress) -> String {
+    let with_level = |encoding: &_| format!("{} at level {}", Encoding::name(*encoding), compress.levels.of(*encoding));
+    let encodings: Vec<String> = compress.encodings.iter().map(with_level).collect();
+    format!("{}; from {}", encodings.join(", "), counted(compress.min_size, "byte"))
 }
 
 pub fn breaker(breaker: &Breaker) -> String {

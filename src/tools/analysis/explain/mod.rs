@@ -88,6 +88,9 @@ impl Explanation {
             self.guard(guard, rules, plan, routed);
         }
         self.line("target", target(plan, &plan.main, routed));
+        if let Some(compress) = &route.compress {
+            self.line("compress", guards::compress(compress));
+        }
         if !route.upgrades.is_empty() {
             self.line("upgrades", format!("websocket, {}", route.upgrades.join(", ")));
         }
@@ -132,6 +135,7 @@ impl Explanation {
             Guard::InFlightLimit(name) => {
                 self.line("in flight", format!("{name}: at most {} for each key", config.in_flight_limits[name].limit));
             }
+            Guard::Cache(cache) => self.line("cache", guards::cache(cache, routed.request)),
             Guard::Breaker(BreakerPlan { name, config, .. }) => {
                 self.line("breaker", format!("{name}: {}", guards::breaker(config)));
             }
