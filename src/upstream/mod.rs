@@ -10,6 +10,7 @@ mod discovery;
 mod dns;
 mod failures;
 mod fetch;
+mod hand_over;
 mod health;
 mod members;
 mod outliers;

@@ -280,6 +280,32 @@ fn the_outage_recipe_serves_products_and_delivers_orders_later() {
     assert_eq!(shop.requests().iter().map(Message::text).collect::<Vec<_>>(), ["first", "second"]);
 }
 
+#[test]
+fn the_quota_recipe_counts_on_after_a_restart() {
+    let api = Upstream::named("api");
+    let config = config(RECIPES, "Keep a monthly quota", &[&api]);
+    let left = |gateway: &Gateway| gateway.get_with("/", &["X-Api-Key: k"]).header("ratelimit").unwrap().to_owned();
+    let gateway = start(&config);
+    assert!(left(&gateway).contains("r=49999;"));
+    assert!(left(&crate::quotas::stop(gateway).start(&config)).contains("r=49998;"));
+}
+
+#[test]
+fn the_upgrade_recipe_lets_a_request_finish_in_the_old_process() {
+    let (app, heading) = (Upstream::named("app"), "Upgrade the gateway");
+    let mut old = start(&config(RECIPES, heading, &[&app]));
+    app.hold(true);
+    let mut waiting = old.connect();
+    waiting.begin("GET /", &[], b"");
+    app.await_hits(1);
+    let command = block(RECIPES, heading, "sh");
+    let new = old.folder.launch(old.folder.command(BINARY, &command.split_whitespace().skip(1).collect::<Vec<_>>()));
+    app.hold(false);
+    assert_eq!(waiting.message().unwrap().text(), "app");
+    assert!(old.process.wait().success());
+    assert_eq!((new.address, new.get("/").status), (old.address, 200));
+}
+
 /// A page without its code blocks.
 fn prose(page: &Path) -> String {
     read(page).split("```").step_by(2).collect()

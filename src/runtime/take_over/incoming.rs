@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use futures_util::future::join_all;
 use prost::Message;
 use tokio::sync::mpsc;
 
@@ -28,6 +29,7 @@ use crate::telemetry::events::{self, Kind};
 
 /// The running gateway may be busy with another take-over, or still be starting.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+const LOOKUP_TIMEOUT: Micros = 5 * SECOND;
 const KUBERNETES_TIMEOUT: Micros = 30 * SECOND;
 
 /// The running gateway, which has offered to be replaced.
@@ -85,6 +87,7 @@ impl Predecessor {
     pub(super) async fn take_over(self, gateway: &Arc<Gateway>) -> anyhow::Result<StateLock> {
         let Self { stream, pid, lock } = self;
         await_ingresses(gateway).await?;
+        await_lookups(gateway).await;
         let (notify, mut notices) = mpsc::unbounded_channel();
         stream.set_read_timeout(None)?;
         let (replies, tables) = (Replies::on(&stream)?, TablesById::default());
@@ -122,6 +125,13 @@ async fn await_ingresses(gateway: &Gateway) -> anyhow::Result<()> {
         }
     };
     clock::within(KUBERNETES_TIMEOUT, loaded).await.ok_or_else(|| anyhow!("the Kubernetes API server does not answer"))
+}
+
+/// The old process can serve in the meantime, so requests need not wait for DNS.
+async fn await_lookups(gateway: &Gateway) {
+    let snapshot = gateway.snapshot.load_full();
+    let lookups = snapshot.components.upstreams.values().map(|upstream| upstream.await_first_lookup());
+    clock::within(LOOKUP_TIMEOUT, join_all(lookups)).await;
 }
 
 async fn adopt_overrides(gateway: &Gateway, Overrides(theirs): Overrides) {
@@ -170,13 +180,8 @@ impl Server {
     fn answer_gateway_call(&mut self, frame: &Frame) -> anyhow::Result<()> {
         match frame.message()? {
             GatewayCall::Counters => self.tables.restore(&self.gateway, Block::decode(&frame.attachment[..])?),
-            GatewayCall::WarmUps(warm_ups) => {
-                let snapshot = self.gateway.snapshot.load();
-                for (name, length) in warm_ups {
-                    if let Some(limit) = snapshot.components.limits.get(&name) {
-                        limit.set_warm_for(length, clock::now());
-                    }
-                }
+            GatewayCall::Learned(learned) => {
+                learned.apply_to(&self.gateway.snapshot.load().components);
                 self.replies.send(frame.id, &());
             }
             GatewayCall::OpenQueue => {

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::learned::Learned;
 use crate::features::store::memory::HashSecret;
-use crate::policy::Micros;
 use crate::runtime::overrides::Overrides;
 
 pub const PROTOCOL: u32 = 1;
@@ -39,8 +39,8 @@ pub struct Prepared;
 pub enum GatewayCall {
     /// The frame's attachment is a block of counters. There is no reply.
     Counters,
-    /// For how long each limit with `warm_up` has been in use. The reply also shows that all earlier blocks are in.
-    WarmUps(Vec<(String, Micros)>),
+    /// The reply also shows that all earlier blocks are in.
+    Learned(Learned),
     /// The reply is a result.
     OpenQueue,
     Serve,

@@ -11,6 +11,7 @@
 
 mod incoming;
 pub mod launch;
+mod learned;
 mod messages;
 mod outgoing;
 mod owner;

@@ -11,6 +11,7 @@ use prost::Message;
 use tokio::runtime::Handle;
 use tokio::sync::RwLockWriteGuard;
 
+use super::learned::Learned;
 use super::messages::{GatewayCall, Hello, Offer, PROTOCOL, Prepared};
 use super::state_lock::{self, StateLock};
 use crate::base::{clock, state};
@@ -153,9 +154,7 @@ fn transfer(snapshot: &Snapshot, tables: &[NamedTable], successor: &Arc<rpc::Cli
     for table in tables {
         table.copy_changes(&mut send)?;
     }
-    let (limits, now) = (snapshot.components.limits.values(), clock::now());
-    let warm_ups = limits.filter_map(|limit| Some((limit.name.clone(), limit.warm_for(now)?))).collect();
-    successor.call::<()>(call(GatewayCall::WarmUps(warm_ups)))?;
+    successor.call::<()>(call(GatewayCall::Learned(Learned::of(&snapshot.components))))?;
 
     let mut switch = || {
         for table in tables {

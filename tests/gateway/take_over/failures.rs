@@ -64,7 +64,7 @@ fn a_new_process_that_dies_at_any_step_costs_no_count_and_no_write() {
     let config = queueing(&upstream, false, "", limit);
     let old = start(&config);
     order(&old, &[], "before");
-    for (failures, step) in (1..).zip(["Counters", "WarmUps", "OpenQueue", "Serve"]) {
+    for (failures, step) in (1..).zip(["Counters", "Learned", "OpenQueue", "Serve"]) {
         die_at(&old, step);
         eventually("it carries on", || old.log().matches("so this one carries on").count() == failures);
         order(&old, &[], step);
@@ -72,7 +72,7 @@ fn a_new_process_that_dies_at_any_step_costs_no_count_and_no_write() {
     upstream.await_hits(5);
     let restarted = stop(old).start(&config);
     let delivered: Vec<String> = upstream.requests().iter().map(Message::text).collect();
-    assert_eq!(delivered, ["before", "Counters", "WarmUps", "OpenQueue", "Serve"]);
+    assert_eq!(delivered, ["before", "Counters", "Learned", "OpenQueue", "Serve"]);
     assert_eq!(restarted.passes("/", &[]), 15);
 }
 

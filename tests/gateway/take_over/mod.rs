@@ -148,6 +148,21 @@ fn a_warm_limit_stays_warm() {
 }
 
 #[test]
+fn a_server_that_fails_its_health_check_gets_no_request_from_the_new_process() {
+    let (well, sick) = (Upstream::named("well"), Upstream::named("sick"));
+    sick.set_status(500);
+    let checked =
+        |check| format!("upstreams: {{app: {{servers: ['{well}', '{sick}'], health_check: {{path: /up, {check}}}}}}}");
+    let old = in_front_of("app", &checked("interval: 1h, unhealthy_after: 1"));
+    old.await_log("fails its health check");
+    // The new process would need an hour to find this out for itself.
+    old.rewrite(&format!("routes: {{all: {{upstream: app}}}}\n{}", checked("interval: 1h, unhealthy_after: 2")));
+    let new = take_over(&old);
+    assert_exits_cleanly(old);
+    assert_eq!(new.passes("/", &[]), 30);
+}
+
+#[test]
 fn the_new_config_can_add_and_drop_listeners() {
     let (kept, dropped, added) = (free_port(), free_port(), free_port());
     let listening =
