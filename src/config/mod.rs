@@ -2,6 +2,7 @@
 //!
 //! Each section has its own file, in which each key is declared once. `syntax/mod.rs` says how to declare one.
 
+pub mod acme;
 mod admin;
 pub mod auth;
 pub mod breakers;

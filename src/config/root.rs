@@ -1,9 +1,10 @@
 //! The top level of the config file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use super::acme::{self, Acme, AcmeKeys};
 use super::admin::Admin;
 use super::auth::{self, ProviderKeys};
 use super::breakers::{self, Breaker, BreakerKeys};
@@ -36,6 +37,9 @@ pub struct Config {
     #[serde(with = "Group::<ListenKeys>")]
     #[schemars(flatten)]
     pub listeners: Vec<Listener>,
+    /// Gets and renews the certificates of listeners that have `tls: acme`.
+    #[serde(with = "As::<Option<AcmeKeys>>")]
+    pub acme: Option<Acme>,
     /// The port for metrics, health checks, the dashboard and the admin API.
     #[serde(with = "As::<Plain<Admin>>")]
     #[schemars(extend("default" = {}))]
@@ -44,7 +48,7 @@ pub struct Config {
     /// a restart.
     #[serde(with = "As::<Option<Whole<usize, 1, 1024>>>")]
     pub workers: Option<usize>,
-    /// The folder for the queue, overrides, traffic history and the last good rules of each rule source. It is created
+    /// The folder for the queue, ACME certificates, overrides, traffic history and the last good rules of each rule source. It is created
     /// on first use. While a queue is open, a change needs a restart.
     #[serde(with = "As::<PathBuf>")]
     #[schemars(extend("default" = "tidegate-state"))]
@@ -139,6 +143,9 @@ pub struct Config {
     pub forecast: Option<Forecasting>,
     #[serde(skip)]
     pub provenance: Provenances,
+    /// The hosts that get a certificate through `acme`.
+    #[serde(skip)]
+    pub acme_hosts: BTreeSet<String>,
 }
 
 impl Section for Config {
@@ -146,6 +153,7 @@ impl Section for Config {
 
     fn validate(mut self, field: &Field) -> Option<Self::Value> {
         routes::complete(&mut self, field);
+        acme::complete(&mut self, field);
         self.note_provenance(field);
         for (name, (server, provenance)) in field.scope().url_upstreams.take() {
             self.upstreams.insert(name.clone(), Upstream::of(vec![server]));

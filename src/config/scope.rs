@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::acme::AcmeListener;
 use super::provenance::Provenance;
 use super::syntax::yaml::{Node, Value};
 use super::syntax::{Field, Map, Schema, SchemaGenerator, Syntax};
@@ -19,6 +20,7 @@ pub struct Scope {
     pub has_jwt: bool,
     pub has_state_dir: bool,
     pub has_fleet: bool,
+    pub has_acme: bool,
     pub has_trusted_proxies: bool,
     pub listeners: BTreeSet<String>,
     pub auth: BTreeSet<String>,
@@ -33,6 +35,8 @@ pub struct Scope {
     pub ingress_certificates: Arc<IngressCertificates>,
     /// Set while reading, if there is such a listener.
     pub uses_ingress_certificates: Cell<bool>,
+    /// Filled while reading.
+    pub acme_listeners: RefCell<Vec<AcmeListener>>,
     /// Filled while reading: the upstreams that routes write as a URL.
     pub url_upstreams: RefCell<BTreeMap<String, (Server, Provenance)>>,
 }
@@ -47,6 +51,7 @@ impl Scope {
             has_jwt: value("jwt").is_some() || providers.iter().any(|provider| provider.node.entry("jwt").is_some()),
             auth: names("auth"),
             has_state_dir: value("state_dir").is_some(),
+            has_acme: value("acme").is_some(),
             has_fleet: value("fleet").is_some(),
             has_trusted_proxies: value("trusted_proxies").is_some_and(|node| !is_empty_list(node)),
             has_kubernetes: value("kubernetes").is_some(),

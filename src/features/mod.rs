@@ -7,6 +7,7 @@ pub mod cors;
 pub mod fallback;
 pub mod forward;
 pub mod headers;
+pub mod https;
 pub mod phases;
 pub mod rate_limit;
 pub mod resilience;

@@ -14,11 +14,11 @@ use super::{Route, admission, error_page};
 use crate::base::clock;
 use crate::config::plan::RoutePlan;
 use crate::config::{Config, Networks};
-use crate::features::cors;
 use crate::features::fallback::queue;
 use crate::features::fallback::tickets::Tickets;
 use crate::features::headers::request_id;
 use crate::features::phases::{Components, Exchange};
+use crate::features::{cors, https};
 use crate::http::activity::Activity;
 use crate::http::request_body::RequestBody;
 use crate::http::routing::client::Standing;
@@ -39,6 +39,7 @@ pub struct Frontend {
     router: Router,
     tickets: Option<Tickets>,
     pub(super) trusted_proxies: Networks,
+    answers_challenges: bool,
     adds_request_id: bool,
     preserves_header_case: bool,
     access_log: Option<Arc<AccessLog>>,
@@ -67,6 +68,7 @@ impl Frontend {
             router: Router::new(config.routes.values()),
             tickets: Tickets::new(components),
             trusted_proxies: config.trusted_proxies.clone(),
+            answers_challenges: config.acme.is_some(),
             adds_request_id: config.request_id,
             preserves_header_case: config.clients.preserve_header_case,
             access_log,
@@ -91,7 +93,7 @@ impl Frontend {
         let mut request = self.read_head(head, peer);
 
         // Routing.
-        let found = match self.ticket_in(&request) {
+        let found = match self.ticket_in(&request).filter(|_| https::redirect(&request).is_none()) {
             None => self.find_route(&request, arrived),
             Some((tickets, ticket)) => {
                 let cors_of = |route: &str| self.route(route)?.config.cors.as_ref();
@@ -189,6 +191,10 @@ impl Frontend {
         }
         if let Some(cause) = request.defect {
             return Err(refuse(cause));
+        }
+        let challenge = if self.answers_challenges { https::answer_challenge(request) } else { None };
+        if let Some(answer) = challenge.map(Ok).or_else(|| https::redirect(request)) {
+            return Err(self.answer_directly(answer, request, &self.unrouted, arrived));
         }
         if let Some(method) = cors::preflight_method(request)
             && let Ok(index) = self.router.find(request, &method)

@@ -1,6 +1,7 @@
 //! Holds the current config and changes it. A change is a transaction: everything that can fail is done first, then a
 //! new snapshot is built from the old one's live state and swapped in.
 
+pub mod acme;
 mod alerts;
 mod dispatcher;
 pub mod findings;
@@ -91,6 +92,7 @@ pub struct Gateway {
     pub delivering: tokio::sync::RwLock<()>,
     /// The process that this one took over from is still draining, and needs this one's counters and queue.
     has_predecessor: AtomicBool,
+    certificate_statuses: Mutex<BTreeMap<String, acme::CertificateStatus>>,
     origin: Origin,
     /// The files that the last load read, whether or not it succeeded.
     pub(crate) files: Mutex<Files>,
@@ -125,6 +127,7 @@ impl Gateway {
             outlooks: Mutex::default(),
             source_errors: Mutex::default(),
             delivering: Default::default(),
+            certificate_statuses: Mutex::default(),
             has_predecessor: false.into(),
             origin,
             files: Mutex::new(files),
@@ -137,6 +140,7 @@ impl Gateway {
         METRICS.config_valid.with_label_values(NO_LABELS).set(1.0);
         spawn_local(file::reload_on_change(gateway.clone()));
         events::started(&gateway.snapshot.load().version);
+        acme::start(&gateway);
         spawn_local(upkeep::run(gateway.clone()));
         spawn_local(triggers::run(gateway.clone()));
         gateway.keep_running(|snapshot| snapshot.config.rules_from.clone(), sources::follow);

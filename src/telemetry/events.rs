@@ -32,6 +32,7 @@ pub enum Kind {
     CircuitBreaker,
     Server,
     Jwks,
+    Certificate,
     Store,
     RateLimit,
     Shedding,

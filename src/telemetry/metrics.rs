@@ -71,6 +71,8 @@ metrics! {
     ingresses: GaugeVec "ingresses" ["state"] "Ingresses that are served as written (good) or not (troubled).";
     overrides: GaugeVec "overrides" [] "Overrides in force.";
     alerts_sent: IntCounterVec "alert_deliveries_total" ["result"] "Attempts to post alerts to a receiver.";
+    certificate_expiry: GaugeVec "certificate_expiry_timestamp_seconds" ["host"] "When a host's certificate from ACME expires; 0 while it has none.";
+    certificate_orders: IntCounterVec "certificate_orders_total" ["result"] "Orders that this gateway has placed with its ACME authority.";
     store_up: GaugeVec "store_up" ["store"] "1 while a shared store answers.";
     store_gateways: GaugeVec "store_gateways" ["store"] "Gateways last seen on a store and its prefix.";
     store_calls: HistogramVec "store_call_duration_seconds" ["store"] "Round trips that carried rate limit decisions.";

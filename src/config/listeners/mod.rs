@@ -1,6 +1,7 @@
 //! `listen` and `rate_limit_service`.
 
 mod clients;
+mod redirect;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,6 +10,8 @@ use rustls::ServerConfig;
 use serde_json::json;
 
 pub use clients::Clients;
+use redirect::HttpsPort;
+pub use redirect::USUAL_HTTPS_PORT;
 
 use super::admin::Admin;
 use super::syntax::{As, Deserialize, Field, Group, JsonSchema, Located, NeedsOne, NonEmpty, Plain, Section, built_in};
@@ -21,13 +24,15 @@ pub struct Listener {
     pub address: SocketAddr,
     pub tls: Option<Arc<ServerConfig>>,
     pub proxy_protocol: bool,
+    /// Set if it redirects to HTTPS.
+    pub redirect_port: Option<u16>,
     /// It belongs to `rate_limit_service`, so it proxies nothing.
     pub decides: bool,
 }
 
 impl Listener {
     pub fn plain(address: SocketAddr) -> Self {
-        Self { name: Arc::default(), address, tls: None, proxy_protocol: false, decides: false }
+        Self { name: Arc::default(), address, tls: None, proxy_protocol: false, redirect_port: None, decides: false }
     }
 }
 
@@ -62,6 +67,7 @@ impl Section for ListenKeys {
         for (_, listener) in &mut service {
             listener.decides = true;
         }
+        redirect::complete(&mut self.listen, &service);
         let written = if field.has("listen") { &self.listen[..] } else { &[] };
         check_addresses_differ(written.iter().chain(&service), field);
 
@@ -99,6 +105,11 @@ pub(super) struct ListenerKeys {
     #[serde(with = "Group::<ServerTlsKeys>")]
     #[schemars(flatten)]
     server_tls: Option<Arc<ServerConfig>>,
+    /// Answers every request with a 308 to the same URL on HTTPS. With `true`, the port is that of the listener with
+    /// `tls`, or else 443. Write a port if clients reach HTTPS on another, as behind a container's port mapping.
+    #[serde(with = "As::<HttpsPort>")]
+    #[schemars(extend("default" = false))]
+    redirect_to_https: Option<u16>,
     /// Expects the PROXY protocol, version 1 or 2. Peers in `trusted_proxies` must send it, and no other peer may.
     #[serde(with = "As::<bool>")]
     #[schemars(extend("default" = false))]
@@ -118,6 +129,7 @@ impl Section for ListenerKeys {
             name,
             tls: self.server_tls,
             proxy_protocol: self.proxy_protocol,
+            redirect_port: self.redirect_to_https,
             ..Listener::plain(self.address)
         })
     }

@@ -29,6 +29,11 @@ impl PartialEq for Identity {
 }
 
 impl ClientTls {
+    /// With no `roots`, the system's are trusted.
+    pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Self {
+        Self { roots, ..Self::default() }
+    }
+
     pub fn to_rustls(&self, protocols: &[&[u8]]) -> Arc<ClientConfig> {
         static SYSTEM_ROOTS: LazyLock<Arc<Trusted>> =
             LazyLock::new(|| Arc::new(Trusted::new(rustls_native_certs::load_native_certs().certs)));

@@ -1,6 +1,8 @@
 //! Turns certificate and key files into rustls configurations, for listeners and for upstreams.
 
+pub mod acme;
 mod client;
+mod inspect;
 mod server;
 mod trust;
 
@@ -13,6 +15,7 @@ use rustls::sign::CertifiedKey;
 
 pub use client::ClientTls;
 pub(super) use client::ClientTlsKeys;
+pub use inspect::{covers, validity};
 pub use server::IngressCertificates;
 pub(super) use server::ServerTlsKeys;
 

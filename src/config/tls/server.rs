@@ -5,16 +5,14 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use rustls::ServerConfig;
-use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::{
-    ClientHello, ParsedCertificate, ResolvesServerCert, ServerSessionMemoryCache, WebPkiClientVerifier,
-};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert, ServerSessionMemoryCache, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 
 use super::trust::Trusted;
-use super::{CertificateFile, HAS_DEFAULT_VERSIONS, PROVIDER, PrivateKeyFile, pair_up};
+use super::{CertificateFile, HAS_DEFAULT_VERSIONS, PROVIDER, PrivateKeyFile, acme, covers, pair_up};
+use crate::config::acme::AcmeListener;
 use crate::config::pattern::covering;
 use crate::config::syntax::{
     As, Choice, Deserialize, Field, JsonSchema, NeedsOne, NonEmpty, OneOf, Schema, SchemaGenerator, Section, Syntax,
@@ -24,8 +22,8 @@ use crate::config::syntax::{
 #[derive(Deserialize, JsonSchema)]
 pub(in crate::config) struct ServerTlsKeys {
     /// Turns on TLS 1.2 and 1.3 with these certificates. A client gets the first one that covers the name it asks for.
-    /// `kubernetes` adds the certificates from the Ingresses' Secrets, which are tried after those from files. If none
-    /// covers the name, the first from a file is used.
+    /// `kubernetes` adds the certificates from the Ingresses' Secrets, and `acme` gets one for each host that a route
+    /// names. Both are tried after those from files. If none covers the name, the first from a file is used.
     #[serde(with = "As::<Option<NonEmpty<Certificate>>>")]
     tls: Option<Vec<Certificate>>,
     /// A PEM file of the authorities that sign client certificates. It may also hold clients' own self-signed
@@ -53,12 +51,19 @@ impl Section for ServerTlsKeys {
 
 impl ServerTlsKeys {
     fn into_rustls(self, listener: &Field) -> Option<Arc<ServerConfig>> {
-        let mut by_name = ByName { own: Vec::new(), of_ingresses: None };
+        let mut by_name = ByName { own: Vec::new(), of_ingresses: None, uses_acme: false };
         for certificate in self.tls? {
             match certificate {
-                Certificate::FromFiles(key) => by_name.own.push(key),
-                Certificate::FromIngresses(all) => by_name.of_ingresses = Some(all),
+                Certificate::Files(key) => by_name.own.push(key),
+                Certificate::Ingresses(all) => by_name.of_ingresses = Some(all),
+                Certificate::Acme => by_name.uses_acme = true,
             }
+        }
+        let mut protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        if by_name.uses_acme {
+            protocols.push(acme::CHALLENGE_PROTOCOL.to_vec());
+            let name = listener.child("name").and_then(|name| name.string()).unwrap_or_default().trim().to_owned();
+            listener.scope().acme_listeners.borrow_mut().push(AcmeListener { name, certificates: by_name.own.clone() });
         }
         let verifier = match self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
@@ -72,7 +77,7 @@ impl ServerTlsKeys {
             .expect(HAS_DEFAULT_VERSIONS)
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(by_name));
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        config.alpn_protocols = protocols;
         config.session_storage = ServerSessionMemoryCache::new(0);
         config.ticketer = listener.ok_or_report(aws_lc_rs::Ticketer::new())?;
         Some(Arc::new(config))
@@ -92,27 +97,32 @@ impl Choice for ClientCertificate {
 }
 
 enum Certificate {
-    FromFiles(Arc<CertifiedKey>),
-    FromIngresses(Arc<IngressCertificates>),
+    Files(Arc<CertifiedKey>),
+    Ingresses(Arc<IngressCertificates>),
+    Acme,
 }
 
 impl Syntax for Certificate {
     type Value = Self;
 
     fn read(field: &Field) -> Option<Self> {
-        if field.is_map() || field.text()? != "kubernetes" {
-            return field.read::<CertificateKeys>().map(Self::FromFiles);
+        if field.is_map() {
+            return field.read::<CertificateKeys>().map(Self::Files);
         }
         let scope = field.scope();
-        if !scope.has_kubernetes {
-            return field.error("this needs a top-level `kubernetes`");
+        match &*field.text()? {
+            "acme" if scope.has_acme => Some(Self::Acme),
+            "kubernetes" if scope.has_kubernetes => {
+                scope.uses_ingress_certificates.set(true);
+                Some(Self::Ingresses(scope.ingress_certificates.clone()))
+            }
+            section @ ("acme" | "kubernetes") => field.error(format_args!("this needs a top-level `{section}`")),
+            _ => field.error("expected `acme`, `kubernetes` or `{cert: FILE, key: FILE}`"),
         }
-        scope.uses_ingress_certificates.set(true);
-        Some(Self::FromIngresses(scope.ingress_certificates.clone()))
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {
-        schema::or_scalar(CertificateKeys::schema(generator), "`kubernetes`")
+        schema::or_scalar(CertificateKeys::schema(generator), "`acme` or `kubernetes`")
     }
 }
 
@@ -154,25 +164,26 @@ impl IngressCertificates {
     }
 }
 
-/// Picks the file's first certificate that covers the requested name. Failing that it picks an Ingress's, and then the
-/// file's first.
+/// Picks the file's first certificate that covers the requested name. Failing that it picks an Ingress's, then one
+/// from ACME, and then the file's first.
 #[derive(Debug)]
 struct ByName {
     own: Vec<Arc<CertifiedKey>>,
     of_ingresses: Option<Arc<IngressCertificates>>,
+    uses_acme: bool,
 }
 
 impl ResolvesServerCert for ByName {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let has_choice = self.own.len() > 1 || self.of_ingresses.is_some();
-        let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok()).filter(|_| has_choice);
-        let covers =
-            |key: &CertifiedKey, name| verify_server_name(&ParsedCertificate::try_from(key.end_entity_cert()?)?, name);
-        let fits = |key: &&Arc<CertifiedKey>| {
-            name.as_ref().is_some_and(|name| covers(key, name).is_ok())
-                && key.key.choose_scheme(hello.signature_schemes()).is_some()
-        };
-        let of_ingress = || self.of_ingresses.as_ref()?.find(hello.server_name()?);
-        self.own.iter().find(fits).cloned().or_else(of_ingress).or_else(|| self.own.first().cloned())
+        let has_choice = self.own.len() > 1 || self.of_ingresses.is_some() || self.uses_acme;
+        let Some(host) = hello.server_name().filter(|_| has_choice) else { return self.own.first().cloned() };
+        if self.uses_acme && acme::is_challenge(&hello) {
+            return acme::challenge_certificate(host);
+        }
+        let fits =
+            |key: &&Arc<CertifiedKey>| covers(key, host) && key.key.choose_scheme(hello.signature_schemes()).is_some();
+        let of_ingress = || self.of_ingresses.as_ref()?.find(host);
+        let of_acme = || self.uses_acme.then(|| acme::CERTIFICATES.read().get(host).cloned())?;
+        self.own.iter().find(fits).cloned().or_else(of_ingress).or_else(of_acme).or_else(|| self.own.first().cloned())
     }
 }

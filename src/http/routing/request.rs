@@ -26,6 +26,8 @@ pub struct Peer {
     pub certificate: Option<HeaderValue>,
     /// The name of the listener, or empty for one without. `None` where it cannot be known, as in a log.
     pub listener: Option<Arc<str>>,
+    /// Set if the listener redirects to HTTPS.
+    pub redirect_port: Option<u16>,
     pub private_pools: PrivatePools,
 }
 
@@ -33,7 +35,15 @@ impl Peer {
     pub fn new(address: IpAddr, https: bool, certificate: Option<HeaderValue>) -> Self {
         let address = address.to_canonical();
         let address_text = address.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown"));
-        Self { address, address_text, https, certificate, listener: None, private_pools: PrivatePools::default() }
+        Self {
+            address,
+            address_text,
+            https,
+            certificate,
+            listener: None,
+            redirect_port: None,
+            private_pools: PrivatePools::default(),
+        }
     }
 }
 

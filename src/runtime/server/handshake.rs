@@ -26,8 +26,11 @@ pub async fn perform(
     if listener.proxy_protocol && trusted_proxies.contains(address.to_canonical()) {
         address = read_proxy_header(&mut wire).await?.unwrap_or(address);
     }
-    let peer =
-        |https, certificate| Peer { listener: Some(listener.name.clone()), ..Peer::new(address, https, certificate) };
+    let peer = |https, certificate| Peer {
+        listener: Some(listener.name.clone()),
+        redirect_port: listener.redirect_port,
+        ..Peer::new(address, https, certificate)
+    };
     let Some(tls) = &listener.tls else { return Ok((Either::Left(wire), peer(false, None))) };
     let stream = Box::pin(TlsAcceptor::from(tls.clone()).accept(wire)).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
