@@ -113,24 +113,26 @@ impl Syntax for Size {
     const NAME: &str = "size";
 
     fn read(field: &Field) -> Option<Self::Value> {
-        field.parse(|text| {
-            let text = text.to_ascii_lowercase();
-            let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-            let unit: Option<u64> = match unit {
-                "" | "b" => Some(1),
-                "kb" => Some(1_000),
-                "mb" => Some(1_000_000),
-                "gb" => Some(1_000_000_000),
-                "k" | "kib" => Some(1 << 10),
-                "m" | "mib" => Some(1 << 20),
-                "g" | "gib" => Some(1 << 30),
-                _ => None,
-            };
-            let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
-            let bytes = number.zip(unit).map(|(number, unit)| (number * unit as f64) as u64);
-            bytes.ok_or("expected a size such as 512kB, 10MB or 1GiB")
-        })
+        field.parse(parse_size)
     }
+}
+
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let unit: Option<u64> = match unit {
+        "" | "b" => Some(1),
+        "kb" => Some(1_000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        "k" | "kib" => Some(1 << 10),
+        "m" | "mib" => Some(1 << 20),
+        "g" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
+    let bytes = number.zip(unit).map(|(number, unit)| (number * unit as f64) as u64);
+    bytes.ok_or("expected a size such as 512kB, 10MB or 1GiB")
 }
 
 impl Syntax for SocketAddr {
