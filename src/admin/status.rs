@@ -168,7 +168,15 @@ fn route(route: &Route, snapshot: &Snapshot) -> Value {
 
 fn upstream(upstream: &Upstream, snapshot: &Snapshot) -> Value {
     let servers = upstream.servers().into_iter().map(|each| server(&each, upstream));
-    json!({"servers": servers.collect::<Value>(), "concurrency": snapshot.components.upstream_bulkheads.get(&upstream.name).map(bulkhead)})
+    let registry = |registry| {
+        let listing = upstream.listing(registry);
+        json!({"name": registry.query.to_string(), "instances": listing.instances.len(), "error": listing.error})
+    };
+    json!({
+        "servers": servers.collect::<Value>(),
+        "registries": upstream.config.registries.iter().map(registry).collect::<Value>(),
+        "concurrency": snapshot.components.upstream_bulkheads.get(&upstream.name).map(bulkhead),
+    })
 }
 
 fn server(server: &Server, upstream: &Upstream) -> Value {

@@ -53,7 +53,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn guard_one_service(args: &Args) -> anyhow::Result<Source> {
     // Checked here, because clap's own message would repeat a password.
-    let servers = args.upstream.iter().map(|url| upstreams::Origin::of_server(url).map(|origin| origin.to_string()));
+    let servers = args.upstream.iter().map(|url| {
+        if url.starts_with("unix:") {
+            Ok(url.clone())
+        } else {
+            upstreams::Server::of_url(url).map(|server| server.to_string())
+        }
+    });
     let servers = servers.collect::<Result<Vec<_>, _>>().unwrap_or_else(|why| {
         clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("invalid value for '--upstream': {why}\n"))
             .exit()

@@ -53,7 +53,7 @@ fn every_way_of_saving_a_file_gives_the_same_gateway() {
 fn every_mistake_is_reported_with_its_line_its_key_and_a_way_out() {
     let reported = errors(
         "upstreams:
-  users: {servers: [http://a:1/v1], timeout: 5}
+  users: {servers: ['http://a:1?v1'], timeout: 5}
 rate_limits:
   per-user: {rate: 10/sek, algoritm: x, key: [heder:A]}
   daily: {rate: 9/day, burst: 3}
@@ -69,7 +69,7 @@ routes:
 ",
     );
     let expected = [
-        "2: upstreams.users.servers[0]: a server's URL has no path",
+        "2: upstreams.users.servers[0]: a server's URL has no query",
         "2: upstreams.users.timeout: `5`: expected a duration with a unit",
         "4: rate_limits.per-user.algoritm: unknown key; did you mean `algorithm`?",
         "4: rate_limits.per-user.key[0]: `heder:A`: unknown kind of key; did you mean `header`?",
@@ -141,7 +141,7 @@ fn a_slip_gets_a_suggestion_and_another_word_gets_the_choices() {
         ("Prefix", "did you mean `prefix`?"),
         ("ratelimit", "did you mean `rate_limits`?"),
         ("max_size", "did you mean `max_body_size`?"),
-        ("auht", "expected one of"),
+        ("auht", "did you mean `auth`?"),
         ("ghostly", "expected one of"),
         ("cache_path", "expected one of"),
     ] {

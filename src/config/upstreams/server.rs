@@ -21,6 +21,18 @@ pub struct Server {
 }
 
 impl Server {
+    /// An `http://` or `https://` URL, with or without a base path.
+    pub fn of_url(url: &str) -> Result<Self, &'static str> {
+        let (origin, path) = Origin::of_url(url)?;
+        if url.contains(['?', '#']) {
+            return Err("a server's URL has no query or fragment");
+        }
+        if path.path().split('/').any(|segment| matches!(segment, "." | "..")) {
+            return Err("write the path without . and .. segments");
+        }
+        Ok(Self { base_path: path.path().trim_end_matches('/').to_owned(), ..Self::at(origin) })
+    }
+
     pub fn at(origin: Origin) -> Self {
         Self { origin, base_path: String::new(), weight: 1 }
     }
@@ -131,7 +143,7 @@ impl Syntax for ServerUrl {
 
     fn read(field: &Field) -> Option<Server> {
         let text = field.text()?;
-        let Some(path) = text.trim().strip_prefix("unix:") else { return field.parse_secret(parse_http) };
+        let Some(path) = text.trim().strip_prefix("unix:") else { return field.parse_secret(Server::of_url) };
         // A socket such as Docker's gives control of the machine.
         if !field.node.position.provenance.is_trusted() {
             return field.error("rules from a source cannot name Unix sockets");
@@ -149,15 +161,4 @@ impl Syntax for ServerUrl {
         let authority = Authority::from_static("localhost");
         Some(Server::at(Origin { https: false, authority, socket: Some(path.into()) }))
     }
-}
-
-fn parse_http(url: &str) -> Result<Server, &'static str> {
-    let (origin, path) = Origin::of_url(url)?;
-    if url.contains(['?', '#']) {
-        return Err("a server's URL has no query or fragment");
-    }
-    if path.path().split('/').any(|segment| matches!(segment, "." | "..")) {
-        return Err("write the path without . and .. segments");
-    }
-    Ok(Server { base_path: path.path().trim_end_matches('/').to_owned(), ..Server::at(origin) })
 }

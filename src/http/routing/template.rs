@@ -13,7 +13,8 @@ use crate::config::routes::{Redirect, Route};
 use crate::config::template::{Piece, Template};
 use crate::http::Cause;
 
-const ESCAPED_IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED_IN_SEGMENT.remove(b'/');
 /// For a path that is percent-encoded already.
 pub(super) const STILL_ESCAPED: &AsciiSet = &ESCAPED.remove(b'%');
 
@@ -26,8 +27,10 @@ pub struct Variables<'a> {
 
 enum Value<'a> {
     Text(Cow<'a, [u8]>),
-    /// A parameter's segments, still percent-encoded.
-    Segments(&'a str),
+    /// What `{name}` matched, decoded.
+    Segment(Cow<'a, [u8]>),
+    /// What `{*name}` matched, still percent-encoded.
+    Rest(&'a str),
     Path(Cow<'a, str>),
     Query,
     Uri,
@@ -80,7 +83,8 @@ impl<'a> Variables<'a> {
                     out.extend(percent_encode(self.request.target.path().as_bytes(), STILL_ESCAPED));
                     add_query(&mut out, query);
                 }
-                Value::Segments(sent) if is_in_path => out.extend(percent_encode(sent.as_bytes(), STILL_ESCAPED)),
+                Value::Segment(text) if is_in_path => out.extend(percent_encode(&text, ESCAPED_IN_SEGMENT)),
+                Value::Rest(sent) if is_in_path => out.extend(percent_encode(sent.as_bytes(), STILL_ESCAPED)),
                 Value::Path(sent) if is_in_path => out.extend(percent_encode(sent.as_bytes(), STILL_ESCAPED)),
                 value => {
                     let escaped = if is_in_path { ESCAPED } else { ESCAPED_IN_QUERY };
@@ -134,8 +138,8 @@ impl<'a> Variables<'a> {
     fn as_text<'v>(&'v self, value: Value<'v>) -> Cow<'v, [u8]> {
         let target = &self.request.target;
         match value {
-            Value::Text(text) => text,
-            Value::Segments(sent) => percent_decode(sent.as_bytes()).into(),
+            Value::Text(text) | Value::Segment(text) => text,
+            Value::Rest(sent) => percent_decode(sent.as_bytes()).into(),
             Value::Path(sent) => sent.into_owned().into_bytes().into(),
             Value::Query => target.query().unwrap_or_default().as_bytes().into(),
             Value::Uri => target.path_and_query().map_or("/", |target| target.as_str()).as_bytes().into(),
@@ -143,7 +147,7 @@ impl<'a> Variables<'a> {
     }
 
     fn value(&self, name: &str) -> Value<'_> {
-        let own = self.parameter(name).map(Value::Segments).or_else(|| Some(Value::Text(self.group(name)?.into())));
+        let own = self.parameter(name).or_else(|| Some(Value::Text(self.group(name)?.into())));
         own.unwrap_or_else(|| self.of_request(name))
     }
 
@@ -160,14 +164,14 @@ impl<'a> Variables<'a> {
         }
     }
 
-    fn parameter(&self, name: &str) -> Option<&'a str> {
+    fn parameter(&self, name: &str) -> Option<Value<'a>> {
         let pattern = &self.route.pattern;
         let (index, _) = pattern.params().find(|(_, param)| *param == name)?;
         let rest = path::skip(self.request.target.path(), index);
         if index == pattern.segments.len() {
-            return Some(rest.trim_start_matches('/'));
+            return Some(Value::Rest(rest.trim_start_matches('/')));
         }
-        Some(path::bare(path::split_first(rest)?.0))
+        Some(Value::Segment(path::value_of(path::split_first(rest)?.0)))
     }
 
     fn group(&self, name: &str) -> Option<&[u8]> {

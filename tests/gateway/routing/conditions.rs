@@ -50,6 +50,7 @@ fn a_repeated_or_respelled_value_cannot_avoid_a_guard() {
           all: {{upstream: '{upstream}'}}
           export: {{query: {{do: export}}, upstream: '{upstream}', rate_limits: exports}}
           blocked: {{headers: {{X-Debug: 1}}, respond: {{status: 403}}}}
+          inside: {{query: {{do: purge}}, upstream: '{upstream}', allow: 10.0.0.0/8}}
           tagged: {{query: {{tag: a}}, upstream: '{upstream}'}}"
     ));
     for (target, headers, status) in [
@@ -61,6 +62,7 @@ fn a_repeated_or_respelled_value_cannot_avoid_a_guard() {
         ("/", &["X-Debug: 0", "X-Debug: 1"], 400),
         ("/", &["X_Debug: 1"], 400),
         ("/", &["X-Debug: 1", "X-Debug: 1"], 403),
+        ("/?do=list&do=purge", &[], 400),
         ("/?do=list&do=show", &[], 200),
         ("/?tag=a&tag=b", &[], 200),
     ] {

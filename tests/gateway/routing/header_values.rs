@@ -49,6 +49,32 @@ fn a_value_from_the_request_stays_text_and_the_clients_own_never_stands_in() {
 }
 
 #[test]
+fn a_cached_answer_is_not_shared_between_routes_or_values_and_keeps_its_rewritten_location() {
+    let upstream = Upstream::answering(|request| {
+        let said = ["x-consumer", "x-lane"].map(|name| request.header(name).unwrap_or("-")).join(" ");
+        response(200, &["Content-Location: http://backend/page.en"], said)
+    });
+    let folder = Folder::new();
+    folder.write("keys.csv", "key,consumer\nthe-key-of-ann-0123456789,ann\nthe-key-of-bob-0123456789,bob\n");
+    let gateway = folder.start(&format!(
+        "
+        auth: {{keys: {{api_keys: {{file: keys.csv}}}}}}
+        upstreams: {{app: {{servers: '{upstream}', host: backend, request_headers: {{set: {{X-Consumer: {{from: consumer}}}}}}}}}}
+        routes:
+          plain: &plain {{prefix: /app, strip_prefix: true, upstream: app, auth: keys, cache: 1h}}
+          beta: {{<<: *plain, headers: {{X-Beta: 1}}, request_headers: {{set: {{X-Lane: {{from: route}}}}}}}}"
+    ));
+    for _ in 0..2 {
+        for (name, beta, said) in [("ann", 0, "ann -"), ("bob", 0, "bob -"), ("ann", 1, "ann beta")] {
+            let headers = [format!("X-Api-Key: the-key-of-{name}-0123456789"), format!("X-Beta: {beta}")];
+            let answer = gateway.get_with("/app/page", &[&headers[0], &headers[1]]);
+            assert_eq!((&*answer.text(), answer.header("content-location")), (said, Some("/app/page.en")));
+        }
+    }
+    assert_eq!(upstream.hits(), 3);
+}
+
+#[test]
 fn added_headers_stand_beside_the_others_and_reach_no_fallback() {
     let (main, spare) = (Upstream::answering(|_| response(200, &["Link: </own>"], "")), Upstream::named("spare"));
     let gateway = start(&format!(
