@@ -15,6 +15,7 @@ from pathlib import Path
 
 from backends import nginx_upstream
 from command import add_binary_option, describe, find_tidegate, positive, workspace
+from content_rows import CONTENT_ROWS
 from errors import BenchmarkError
 from feature_rows import FEATURE_ROWS, OPERATION_ROWS, SLOW_ROWS
 from processes import find_program
@@ -26,6 +27,7 @@ from speed import Speed
 SUPPORTING_PROGRAMS = ("taskset", "nginx", "wrk", "h2load", "redis-server", "redis-cli", "consul", "openssl")
 GROUPS = {
     "peers": PEER_ROWS,
+    "content": CONTENT_ROWS,
     "memory": MEMORY_ROWS,
     "features": FEATURE_ROWS,
     "operations": OPERATION_ROWS,

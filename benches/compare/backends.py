@@ -1,6 +1,9 @@
 """The servers behind the proxy. They share the load generator's core."""
 
+import grp
 import json
+import pwd
+import random
 import re
 import socket
 from collections.abc import Collection, Iterator
@@ -12,21 +15,43 @@ from client import TIMEOUT_SECONDS, answers_ok
 from processes import LOAD_CORE, LOOPBACK, find_program, free_ports, run, serve, wait_until
 from templating import Feature, render
 
-NGINX_ARGUMENTS = ("-p", ".", "-e", "stderr", "-c")
+# Started by root, this nginx would look for a group named nobody, which Debian does not have.
+NGINX_USER = f"user nobody {grp.getgrgid(pwd.getpwnam('nobody').pw_gid).gr_name};"
+NGINX_ARGUMENTS = ("-p", ".", "-e", "stderr", "-g", NGINX_USER, "-c")
 SCRIPT_CALLS = re.compile(r"^cmdstat_(?:eval|evalsha|fcall)(?:_ro)?:calls=(\d+)", re.MULTILINE)
 
 
 @contextmanager
 def nginx_upstream(directory: Path) -> Iterator[int]:
-    """Answers /large with 1 MB, /json with a 1 kB object and the rest with 1 kB of text; yields its port."""
+    """Answers /large with 1 MB, /document and /json with 20 kB and 1 kB of JSON, and the rest with 1 kB of text.
+
+    Yields its port.
+    """
     [port] = free_ports(1)
-    large = directory / "large"
-    large.write_bytes(b"x" * 1_000_000)
-    large.chmod(0o644)
+    for name, content in (("large", "x" * 1_000_000), ("document", _orders(20_000))):
+        (directory / name).write_text(content)
+        (directory / name).chmod(0o644)
     config = render("upstream.conf", directory, {"port": port, "small_body": "x" * 1000, "json_text": "x" * 988})
     command = [find_program("nginx"), *NGINX_ARGUMENTS, str(config)]
     with serve(command, LOAD_CORE, directory / "upstream.log", lambda: answers_ok(port, "/small")):
         yield port
+
+
+def _orders(length: int) -> str:
+    """JSON that compresses about as well as an API's answers do, and is the same in every run."""
+    chance = random.Random(1)
+    orders: list[dict[str, object]] = []
+    while len(json.dumps(orders)) < length:
+        orders.append(
+            {
+                "id": f"{chance.getrandbits(48):012x}",
+                "customer": f"customer-{chance.randrange(5000)}@example.com",
+                "state": chance.choice(("open", "paid", "shipped", "returned")),
+                "created": f"2025-{chance.randint(1, 12):02}-{chance.randint(1, 28):02}",
+                "items": [{"product": chance.randrange(900), "count": chance.randint(1, 4)} for _ in range(2)],
+            }
+        )
+    return json.dumps(orders)
 
 
 @dataclass(frozen=True)

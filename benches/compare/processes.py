@@ -20,11 +20,12 @@ WAIT_SECONDS = 60
 
 
 def find_program(name: str) -> str:
-    directories = [
-        *os.get_exec_path(),
-        "/usr/sbin",
-        *(str(REPOSITORY / "target/tools" / own) for own in ("bin", "python/bin")),
-    ]
+    tools = REPOSITORY / "target/tools"
+    if name == "nginx":
+        # The system's nginx may be years older than the one that the figures are for.
+        directories = [str(tools / "conda/nginx-1.31/sbin")]
+    else:
+        directories = [*os.get_exec_path(), "/usr/sbin", str(tools / "bin"), str(tools / "python/bin")]
     path = shutil.which(name, path=os.pathsep.join(directories))
     if path is None:
         raise BenchmarkError(f"{name} is not installed: run `scripts/install-tools bench`")

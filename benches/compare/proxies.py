@@ -35,12 +35,13 @@ ROUTE = "  service-{0}: {{prefix: /service-{0}, upstream: service, rate_limits: 
 
 @dataclass(frozen=True)
 class Settings:
-    """Values in Tidegate's config."""
+    """Values in the proxies' configs."""
 
     algorithm: str = "token_bucket"
     key: str = f"header:{KEY_HEADER}"
     workers: int = 1
     routes: int = 1
+    gzip_level: int = 1
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ class Launcher:
             write_key_file(self.directory, KEY_FORMAT)
         if Feature.REQUIRED_TOKEN in features:
             write_public_key(self.directory)
+        # When root starts nginx, its worker runs as another user, who must reach the cache.
+        self.directory.chmod(0o711)
         with ExitStack() as stack:
             store = stack.enter_context(store_for(features, self.directory))
             port, admin_port = free_ports(2)

@@ -41,6 +41,8 @@ class Feature(StrEnum):
     STALE = auto()
     PARTS = auto()
     QUEUE = auto()
+    CACHE = auto()
+    GZIP = auto()
     FAST_PROXY = auto()
 
 

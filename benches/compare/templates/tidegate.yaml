@@ -54,6 +54,8 @@ routes:
     fallback: [{respond: {json: {name: Unknown User}}}]        # if respond
     fallback: [{stale: 10m}]                                   # if stale
     fallback: [{queue: {prefer_async: true, concurrency: 1}}]  # if queue
+    cache: 1h                                                  # if cache
+    compress: {encodings: gzip, levels: {gzip: {{gzip_level}}}}  # if gzip
     parts: {extra: {upstream: service, path: /json}}           # if parts
   fill: {path: /fill, respond: {}, rate_limits: [per-key]}     # if fill_route
 {{more_routes}}
