@@ -15,10 +15,11 @@ fn text(length: usize) -> Vec<u8> {
     lines.flat_map(String::into_bytes).take(length).collect()
 }
 
-/// The path is the body's length. The query holds the headers, with `_` for a space, and `Status` sets the status.
+/// The path is the body's length. The query holds the headers, with `_` for a space and `'` for a
+/// double quote, and `Status` sets the status.
 fn upstream() -> Upstream {
     Upstream::answering(|request| {
-        let target = request.first_line.split(' ').nth(1).unwrap().replace('_', " ");
+        let target = request.first_line.split(' ').nth(1).unwrap().replace('_', " ").replace('\'', "\"");
         let (length, query) = target[1..].split_once('?').unwrap_or((&target[1..], "Content-Type:text/plain"));
         let (length, headers): (usize, Vec<&str>) = (length.parse().unwrap(), query.split('&').collect());
         let status = headers.iter().find_map(|header| header.strip_prefix("Status:"));
@@ -152,7 +153,7 @@ fn only_suitable_responses_are_compressed() {
 fn the_headers_describe_the_compressed_response() {
     let upstream = upstream();
     let gateway = compressing(&upstream, "compress: true");
-    let path = "/2000?Content-Type:text/html&ETag:\"v1\"&Accept-Ranges:bytes&Content-Digest:x&Vary:Cookie";
+    let path = "/2000?Content-Type:text/html&ETag:'v1'&Accept-Ranges:bytes&Content-Digest:x&Vary:Cookie";
     let answer = get(&gateway, path, "gzip");
     assert_eq!((answer.header("etag"), answer.all("vary")), (Some("W/\"v1\""), vec!["Cookie", "accept-encoding"]));
     assert_eq!(["content-length", "accept-ranges", "content-digest"].map(|name| answer.header(name)), [None; 3]);
@@ -162,7 +163,7 @@ fn the_headers_describe_the_compressed_response() {
     let head = wire.send(&format!("HEAD {path}"), &["Accept-Encoding: gzip"], b"");
     assert_eq!((head.header("content-length"), head.header("content-encoding")), (Some("2000"), None));
     for held in ["W/\"v1\"", "\"v1\""] {
-        let confirmed = wire.send("GET /0?Status:304&ETag:\"v1\"", &[&format!("If-None-Match: {held}")], b"");
+        let confirmed = wire.send("GET /0?Status:304&ETag:'v1'", &[&format!("If-None-Match: {held}")], b"");
         assert_eq!((confirmed.status, confirmed.header("etag")), (304, Some(held)));
     }
 }

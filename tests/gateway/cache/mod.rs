@@ -245,7 +245,7 @@ fn check_and_explain_know_the_cache() {
     assert!(error.contains("this status is never cached"), "{error}");
     if cfg!(feature = "analysis") {
         folder.write("tidegate.yaml", "routes: {all: {upstream: 'http://127.0.0.1:1', cache: 5s, compress: true}}");
-        let text = String::from_utf8(folder.tidegate(&["explain", "/", "-H", "Cookie: a=b"]).stdout).unwrap();
+        let text = String::from_utf8(folder.tidegate(&["explain", "GET", "/", "-H", "Cookie: a=b"]).stdout).unwrap();
         assert!(text.contains("or else for 5s; unless it is public, only for the same caller, cookie"), "{text}");
         assert!(text.contains("zstd at level 3, br at level 4, gzip at level 4"), "{text}");
     }
