@@ -11,7 +11,7 @@ fn a_consumer_has_one_allowance_for_all_its_keys_in_its_own_tier() {
 routes: {all: {respond: {}, auth: keys, rate_limits: [plan, each-key]}}",
     );
     assert_eq!([ANN, "X-Api-Key: ann-2", BO].map(|key| gateway.passes("/", &[key])), [4, 1, 2]);
-    assert_eq!(gateway.admin("DELETE /api/rate_limits/plan/counter?consumer=bo&consumer:Tier=free", "").status, 200);
+    assert_eq!(gateway.admin("DELETE /api/rate_limits/plan/counter?key=bo", "").status, 200);
     assert_eq!(gateway.passes("/", &[BO]), 2);
 }
 

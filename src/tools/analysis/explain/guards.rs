@@ -40,7 +40,7 @@ pub fn limit(limit: &Limit, routed: Routed, cost: u64) -> String {
         if config.skip_missing_key && routed.lacks_all(&config.key) {
             return "the request has no key, so it is not limited".to_owned();
         }
-        let tier = limit.tier(config.tiers.as_ref().and_then(|tiers| routed.value(&tiers.by)).as_deref());
+        let tier = limit.tier(limit.tier_value(routed).as_deref());
         return if tier.is_none() { "the caller's tier is unlimited" } else { "the address is exempt" }.to_owned();
     };
     let rule = charge.tier.rule;
