@@ -221,6 +221,7 @@ fn limit(limit: &Limit, snapshot: &Snapshot) -> Value {
         "configured_per_second": configured.per_second(),
         "tiers": limit.all_tiers().filter_map(|tier| Some((tier.label.as_ref()?, tier.rule.rate.to_string()))).collect::<Value>(),
         "factor": limit.factor(),
+        "tuned_share": limit.tuned_share(),
         "tuned_per_second": limit.tuned_rate(),
         "burst": rule.algorithm.is_bucket().then(|| rule.capacity()),
         "shadow": limit.config.shadow,
@@ -272,5 +273,6 @@ fn fleet(gateway: &Gateway) -> Value {
         "gateways": members,
         "requests": sum(&mut members.iter().flat_map(|member| &member.requests)),
         "requests_per_second": sum(&mut members.iter().flat_map(|member| &member.requests_per_second)),
+        "groups_per_second": sum(&mut members.iter().flat_map(|member| &member.groups_per_second)),
     })
 }

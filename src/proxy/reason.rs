@@ -1,6 +1,7 @@
 //! Sorts a finished request by how it went for its client.
 
 use super::completion::{Completion, Disposition};
+use crate::features::phases::{CacheResult, Exchange};
 use crate::http::Cause;
 use crate::policy::{Micros, SECOND};
 use crate::telemetry::reasons::{Group, Reason};
@@ -23,6 +24,7 @@ impl Completion<'_, '_> {
             (None, Some(_)) if outcome == Outcome::Denied => (Group::Rejected, self.request.auth_refusal()?),
             (None, Some(_)) if outcome == Outcome::Fallback => (Group::Degraded, Reason::FALLBACK),
             (None, Some(exchange)) if exchange.is_incomplete => (Group::Degraded, Reason::PART_MISSING),
+            (None, Some(exchange)) if is_from_cache(exchange) => (Group::Passed, Reason::FROM_CACHE),
             (None, Some(_)) if status.as_u16() < 400 => return None,
             (None, Some(exchange)) if exchange.upstream.is_none() => (Group::Rejected, Reason::FIXED_ANSWER),
             (None, Some(_)) if status.is_server_error() => (Group::Failed, Reason::UPSTREAM_ERROR),
@@ -30,6 +32,10 @@ impl Completion<'_, '_> {
         };
         Some(Reason { group, status, name })
     }
+}
+
+fn is_from_cache(exchange: &Exchange) -> bool {
+    matches!(exchange.cache.result, Some(CacheResult::Hit | CacheResult::Updating | CacheResult::Collapsed))
 }
 
 fn group_of(cause: Cause) -> Group {

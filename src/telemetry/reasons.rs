@@ -46,6 +46,7 @@ impl Reason {
     pub const UPSTREAM_ERROR: &str = "upstream_error";
     pub const CLIENT_GAVE_UP: &str = "client_gave_up_waiting";
     pub const FIXED_ANSWER: &str = "own_fixed_answer";
+    pub const FROM_CACHE: &str = "from_the_cache";
     pub const FALLBACK: &str = "fallback";
     pub const PART_MISSING: &str = "part_missing";
 }

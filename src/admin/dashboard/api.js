@@ -17,19 +17,25 @@ export const token = {
   forget: () => sessionStorage.removeItem("tidegate-token"),
 };
 
-/** @type {<T>(method: string, path: string, body?: object) => Promise<T>} */
-export async function call(method, path, body) {
+/** With `version`, the gateway refuses the call if the override is no longer at that version.
+ * @type {(method: string, path: string, body?: object | null, version?: string) => Promise<any>} */
+export async function call(method, path, body, version) {
   // A header holds bytes, one to a character.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token.get() ?? ""));
   const response = await fetch(`api/${path}`, {
     method,
-    headers: bytes ? { Authorization: `Bearer ${bytes}` } : {},
+    headers: { ...(bytes && { Authorization: `Bearer ${bytes}` }), ...(version && { "If-Match": `"${version}"` }) },
     body: body ? JSON.stringify(body) : null,
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
   if (response.ok) return response.json();
   const problem = await response.json().catch(() => ({}));
   throw new Refusal(response.status, problem.detail ?? `The admin port answered ${response.status}.`);
+}
+
+/** @param {unknown} error */
+export function explain(error) {
+  return error instanceof Refusal ? error.message : "The gateway did not answer. The change may or may not be made.";
 }
 
 /** @type {(kind: string, name: string) => string} */

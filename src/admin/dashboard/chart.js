@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { choose, chosen } from "./state.js";
-import { clock } from "./words.js";
+import { clock, dotted } from "./words.js";
 
 const SIDE = 1000;
 
@@ -46,7 +46,21 @@ export function plot({ name, series, from, to, marks = [] }) {
   );
 }
 
-/** With axes, and a legend that reads out the values under the pointer. @param {Chart} chart */
+/** Where a key moves the cursor to, as an index into `times`. @type {(key: string, at: number, times: number[]) => number | undefined} */
+function indexAfter(key, at, times) {
+  const moves = {
+    ArrowLeft: at - 1,
+    ArrowRight: at + 1,
+    PageDown: at - 10,
+    PageUp: at + 10,
+    Home: 0,
+    End: times.length,
+  };
+  const index = new Map(Object.entries(moves)).get(key);
+  return index === undefined ? index : Math.max(0, Math.min(index, times.length - 1));
+}
+
+/** With axes, and a legend that reads out the values at a time. The pointer or the arrow keys pick the time. @param {Chart} chart */
 export function chart({ name, series, from, to, format, marks = [] }) {
   const cursor = chosen.cursor?.chart === name ? chosen.cursor.time : null;
   /** @param {PointerEvent & {currentTarget: Element}} event */
@@ -54,12 +68,40 @@ export function chart({ name, series, from, to, format, marks = [] }) {
     const box = currentTarget.getBoundingClientRect();
     choose({ cursor: { chart: name, time: Math.round(from + ((clientX - box.left) / box.width) * (to - from)) } });
   };
-  /** @param {Series} each */
-  const key = ({ label, style, points }) => {
-    const isCovered = cursor !== null && cursor <= (points.at(-1)?.time ?? 0);
-    const { value = null, low = 0 } = (isCovered && points.findLast(({ time }) => time <= cursor)) || {};
-    return h(`span.key.${style}`, {}, label, value !== null && h("b", {}, format(value - low)));
+  /** @param {KeyboardEvent} event */
+  const onkeydown = (event) => {
+    const all = new Set(series.flatMap(({ points }) => points.map(({ time }) => time)));
+    const times = [...all].sort((a, b) => a - b);
+    const index = indexAfter(
+      event.key,
+      cursor === null ? times.length : times.findLastIndex((time) => time <= cursor),
+      times,
+    );
+    if (index === undefined) return;
+    event.preventDefault();
+    choose({ cursor: { chart: name, time: times[index] ?? to } });
   };
+  const onblur = () => setTimeout(() => chosen.cursor?.chart === name && choose({ cursor: null }));
+  // A finger leaves as soon as it is lifted, before the values could be read.
+  const onpointerleave = (/** @type {PointerEvent} */ { pointerType }) => pointerType === "mouse" && onblur();
+  const readings = series
+    .filter(({ label }) => label)
+    .map(({ label, style, points }) => {
+      const isCovered = cursor !== null && cursor <= (points.at(-1)?.time ?? 0);
+      const { value = null, low = 0 } = (isCovered && points.findLast(({ time }) => time <= cursor)) || {};
+      return { label, style, text: value !== null && format(value - low) };
+    });
+  const spoken = dotted(clock(cursor ?? to), ...readings.map(({ label, text }) => text && `${label} ${text}`));
+  const reader = {
+    role: "slider",
+    tabindex: 0,
+    "aria-label": `${name}; the arrow keys pick a time`,
+    "aria-valuemin": from,
+    "aria-valuemax": to,
+    "aria-valuenow": cursor ?? to,
+    "aria-valuetext": spoken,
+  };
+  const keys = readings.map(({ label, style, text }) => h(`span.key.${style}`, {}, label, text && h("b", {}, text)));
   /** @type {(selector: string, texts: string[]) => Element} */
   const axis = (selector, texts) => h(selector, { "aria-hidden": "true" }, ...texts.map((text) => h("span", {}, text)));
   const top = ceiling(series);
@@ -67,9 +109,9 @@ export function chart({ name, series, from, to, format, marks = [] }) {
   return h(
     "figure.chart",
     {},
-    h("figcaption", {}, h("h3", {}, cursor ? clock(cursor) : name), series.filter(({ label }) => label).map(key)),
+    h("figcaption", {}, h("h3", {}, cursor ? clock(cursor) : name), keys),
     axis("div.values", [format(top), format(top / 2), "0"]),
-    h("div.plot", { onpointermove, onpointerleave: () => choose({ cursor: null }) }, drawn),
+    h("div.plot", { ...reader, onkeydown, onblur, onpointerdown: onpointermove, onpointermove, onpointerleave }, drawn),
     axis("div.times", [from, (from + to) / 2, to].map(clock)),
   );
 }

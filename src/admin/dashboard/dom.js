@@ -1,19 +1,10 @@
-// Builds elements, and brings the page into line with them in place, so that focus, scrolling, a selection and a drag
+// Builds elements, and brings the page into line with them in place, so that focus, scrolling and what was typed
 // all live through a refresh. Text only ever becomes text nodes and attribute values.
 
 /** @typedef {Named<string | number | boolean | undefined | ((event: never) => unknown)>} Properties */
 
 const SVG_TAGS = new Set(["svg", "path", "rect"]);
-const HANDLERS = [
-  "onclick",
-  "oninput",
-  "onchange",
-  "onsubmit",
-  "onpointermove",
-  "onpointerleave",
-  "onpointerup",
-  "onblur",
-];
+const HANDLERS = ["onclick", "oninput", "onkeydown", "onpointerdown", "onpointermove", "onpointerleave", "onblur"];
 
 /**
  * @param {string} selector A tag and its classes, such as `span.pill`.
@@ -43,7 +34,20 @@ function nodesOf(child) {
 
 /** @type {(parent: Element, children: Child) => void} */
 export function show(parent, children) {
+  const restoreFocus = rememberFocus();
   arrange(parent, nodesOf(children));
+  restoreFocus();
+}
+
+/** Returns a function that gives a lost focus back to this element, or to its panel if the element is gone. */
+export function rememberFocus() {
+  const { activeElement } = document;
+  const places = [activeElement, activeElement?.closest("section"), activeElement?.closest("main")];
+  return () => {
+    const place = places.find((each) => each?.isConnected);
+    const isLost = document.activeElement === document.body || !document.activeElement?.checkVisibility();
+    if (isLost && place instanceof HTMLElement) place.focus({ preventScroll: true });
+  };
 }
 
 /** @param {Node} node */
@@ -79,10 +83,6 @@ function copy(model, node) {
   for (const name of node.getAttributeNames()) if (!model.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of model.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   for (const name of HANDLERS) Reflect.set(node, name, Reflect.get(model, name));
-  if (node instanceof HTMLInputElement && node.value !== node.defaultValue) {
-    const isBeingTyped = node.type === "text" && node === document.activeElement;
-    if (!isBeingTyped) node.value = node.defaultValue;
-  }
   arrange(node, [...model.childNodes]);
 }
 

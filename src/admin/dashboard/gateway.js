@@ -1,14 +1,24 @@
 // The gateway itself: its config, stores and rule sources, its fleet, and its events.
 
-import { reload } from "./actions.js";
+import { call } from "./api.js";
+import { confirm } from "./confirm.js";
 import { h } from "./dom.js";
-import { GROUPS, inGroup } from "./outcomes.js";
+import { notify } from "./notices.js";
+import { GROUPS } from "./outcomes.js";
 import { chosen, known } from "./state.js";
-import { button, item, list, note, panel, pill, table } from "./widgets.js";
-import { clock, counted, dotted, percent, rate } from "./words.js";
+import { button, cell, item, list, note, panel, pill, table } from "./widgets.js";
+import { clock, counted, dotted, percent, rate, withLocalTimes } from "./words.js";
 
 const EVENTS_SHOWN = 100;
-const TIMESTAMP = /\d{4}-[01]\d-[0-3]\dT[\d:.]+Z$/;
+
+export function reload() {
+  const run = () => call("POST", "reload").then(() => notify("passed", "The config is reloaded."));
+  const notes = [
+    "This gateway reads its file again, and uses it if it is valid. Overrides stay in force.",
+    "To undo it, you have to restore the file.",
+  ];
+  confirm({ title: "Reload the config", verb: "Reload", plan: async () => ({ notes, run }) });
+}
 
 /** @param {Status} status */
 export function describeGateway({ name, version, load, connections }) {
@@ -39,35 +49,36 @@ export function configPanel({ config: { file, version, last_reload }, stores, ru
       note(dotted(has_rules ? "its rules are in force" : "it has given no rules", error)),
     ),
   );
-  return panel("config", "Config and stores", button("Reload", file, reload), list([config, storeItems, sourceItems]));
+  return panel("config", "Config and stores", button("Reload…", file, reload), list([config, storeItems, sourceItems]));
 }
 
 /** @param {Status} status */
 export function fleetPanel({ id, config, fleet }) {
   if (!fleet) return null;
-  const cells = (/** @type {Counts} */ counts) => GROUPS.map((group) => h("td", {}, rate(inGroup(group, counts))));
+  const cells = (/** @type {Counts} */ rates) =>
+    GROUPS.map((group) => cell(group, rates[group] ? rate(rates[group]) : null));
   const rows = fleet.gateways.map((each) => {
     const facts = dotted(`v${each.version}`, each.id === id && "this one", !each.ready && "draining");
     return h(
       "tr",
       { "data-key": each.id },
       h("th", { scope: "row" }, each.name, note(facts)),
-      h("td", {}, pill(each.config_version === config.version ? "idle" : "degraded", each.config_version)),
-      cells(each.requests_per_second),
+      cell("config", pill(each.config_version === config.version ? "idle" : "degraded", each.config_version)),
+      cells(each.groups_per_second),
     );
   });
-  const sum = h("tr", {}, h("th", { scope: "row" }, "In all"), h("td"), cells(fleet.requests_per_second));
-  const headings = ["gateway", "config", ...GROUPS.map(({ tone }) => tone)];
+  const sum = h("tr", {}, h("th", { scope: "row" }, "In all"), h("td.blank"), cells(fleet.groups_per_second));
+  const headings = ["gateway", "config", ...GROUPS];
   return panel("fleet", "Fleet", note(counted(fleet.gateways.length, "gateway")), table(headings, [rows, sum]));
 }
 
 export function eventsPanel() {
   const events = known.events.filter(({ message }) => message.toLowerCase().includes(chosen.find));
-  const items = events.slice(-EVENTS_SHOWN).map(({ id, time, kind, message, trouble }) => {
+  const items = events.slice(-EVENTS_SHOWN).map(({ process, id, time, kind, message, trouble }) => {
     const tone = trouble ? "failed" : kind === "override" ? "changed" : "idle";
     const when = h(`time.key.${tone}`, { datetime: time, title: time }, clock(time));
-    return h("li.event", { "data-key": id }, when, h("span", {}, message.replace(TIMESTAMP, clock)));
+    return h("li.event", { "data-key": `${process} ${id}` }, when, h("span", {}, withLocalTimes(message)));
   });
   const timeline = h("ol.timeline", { tabindex: 0, "aria-label": "Events, latest first" }, items.reverse());
-  return panel("events", "Events", null, items.length > 0 ? timeline : note("Nothing has happened yet."));
+  return panel("events", "Events", null, items.length > 0 ? timeline : note("No event matches."));
 }

@@ -1,91 +1,91 @@
-// Rate limits: their sliders, and the callers that they refuse most.
+// Rate limits, and the callers that they refuse most.
 
-import { act, setRate } from "./actions.js";
-import { pathOf } from "./api.js";
+import { call, pathOf } from "./api.js";
+import { confirm } from "./confirm.js";
 import { h } from "./dom.js";
-import { overrideLine } from "./overrides.js";
-import { chosen, perSecond } from "./state.js";
-import { button, item, list, matching, note, panel, pill, slider } from "./widgets.js";
+import { notify } from "./notices.js";
+import { editOverride, overrideLine } from "./overrides.js";
+import { button, field, item, list, listed, note, panel, pill } from "./widgets.js";
 import { clock, dotted, number, rate, spaced } from "./words.js";
 
-const FACTORS = [0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 1.75, 2, 3, 4, 5, 7, 10];
+const CALLERS_SHOWN = 5;
 
 /** @type {(rate: string, factor: number) => string} */
-export function scaled(rate, factor) {
+function scaled(rate, factor) {
   return rate.replace(/^\d+/, (count) => String(Math.max(1, Math.round(Number(count) * factor))));
 }
 
-/** @type {(name: string, decision: string) => number} */
-export function decisionRate(name, decision) {
-  return perSecond((status) => status.rate_limits[name]?.decisions?.[decision]);
+/** Only what differs from the limit as it is now is sent, so the rest of an earlier override stays.
+ * @type {(name: string, suggestion?: Finding["suggestion"]) => void} */
+export function editLimit(name, suggestion) {
+  editOverride("rate_limits", name, (limit) => {
+    const ownRate = scaled(limit.rate, limit.tuned_share);
+    const [burst, tiers] = [limit.burst === null ? undefined : String(limit.burst), Object.entries(limit.tiers)];
+    const fields = [
+      field("Rate", "rate", suggestion?.rate ?? ownRate),
+      burst && field("Burst", "burst", burst, { min: 1 }),
+      tiers.map(([tier, own]) => field(`Rate of tier ${tier}`, `tier ${tier}`, suggestion?.tiers?.[tier] ?? own)),
+    ];
+    /** @type {OverrideForm["patch"]} */
+    const patch = (values) => {
+      const changed = tiers.filter(([tier, own]) => values[`tier ${tier}`] !== own);
+      return {
+        ...(values.rate !== ownRate && { rate: values.rate }),
+        ...(values.burst !== burst && { burst: Number(values.burst) }),
+        tiers: Object.fromEntries(changed.map(([tier]) => [tier, values[`tier ${tier}`]])),
+      };
+    };
+    return { title: `Rate limit ${name}`, fields, patch };
+  });
 }
 
-/** A slider from a tenth of the file's rate to ten times it, and a box for any other.
- * @type {(name: string, limit: Limit) => Element} */
-function rateControls(name, limit) {
-  const stops = [...new Set(FACTORS.map((factor) => scaled(limit.configured_rate, factor)))];
-  const count = (Number.parseInt(limit.configured_rate, 10) * limit.per_second) / limit.configured_per_second;
-  const distances = stops.map((stop) => Math.abs(Number.parseInt(stop, 10) - count));
-  const [label, at] = [`Rate of ${name}`, distances.indexOf(Math.min(...distances))];
-  const describe = (/** @type {number} */ position) => stops[position] ?? limit.rate;
-  const draft = chosen.drafts.get(label);
-  /** @param {SubmitEvent & {target: HTMLFormElement}} event */
-  const onsubmit = (event) => {
-    event.preventDefault();
-    setRate(name, String(new FormData(event.target).get("rate")));
+/** @type {(name: string, caller: Limit["most_refused"][number]) => void} */
+function resetCaller(name, { caller, id }) {
+  const path = `${pathOf("rate_limits", name)}/counter?id=${id}`;
+  const run = () => call("DELETE", path).then(() => notify("passed", `${caller} has a full allowance.`));
+  const plan = async () => {
+    const { remaining } = await call("GET", path);
+    const effects = [{ what: `Allowance of ${caller}`, before: `${remaining} left`, after: "full" }];
+    return { effects, notes: ["Its count is erased, so this cannot be undone."], run };
   };
-  return h(
-    "form.line",
-    { onsubmit },
-    slider(label, { at, max: stops.length - 1, describe, set: (position) => setRate(name, describe(position)) }),
-    h("input", {
-      type: "text",
-      name: "rate",
-      value: draft === undefined ? limit.rate : describe(draft),
-      autocomplete: "off",
-      enterkeyhint: "send",
-      "aria-label": `Exact rate of ${name}; Enter sets it`,
-    }),
-  );
+  confirm({ title: `Reset a caller's counter under ${name}`, verb: "Reset", isDangerous: true, plan });
 }
 
 /** @type {(name: string, limit: Limit) => Child} */
 function callers(name, limit) {
-  const rows = limit.most_refused.map(({ caller, id, refused, latest }) => {
-    const path = `${pathOf("rate_limits", name)}/counter?id=${id}`;
-    return h(
-      "li.line",
-      { "data-key": id },
-      h("code", {}, caller),
-      h("span.quiet", { title: `Last at ${clock(latest)}` }, `${number(refused)} refused`),
-      button("Reset", caller, () => act(`${caller} has a full allowance`, "DELETE", path)),
-    );
+  const rows = limit.most_refused.slice(0, CALLERS_SHOWN).map((each) => {
+    const when = each.refused_lately > 0 ? "still refused" : `last at ${clock(each.latest)}`;
+    const facts = dotted(each.tier && `tier ${each.tier}`, `${number(each.refused)} refused`, when);
+    const reset = button("Reset…", each.caller, () => resetCaller(name, each));
+    return h("li.line", { "data-key": each.id }, h("div", {}, h("code", {}, each.caller), note(facts)), reset);
   });
   return rows.length > 0 && h("ul.callers", { "aria-label": `Most refused by ${name}` }, rows);
 }
 
 /** @param {Status} status */
 export function limitsPanel(status) {
-  const { entries, rest } = matching(status, "rate_limits", "rate limit");
+  const { entries, rest } = listed(status, "rate_limits", "rate limit");
   const items = entries.map(([name, limit]) => {
-    const refused = decisionRate(name, limit.shadow ? "shadow_refused" : "refused");
-    const delayed = decisionRate(name, "delayed");
+    const { allowed = 0, delayed = 0, refused = 0, shadow_refused = 0 } = limit.decisions_per_second;
     const states = [
       delayed > 0 && pill("degraded", `delays ${rate(delayed)}`),
-      refused > 0 && pill("refused", `${limit.shadow ? "would refuse" : "refuses"} ${rate(refused)}`),
-      pill("idle", `allows ${rate(decisionRate(name, "allowed"))}`),
+      refused > 0 && pill("refused", `refuses ${rate(refused)}`),
+      shadow_refused > 0 && pill("idle", `would refuse ${rate(shadow_refused)}`),
+      pill("idle", `passes ${rate(allowed)}`),
     ];
     const facts = dotted(
+      ...Object.entries(limit.tiers).map(([tier, own]) => `${tier} ${scaled(own, limit.factor)}`),
       spaced(limit.algorithm),
       limit.burst !== null && `burst ${limit.burst}`,
       limit.shadow && "in shadow",
       limit.store && `shared in ${limit.store}`,
       limit.tuned_per_second !== null && `tuned to ${rate(limit.tuned_per_second)}`,
-      limit.factor !== 1 && `now × ${number(limit.factor)}`,
-      limit.rate !== limit.configured_rate && `the file says ${limit.configured_rate}`,
+      scaled(limit.rate, limit.factor) !== limit.configured_rate && `the config says ${limit.configured_rate}`,
     );
-    const below = [rateControls(name, limit), overrideLine(status, "rate_limits", name), callers(name, limit)];
-    return item(name, states, note(facts), below);
+    const inForce = h("div", {}, h("b.rate", {}, scaled(limit.rate, limit.factor)), note(facts));
+    const edit = button("Change…", name, () => editLimit(name));
+    const below = [overrideLine("rate_limits", name, limit.override), callers(name, limit)];
+    return item(name, states, h("div.line", { "data-key": "rate" }, inForce, edit), below);
   });
   return panel("limits", "Rate limits", null, list(items), rest);
 }

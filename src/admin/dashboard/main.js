@@ -1,14 +1,15 @@
 // Starts the page, keeps it fresh, and says so when it cannot.
 
-import { Refusal, token } from "./api.js";
+import { call, Refusal, token } from "./api.js";
 import { byId, h, show } from "./dom.js";
-import { findings } from "./findings.js";
+import { findingsPanel } from "./findings.js";
 import { forecastPanel } from "./forecast.js";
 import { configPanel, describeGateway, eventsPanel, fleetPanel } from "./gateway.js";
 import { limitsPanel } from "./limits.js";
 import { queuePanel } from "./queue.js";
-import { changes, choose, known, now, refresh } from "./state.js";
-import { demoBar, findingsPanel, summary, verdict } from "./summary.js";
+import { releasesPanel } from "./releases.js";
+import { changes, chooseAndRead, known, now, refresh } from "./state.js";
+import { demoBar, summary } from "./summary.js";
 import { breakersPanel, flagsPanel } from "./switches.js";
 import { routesPanel, trafficPanel } from "./traffic.js";
 import { upstreamsPanel } from "./upstreams.js";
@@ -18,23 +19,23 @@ const POLL_MS = 1000;
 
 const [panels, alarm] = [byId("panels", HTMLElement), byId("alarm", HTMLElement)];
 const [signIn, tokenBox] = [byId("sign-in", HTMLFormElement), byId("token", HTMLInputElement)];
-const [find, ttl] = [byId("find", HTMLInputElement), byId("ttl", HTMLSelectElement)];
+const find = byId("find", HTMLInputElement);
 
 function draw() {
-  const status = known.statuses.at(-1)?.status;
-  if (!status) return;
-  const found = findings(status);
-  if (!alarm.hasChildNodes()) document.title = `${verdict(found).text} · Tidegate`;
+  const { status, report } = known;
+  if (!status || !report) return;
   show(byId("gateway", HTMLElement), describeGateway(status));
   show(panels, [
     demoBar(status),
-    summary(found),
-    findingsPanel(found),
+    summary(report),
+    findingsPanel(report),
     trafficPanel(),
+    status.releases && releasesPanel(status),
     routesPanel(status),
     eventsPanel(),
+    queuePanel(status),
     h("div.column", {}, limitsPanel(status), flagsPanel(status)),
-    h("div.column", {}, breakersPanel(status), queuePanel(status), configPanel(status)),
+    h("div.column", {}, breakersPanel(status), configPanel(status)),
     h("div.column", {}, upstreamsPanel(status), forecastPanel()),
     fleetPanel(status),
   ]);
@@ -48,21 +49,28 @@ function askForToken() {
   tokenBox.focus();
 }
 
+/** A hidden tab shows only its title, so it asks only for that. @returns {Promise<Report | null>} */
+async function readReport() {
+  if (document.hidden) return call("GET", "findings?most=1");
+  await refresh();
+  return known.report;
+}
+
 async function update() {
   try {
-    await refresh();
+    document.title = `${(await readReport())?.verdict.text} · Tidegate`;
     show(alarm, []);
     [signIn.hidden, panels.hidden] = [true, false];
   } catch (error) {
     if (error instanceof Refusal && error.status === 401) return askForToken();
-    const age = known.statuses.length > 0 ? ` What you see is from ${clock(now())}.` : "";
+    const age = known.status ? ` What you see is from ${clock(now())}.` : "";
     show(alarm, `${error instanceof Refusal ? error.message : "The gateway cannot be reached."}${age} Trying again.`);
     document.title = "No answer · Tidegate";
   }
 }
 
 async function poll() {
-  if (!document.hidden && (signIn.hidden || token.get() !== null)) await update();
+  if (signIn.hidden || token.get() !== null) await update();
   setTimeout(poll, POLL_MS);
 }
 
@@ -83,8 +91,12 @@ signIn.onsubmit = (event) => {
   signIn.reset();
   update();
 };
-find.oninput = () => choose({ find: find.value.trim().toLowerCase() });
-ttl.onchange = () => choose({ ttl: ttl.value });
+find.oninput = () => chooseAndRead({ find: find.value.trim().toLowerCase() });
+document.addEventListener("visibilitychange", () => !document.hidden && signIn.hidden && update());
+// A tab that the browser has frozen learns nothing more, so its title must not vouch for the gateway.
+document.addEventListener("freeze", () => {
+  document.title = "Tidegate";
+});
 changes.addEventListener("change", draw);
 setTheme(localStorage.getItem("tidegate-theme"));
 poll();

@@ -12,9 +12,9 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = &files! {
     "index.html" "icon.svg" "page.css" "controls.css" "charts.css"
-    "actions.js" "api.js" "chart.js" "dom.js" "findings.js" "forecast.js" "gateway.js" "limits.js" "main.js"
-    "outcomes.js" "overrides.js" "queue.js" "state.js" "summary.js" "switches.js" "traffic.js" "upstreams.js"
-    "widgets.js" "words.js"
+    "api.js" "chart.js" "confirm.js" "dom.js" "findings.js" "forecast.js" "gateway.js" "limits.js" "main.js"
+    "notices.js" "outcomes.js" "overrides.js" "queue.js" "releases.js" "state.js" "summary.js" "switches.js"
+    "traffic.js" "upstreams.js" "widgets.js" "words.js"
 };
 
 const BROWSER_RULES: [(&str, &str); 4] = [

@@ -2,50 +2,68 @@
 
 import { chart, plot } from "./chart.js";
 import { h } from "./dom.js";
-import { GROUPS, inGroup, reasonsIn, recentLatency, recentRates, sampleOf } from "./outcomes.js";
-import { choose, chosen, known, now } from "./state.js";
-import { button, matching, note, panel, segments, table } from "./widgets.js";
+import { GROUPS, reasonsIn } from "./outcomes.js";
+import { choose, chooseAndRead, chosen, known, now, SPARKLINE_SECONDS } from "./state.js";
+import { button, cell, listed, note, panel, segments, table } from "./widgets.js";
 import { dotted, latency, number, rate, unixTime } from "./words.js";
 
 const QUANTILES = ["p50", "p99", "p99.9"];
-const SPARKLINE_SECONDS = 60;
+/** A longer step from one second to the next means that the gateway was not running. */
+const LONGEST_STEP = 2;
+/** @type {Sample} */
+const NO_REQUESTS = { groups: {}, latency_ms: null };
 
-/** @param {number} from */
-function secondsSince(from) {
-  return known.seconds.filter(({ time }) => time >= from);
+/** @typedef {{time: number, sample: Sample | null}} Column What is not known is null, and is drawn as a gap. */
+
+/** @type {(seconds: Second[], route: string | null, from: number) => Column[]} */
+function columnsOf(seconds, route, from) {
+  /** @type {Column[]} */
+  const columns = [];
+  for (const { time, length, total, routes, routes_left_out } of seconds.filter(({ time }) => time >= from)) {
+    const previous = columns.at(-1)?.time ?? time;
+    if (time - previous > LONGEST_STEP) columns.push({ time: previous + 1, sample: null });
+    const own = route === null ? total : Object.hasOwn(routes, route) && routes[route];
+    const sample = own || (routes_left_out > 0 ? null : NO_REQUESTS);
+    columns.push({ time, sample: length > LONGEST_STEP ? null : sample });
+  }
+  return columns;
 }
 
-/** The groups of outcomes, each on top of the one before. @type {(route: string | null, from: number) => Series[]} */
-function stacked(route, from) {
-  const columns = secondsSince(from).map((each) => ({ time: each.time, top: 0, sample: sampleOf(each, route) }));
+/** The groups, each on top of the one before. @type {(columns: Column[]) => Series[]} */
+function stacked(columns) {
+  const stacks = columns.map((column) => ({ ...column, top: 0 }));
   return GROUPS.map((group) => {
-    const points = columns.map((column) => {
-      const low = column.top;
-      column.top += inGroup(group, column.sample?.requests ?? {});
-      return { time: column.time, low, value: column.top };
+    const points = stacks.map((stack) => {
+      const low = stack.top;
+      stack.top += stack.sample?.groups[group] ?? 0;
+      return { time: stack.time, low, value: stack.sample && stack.top };
     });
-    return { label: group.tone, style: group.tone, points };
+    return { label: group, style: group, points };
   });
 }
 
-/** @type {(route: string | null, from: number) => Series[]} */
-function quantiles(route, from) {
+/** @type {(columns: Column[]) => Series[]} */
+function quantiles(columns) {
   return QUANTILES.map((label, index) => {
-    const point = (/** @type {Second} */ each) => ({
-      time: each.time,
-      value: sampleOf(each, route)?.latency_ms?.[index] ?? null,
-    });
-    return { label, style: label.replace(".", ""), points: secondsSince(from).map(point) };
+    const points = columns.map(({ time, sample }) => ({ time, value: sample?.latency_ms?.[index] ?? null }));
+    return { label, style: label.replace(".", ""), points };
   }).reverse();
 }
 
+/** @param {string | null} route */
+export function chartRoute(route) {
+  chooseAndRead({ route });
+  document.getElementById("traffic")?.scrollIntoView({ block: "nearest" });
+}
+
 export function trafficPanel() {
-  const [{ route, span }, to] = [chosen, now()];
-  const from = Math.min(Math.max(to - span, known.seconds[0]?.time ?? 0), to - SPARKLINE_SECONDS);
+  const [{ route, seconds }, { span }, to] = [known.charted, chosen, now()];
+  const from = Math.min(Math.max(to - span, seconds[0]?.time ?? 0), to - SPARKLINE_SECONDS);
+  const columns = columnsOf(seconds, route, from);
   /** @type {Chart["marks"]} */
   const marks = known.events
-    .filter((event) => event.kind === "override" && unixTime(event.time) >= from)
-    .map((event) => ({ time: Math.min(unixTime(event.time), to), tone: "changed" }));
+    .filter((event) => ["override", "canary", "gateway"].includes(event.kind) && unixTime(event.time) >= from)
+    .map((event) => ({ time: Math.min(unixTime(event.time), to), tone: event.trouble ? "failed" : "changed" }));
   const spans = segments(
     "Time shown",
     [1, 2, 10].map((minutes) => [`${minutes} min`, span === minutes * 60, () => choose({ span: minutes * 60 })]),
@@ -53,46 +71,50 @@ export function trafficPanel() {
   return panel(
     "traffic",
     route === null ? "All routes" : `Route ${route}`,
-    [route !== null && button("All routes", "charts", () => choose({ route: null })), spans],
-    chart({ name: "Requests per second", series: stacked(route, from), from, to, format: number, marks }),
-    chart({ name: "Latency", series: quantiles(route, from), from, to, format: latency, marks }),
+    [route !== null && button("All routes", "charts", () => chartRoute(null)), spans],
+    chart({ name: "Requests per second", series: stacked(columns), from, to, format: number, marks }),
+    chart({ name: "Latency", series: quantiles(columns), from, to, format: latency, marks }),
   );
 }
 
 /** @param {[string, Route]} entry */
-function routeRow([name, route]) {
-  const [rates, isShown, to] = [recentRates(name), chosen.route === name, now()];
+function routeRow([name, { path, hosts, upstreams, priority, recent }]) {
+  const [isShown, to] = [chosen.route === name, now()];
   const from = to - SPARKLINE_SECONDS;
-  const onclick = () => {
-    choose({ route: isShown ? null : name });
-    document.getElementById("traffic")?.scrollIntoView({ block: "nearest" });
-  };
-  const guards = dotted(
-    route.upstreams.length > 0 && `→ ${route.upstreams.join(", ")}`,
-    route.priority !== "normal" && route.priority,
-    ...route.rate_limits,
-    ...route.degrade_on,
+  const facts = dotted(
+    `${hosts.length === 1 ? hosts[0]?.replace(/^\./, "*.") : ""}${path}${upstreams.length > 0 ? ` → ${upstreams.join(", ")}` : ""}`,
+    priority !== "normal" && priority,
+    Boolean(recent?.idle_seconds) && `last request ${recent?.idle_seconds} s ago`,
   );
   const cells = GROUPS.map((group) => {
-    const count = inGroup(group, rates);
-    const why = Object.keys(group.reasons).length > 1 && reasonsIn(group, rates)[0]?.[0];
-    return h("td", {}, count > 0 ? [h(`b.${group.tone}`, {}, rate(count)), note(why)] : h("span.quiet", {}, "–"));
+    const [count = 0, [why]] = [recent?.per_second[group], reasonsIn(group, recent)];
+    const reason = why && (group === "passed" ? `${rate(why.per_second)} ${why.text}` : why.text);
+    return cell(group, count > 0 && [h(`b.${group}`, {}, rate(count)), note(reason)]);
   });
-  const p99 = recentLatency(name)?.[1];
+  const p99 = recent?.latency_ms?.[1];
+  const onclick = () => chartRoute(isShown ? null : name);
   const pick = h("button.link", { type: "button", "aria-pressed": String(isShown), onclick }, name);
+  const series = stacked(columnsOf(known.lastMinute, name, from));
   return h(
     "tr",
     { "data-key": name },
-    h("th", { scope: "row" }, pick, note(guards)),
-    h("td.sparkline", {}, plot({ name: `The last minute of ${name}`, series: stacked(name, from), from, to })),
+    h("th", { scope: "row" }, pick, note(facts)),
+    h("td.sparkline", {}, plot({ name: `The last minute of ${name}`, series, from, to })),
     cells,
-    h("td", {}, p99 === undefined ? h("span.quiet", {}, "–") : latency(p99)),
+    cell("p99", p99 !== undefined && latency(p99)),
   );
+}
+
+/** The index of its worst group, or 0. Rows are not ordered by their figures, so that they keep their places.
+ * @param {Route} route */
+function gravity({ recent }) {
+  return GROUPS.findLastIndex((group) => group !== "rejected" && recent?.per_second[group]) + 1;
 }
 
 /** @param {Status} status */
 export function routesPanel(status) {
-  const { entries, rest } = matching(status, "routes", "route");
-  const headings = ["route", "last minute", ...GROUPS.map(({ tone }) => tone), "p99"];
-  return panel("routes", "Routes", note("Pick one to chart it"), table(headings, entries.map(routeRow)), rest);
+  const { entries, rest } = listed(status, "routes", "route");
+  const rows = entries.sort(([, a], [, b]) => gravity(b) - gravity(a)).map(routeRow);
+  const body = rows.length > 0 && table(["route", "last minute", ...GROUPS, "p99"], rows);
+  return panel("routes", "Routes", note("Worst first. Pick one to chart it."), body, rest);
 }

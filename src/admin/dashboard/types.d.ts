@@ -2,9 +2,11 @@
 
 type Named<T> = Record<string, T>;
 type Counts = Named<number>;
-type Tone = "passed" | "degraded" | "refused" | "failed" | "changed" | "idle";
+type Group = "passed" | "rejected" | "degraded" | "refused" | "failed";
+type Severity = "failed" | "refused" | "degraded" | "notice";
+type Tone = Group | "changed" | "idle";
 type Child = Element | string | false | null | undefined | Child[];
-type Listing = "routes" | "upstreams" | "rate_limits" | "circuit_breakers" | "flags";
+type Listing = "routes" | "upstreams" | "rate_limits" | "circuit_breakers" | "flags" | "releases";
 
 interface Override {
   by: string;
@@ -12,7 +14,6 @@ interface Override {
   until: string | null;
   change: {
     flag?: { enabled: boolean | null; percent: number | null };
-    limit?: { rate: string | null; burst: number | null };
     breaker?: { is_open: boolean };
   };
 }
@@ -21,48 +22,118 @@ interface Bulkhead {
   limit: number;
   in_flight: number;
   waiting: Counts;
-  shed: Counts;
-  held_back: { kind: string; name: string; reason: string }[];
+  shed_per_second: Counts;
+}
+
+interface Recent {
+  per_second: Partial<Record<Group, number>>;
+  reasons: { group: Group; text: string; per_second: number }[];
+  latency_ms: number[] | null;
+  idle_seconds: number | null;
 }
 
 interface Route {
+  path: string;
+  hosts: string[];
   upstreams: string[];
-  rate_limits: string[];
-  degrade_on: string[];
   priority: string;
   concurrency: Bulkhead | null;
+  recent: Recent | null;
+}
+
+interface Figures {
+  requests: number;
+  statuses: Counts;
+  p50_ms: number | null;
+  p99_ms: number | null;
+}
+
+interface Evidence {
+  requests: number;
+  failures: number;
+  mean_ms: number | null;
+}
+
+interface Canary {
+  upstream: string;
+  stable: string;
+  state: "running" | "paused" | "promoted" | "rolled_back";
+  percent: number;
+  steps: number[];
+  step: number;
+  since: string;
+  next_step_at: string | null;
+  waiting: string | null;
+  reason: string | null;
+  evidence: { canary: Evidence; stable: Evidence };
+}
+
+interface Mirror {
+  upstream: string;
+  percent: number;
+  mismatches: number;
+  dropped: Counts;
+  real: Figures;
+  mirror: Figures;
+}
+
+interface Release {
+  split: (Figures & { upstream: string; percent: number })[] | null;
+  canary: Canary | null;
+  mirror: Mirror | null;
+}
+
+interface Server {
+  url: string;
+  address: string;
+  up: boolean;
+  down_because: string | null;
+  drained: boolean;
+  in_flight: number;
 }
 
 interface Upstream {
-  servers: { url: string; address: string; up: boolean; down_because: string | null; in_flight: number }[];
+  servers: Server[];
   concurrency: Bulkhead | null;
+  tries: { failing: boolean; failures_per_second: number; waiting: number; longest_wait_ms: number | null };
 }
 
 interface Limit {
   algorithm: string;
   rate: string;
-  per_second: number;
   configured_rate: string;
-  configured_per_second: number;
+  tiers: Named<string>;
+  tuned_share: number;
   factor: number;
   tuned_per_second: number | null;
   burst: number | null;
   shadow: boolean;
   store: string | null;
-  decisions: Counts;
-  most_refused: { caller: string; id: string; refused: number; latest: string }[];
+  decisions_per_second: Counts;
+  most_refused: {
+    caller: string;
+    id: string;
+    tier: string | null;
+    refused: number;
+    refused_lately: number;
+    latest: string;
+  }[];
+  override: Override | null;
 }
 
 interface Breaker {
   state: "closed" | "half_open" | "open";
   circuits: Named<string>;
   learned: Named<{ error_rate: number; response_time_ms: number }>;
+  override: Override | null;
 }
 
 interface Flag {
   enabled: boolean;
   percent: number;
   triggered: boolean;
+  configured: { enabled: boolean; percent: number; has_trigger: boolean };
+  override: Override | null;
 }
 
 interface Fleet {
@@ -72,19 +143,17 @@ interface Fleet {
     version: string;
     config_version: string;
     ready: boolean;
-    requests_per_second: Counts;
+    groups_per_second: Counts;
   }[];
-  requests_per_second: Counts;
+  groups_per_second: Counts;
 }
 
 interface Status {
   id: string;
   name: string;
   version: string;
-  ready: boolean;
   connections: number;
   load: { cpu: number; memory: number };
-  shed: Counts;
   config: { file: string; version: string; last_reload: { time: string; errors: string[] } | null };
   rules_from: Named<{ error: string | null; has_rules: boolean }>;
   routes: Named<Route>;
@@ -94,22 +163,24 @@ interface Status {
   circuit_breakers: Named<Breaker>;
   flags: Named<Flag>;
   matches: Record<Listing, number>;
-  overrides: Named<Override>;
+  releases: Named<Release>;
   queue: Named<{ waiting: number; dead: number }>;
   fleet: Fleet | null;
-  /** The seconds that each mishap has left. */
+  /** The seconds that each fault has left. */
   demo?: Counts;
 }
 
 interface Sample {
-  requests: Counts;
+  groups: Counts;
   latency_ms: number[] | null;
 }
 
 interface Second {
   time: number;
+  length: number;
   total: Sample;
   routes: Named<Sample>;
+  routes_left_out: number;
 }
 
 interface GatewayEvent {
@@ -127,6 +198,8 @@ interface DeadLetter {
   path: string;
   accepted: string;
   reason: string | null;
+  overtaken: boolean;
+  answer: { status: number; body: string | null } | null;
 }
 
 interface Outlook {
@@ -136,11 +209,49 @@ interface Outlook {
 }
 
 interface Finding {
-  key: string;
-  tone: Tone;
+  kind: string;
+  subject: string;
+  severity: Severity;
   title: string;
   detail: string;
-  action?: Child;
+  suggestion: { rate?: string; tiers?: Named<string> } | null;
+}
+
+interface Report {
+  verdict: { severity: Severity | null; text: string };
+  recent: Recent | null;
+  count: number;
+  findings: Finding[];
+}
+
+interface Effect {
+  what: string;
+  before: string;
+  after: string;
+}
+
+/** What confirming would do. `run` is null if nothing would change. */
+interface Plan {
+  effects?: Effect[];
+  notes?: Child[];
+  run: (() => Promise<unknown>) | null;
+}
+
+/** A change that the user is asked to confirm. */
+interface Act {
+  title: string;
+  verb: string;
+  fields?: Child;
+  isDangerous?: boolean;
+  /** Called again whenever a field changes. It must change nothing itself. */
+  plan: (values: Named<string>) => Promise<Plan>;
+}
+
+interface OverrideForm {
+  title: string;
+  fields: Child;
+  /** The body of the PATCH. */
+  patch: (values: Named<string>) => object;
 }
 
 /** A line, or with `low` an area. A point whose value is null is a gap. */

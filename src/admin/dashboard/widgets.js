@@ -1,18 +1,13 @@
 // The pieces that panels are made of.
 
 import { h } from "./dom.js";
-import { choose, chosen } from "./state.js";
+import { chosen } from "./state.js";
 import { counted } from "./words.js";
-
-/** A slider's change is sent once it has rested this long, since each arrow key makes one. */
-const SETTLING_MS = 350;
-/** @type {Map<string, number>} */
-const settling = new Map();
 
 /** @type {(id: string, title: string, tools: Child, ...body: Child[]) => Element} */
 export function panel(id, title, tools, ...body) {
   const head = h("div.head", {}, h("h2", { id: `${id}-title` }, title), tools);
-  return h("section.panel", { id, "data-key": id, "aria-labelledby": `${id}-title` }, head, body);
+  return h("section.panel", { id, tabindex: -1, "data-key": id, "aria-labelledby": `${id}-title` }, head, body);
 }
 
 /** @type {(items: Child[]) => Element} */
@@ -39,7 +34,7 @@ export function note(text) {
 /** `subject` tells it from its like for those who cannot see the row.
  * @type {(text: string, subject: string, onclick: () => unknown) => Element} */
 export function button(text, subject, onclick) {
-  return h("button", { type: "button", "data-key": text, "aria-label": `${text}: ${subject}`, onclick }, text);
+  return h("button", { type: "button", "aria-label": `${text}: ${subject}`, onclick }, text);
 }
 
 /** @type {(label: string, options: [text: string, isChosen: boolean, onclick: () => unknown][]) => Element} */
@@ -50,30 +45,21 @@ export function segments(label, options) {
   return h("div.segments", { role: "group", "aria-label": label }, buttons);
 }
 
-/**
- * @param {string} label Unique on the page.
- * @param {{at: number, max: number, describe: (position: number) => string, set: (position: number) => Promise<void>}} scale
- */
-export function slider(label, { at, max, describe, set }) {
-  const value = chosen.drafts.get(label) ?? at;
-  /** @param {{target: HTMLInputElement}} event */
-  const oninput = ({ target }) => {
-    clearTimeout(settling.get(label));
-    choose({ drafts: chosen.drafts.set(label, target.valueAsNumber) });
-  };
-  /** @param {{target: HTMLInputElement}} event */
-  const onchange = ({ target: { valueAsNumber: position } }) => {
-    const send = async () => {
-      await set(position);
-      if (chosen.drafts.get(label) === position) chosen.drafts.delete(label);
-      choose({});
-    };
-    settling.set(label, setTimeout(send, SETTLING_MS));
-  };
-  // A drag that ends where it began makes no change event.
-  const onpointerup = () => chosen.drafts.get(label) === at && chosen.drafts.delete(label);
-  const names = { "aria-label": label, "aria-valuetext": describe(value) };
-  return h("input", { type: "range", max, value, ...names, oninput, onchange, onpointerup });
+/** A labelled input for a dialog. @type {(label: string, name: string, value: string, more?: Counts) => Element} */
+export function field(label, name, value, more) {
+  const type = more ? "number" : "text";
+  return h("label.field", {}, label, h("input", { type, name, value, autocomplete: "off", required: true, ...more }));
+}
+
+/** @type {(label: string, name: string, value: string, options: [value: string, text: string][]) => Element} */
+export function menu(label, name, value, options) {
+  const items = options.map(([own, text]) => h("option", { value: own, selected: own === value }, text));
+  return h("label.field", {}, label, h("select", { name }, items));
+}
+
+/** On a phone there are no columns, so each cell shows its own heading. @type {(heading: string, content: Child) => Element} */
+export function cell(heading, content) {
+  return content ? h("td", { "data-heading": heading }, content) : h("td.blank", {}, "–");
 }
 
 /** @type {(headings: string[], rows: Child[]) => Element} */
@@ -83,14 +69,13 @@ export function table(headings, rows) {
 }
 
 /**
- * The things of one kind that match the search, and a note if there are more. A whole list is in order of name; of a
- * long one the gateway sends first what needs attention.
+ * The things of one kind that the gateway has listed, in order of name, and a note if there are more or none.
  * @type {<K extends Listing>(status: Status, kind: K, noun: string) => {entries: [string, Status[K][string]][], rest: Child}}
  */
-export function matching(status, kind, noun) {
-  const entries = Object.entries(status[kind]).filter(([name]) => name.toLowerCase().includes(chosen.find));
+export function listed(status, kind, noun) {
+  const entries = Object.entries(status[kind]).sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
   const left = status.matches[kind] - entries.length;
-  if (left > 0) return { entries, rest: note(`${counted(left, `more ${noun}`)}: find them by name.`) };
-  entries.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
+  if (left > 0)
+    return { entries, rest: note(`${counted(left, `more ${noun}`)}, none of them worse. Search to see one.`) };
   return { entries, rest: entries.length === 0 && note(chosen.find ? `No ${noun} matches.` : `No ${noun} is set up.`) };
 }

@@ -12,6 +12,7 @@ const DAY_AND_CLOCK = new Intl.DateTimeFormat(undefined, {
   hourCycle: "h23",
 });
 const HALF_A_DAY = 12 * 3600;
+const TIMESTAMP = /\d{4}-[01]\d-[0-3]\dT[\d:.]+Z/g;
 
 /** @param {number} value */
 export function number(value) {
@@ -49,6 +50,11 @@ export function clock(time) {
   const seconds = typeof time === "string" ? unixTime(time) : time;
   if (Number.isNaN(seconds)) return String(time);
   return (Math.abs(Date.now() / 1000 - seconds) < HALF_A_DAY ? CLOCK : DAY_AND_CLOCK).format(seconds * 1000);
+}
+
+/** @param {string} text A sentence from the gateway. */
+export function withLocalTimes(text) {
+  return text.replace(TIMESTAMP, clock);
 }
 
 /** @param {(string | false | null | undefined)[]} facts */

@@ -1,6 +1,7 @@
 //! What is wrong at the moment, and why. It is worked out here alone, from all routes, so the admin API, the dashboard
 //! and the alerts say the same.
 
+mod auth;
 mod gateway;
 mod guards;
 mod overrides;
@@ -28,6 +29,7 @@ use crate::telemetry::traffic::{Recent, Traffic};
 const CHECKS: &[fn(&Facts) -> Vec<Finding>] = &[
     gateway::config,
     gateway::stores,
+    auth::providers,
     upstreams::health,
     upstreams::waits,
     guards::breakers,

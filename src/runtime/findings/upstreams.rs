@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::routes::{ALERT_AFTER, ALERT_FAILURES};
 use super::words::{counted, duration, rate, sentences, some_of};
 use super::{Facts, Finding, Severity};
+use crate::config::upstreams::Registry;
 use crate::policy::{MINUTE, Micros, SECOND};
 use crate::runtime::Snapshot;
 use crate::telemetry::traffic::Counter;
@@ -75,6 +76,7 @@ pub(super) fn health(facts: &Facts) -> Vec<Finding> {
     for upstream in facts.snapshot.components.upstreams.values() {
         found.extend(failed_tries(facts, upstream));
         found.extend(lost_servers(upstream));
+        found.extend(lost_registries(upstream));
     }
     found
 }
@@ -111,6 +113,14 @@ fn lost_servers(upstream: &Upstream) -> Option<Finding> {
     let up = servers.len() - down.len();
     let title = format!("Upstream {name} has {up} of {} up", counted(servers.len() as u64, "server"));
     Some(Finding::new("servers_down", name, if up == 0 { Severity::Failed } else { Severity::Degraded }, title, detail))
+}
+
+fn lost_registries(upstream: &Upstream) -> Option<Finding> {
+    let describe = |registry: &Registry| Some(format!("{}: {}", registry.query, upstream.listing(registry).error?));
+    let errors: Vec<_> = upstream.config.registries.iter().filter_map(describe).collect();
+    let title = format!("The servers of upstream {} cannot be looked up", upstream.name);
+    let detail = format!("Its last servers stay in use. {}.", some_of(&errors));
+    (!errors.is_empty()).then(|| Finding::new("registry", &upstream.name, Severity::Degraded, title, detail))
 }
 
 pub(super) fn waits(facts: &Facts) -> Vec<Finding> {

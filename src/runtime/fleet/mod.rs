@@ -46,6 +46,8 @@ pub struct MemberStatus {
     /// Requests by outcome since the gateway started.
     pub requests: BTreeMap<String, u64>,
     pub requests_per_second: BTreeMap<String, u64>,
+    /// The same requests, by how they went for their clients.
+    pub groups_per_second: BTreeMap<String, u64>,
     /// The rates that this gateway tunes for the fleet, per second.
     pub tuned: BTreeMap<String, f64>,
 }
@@ -136,6 +138,7 @@ fn own_status(gateway: &Gateway) -> MemberStatus {
         counts.iter().map(|(name, count)| ((*name).to_owned(), *count)).collect()
     };
     let tuned = |name: &String| Some((name.clone(), snapshot.components.limits.get(name)?.tuned_rate()?));
+    let latest = traffic.after(0).next_back().map(|second| &second.total);
     MemberStatus {
         id: GATEWAY_ID.clone(),
         name: gateway.name(),
@@ -144,11 +147,8 @@ fn own_status(gateway: &Gateway) -> MemberStatus {
         ready: *gateway.phase.borrow() == Phase::Serving,
         queue: snapshot.components.queue.as_ref().map(|queue| queue.id.clone()),
         requests: owned(&traffic.requests),
-        requests_per_second: traffic
-            .after(0)
-            .next_back()
-            .map(|second| owned(&second.total.requests))
-            .unwrap_or_default(),
+        requests_per_second: latest.map(|sample| owned(&sample.requests)).unwrap_or_default(),
+        groups_per_second: latest.map(|sample| owned(&sample.groups)).unwrap_or_default(),
         tuned: view.led_limits.iter().filter_map(tuned).collect(),
     }
 }

@@ -54,7 +54,7 @@ pub struct Second {
 #[derive(Clone, Serialize)]
 pub struct Sample {
     pub requests: Counts,
-    groups: Counts,
+    pub groups: Counts,
     latency_ms: Option<[f32; 3]>,
 }
 

@@ -81,17 +81,53 @@ impl Page {
         self.send("Input.insertText", json!({"text": text}));
     }
 
-    pub fn press_enter(&mut self) {
-        let key = json!({"type": "keyDown", "key": "Enter", "windowsVirtualKeyCode": 13, "text": "\r"});
-        self.send("Input.dispatchKeyEvent", key);
+    /// Picks an option of a `select`.
+    pub fn choose(&mut self, selector: &str, value: &str) {
+        self.on(selector, &format!(".value = {}", json!(value)));
+        self.on(selector, ".dispatchEvent(new Event('input', {bubbles: true}))");
     }
 
-    /// With the left button, at a share of the element's width.
-    pub fn mouse(&mut self, kind: &str, selector: &str, share: f64) {
+    /// `key` is such as `Enter` or `ArrowLeft`.
+    pub fn press(&mut self, key: &str) {
+        let (code, text) = if key == "Enter" { (13, "\r") } else { (0, "") };
+        let event = json!({"type": "keyDown", "key": key, "windowsVirtualKeyCode": code, "text": text});
+        self.send("Input.dispatchKeyEvent", event);
+    }
+
+    /// Both clicks land on the same spot, whatever is there after the first.
+    #[track_caller]
+    pub fn double_click(&mut self, selector: &str) {
+        let (x, y) = self.middle_of(selector);
+        for (kind, count) in [("mousePressed", 1), ("mouseReleased", 1), ("mousePressed", 2), ("mouseReleased", 2)] {
+            let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": count});
+            self.send("Input.dispatchMouseEvent", event);
+        }
+    }
+
+    pub fn use_phone(&mut self) {
+        let screen = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": true});
+        self.send("Emulation.setDeviceMetricsOverride", screen);
+        self.send("Emulation.setTouchEmulationEnabled", json!({"enabled": true}));
+    }
+
+    /// Puts a finger on the element, moves it down by each of `distances`, and lifts it. With none, that is a tap.
+    #[track_caller]
+    pub fn touch(&mut self, selector: &str, distances: &[f64]) {
+        let (x, y) = self.middle_of(selector);
+        let moves = distances.iter().map(|distance| ("touchMove", json!([{"x": x, "y": y + distance}])));
+        for (kind, points) in
+            [("touchStart", json!([{"x": x, "y": y}]))].into_iter().chain(moves).chain([("touchEnd", json!([]))])
+        {
+            self.send("Input.dispatchTouchEvent", json!({"type": kind, "touchPoints": points}));
+        }
+    }
+
+    #[track_caller]
+    fn middle_of(&mut self, selector: &str) -> (f64, f64) {
+        self.on(selector, ".scrollIntoView({block: 'center'})");
         let area = self.on(selector, ".getBoundingClientRect().toJSON()");
         let [x, y, width, height] = ["x", "y", "width", "height"].map(|name| area[name].as_f64().unwrap());
-        let (x, y) = (x + share * width, y + height / 2.0);
-        self.send("Input.dispatchMouseEvent", json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1}));
+        (x + width / 2.0, y + height / 2.0)
     }
 }
 

@@ -78,6 +78,10 @@ impl Jwks {
         Self { wanted, next_fetch, _task: AbortOnDropHandle::new(task) }
     }
 
+    pub fn is_failing(&self) -> bool {
+        *self.next_fetch.borrow() == Micros::MAX
+    }
+
     /// Asks for a fetch, and waits for it if it can come soon.
     pub async fn catch_up(&self) {
         self.wanted.notify_one();

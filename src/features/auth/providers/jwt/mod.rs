@@ -88,6 +88,14 @@ impl Verifier {
             }
     }
 
+    pub fn has_keys(&self) -> bool {
+        !self.keys.load().is_empty()
+    }
+
+    pub fn is_failing_to_fetch(&self) -> bool {
+        self.jwks.as_ref().is_some_and(Jwks::is_failing)
+    }
+
     pub async fn catch_up(&self) {
         if let Some(jwks) = &self.jwks {
             Box::pin(jwks.catch_up()).await;
