@@ -236,6 +236,6 @@ fn a_request_that_was_logged_when_it_ended_counts_from_when_it_arrived() {
 fn forecast_counts_the_lines_of_a_json_log() {
     let line = |second: u64| format!("{{\"time\":{},\"uri\":\"/\",\"count\":7}}\n", crate::replay::START + second);
     let log: String = (0..1200).step_by(2).map(line).collect();
-    let printed = with_files(CONFIG, log).printed("forecast log --step 1m --horizon 1 --model last_value");
+    let printed = with_files(CONFIG, log).printed("forecast log --step 1m --horizon 1");
     assert!(printed.contains("Requests per") && printed.contains(" 30"), "{printed}");
 }
