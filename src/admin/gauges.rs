@@ -34,6 +34,7 @@ pub fn update(Admin { gateway, worker_pool, .. }: &Admin) {
     {
         outlook.peak.into_iter().for_each(|peak| METRICS.forecast.with_label_values(&[route]).set(peak));
     }
+    super::server_metrics::update(&snapshot.components);
     update_guards(&snapshot);
     update_fallbacks(&snapshot);
 }

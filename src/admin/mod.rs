@@ -14,6 +14,7 @@ mod preview;
 mod problem;
 mod recent;
 mod selection;
+mod server_metrics;
 mod status;
 
 use std::sync::Arc;

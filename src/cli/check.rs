@@ -36,5 +36,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         (config.flags.len(), "flag"),
     ];
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
-    Ok(writeln!(std::io::stdout(), "{} is valid: {}", args.config.display(), counts.join(", "))?)
+    let tracing = config.tracing.as_ref().map(|tracing| format!("; traces {tracing}")).unwrap_or_default();
+    Ok(writeln!(std::io::stdout(), "{} is valid: {}{tracing}", args.config.display(), counts.join(", "))?)
 }

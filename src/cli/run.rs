@@ -144,6 +144,9 @@ pub(super) async fn serve(
         () = stop() => {}
     }
     gateway.snapshot.load().loaded.access_log.iter().for_each(|log| log.flush());
+    if let Some(tracer) = &gateway.snapshot.load_full().frontend.tracer {
+        tracer.flush().await;
+    }
     tracing::info!("stopped");
     Ok(())
 }

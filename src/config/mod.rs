@@ -45,6 +45,7 @@ mod syntax;
 pub mod template;
 pub mod tier_file;
 pub mod tls;
+pub mod tracing;
 pub mod upstreams;
 mod values;
 mod wildcard;

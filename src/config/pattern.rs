@@ -65,6 +65,22 @@ impl Pattern {
         Ok(pattern)
     }
 
+    /// The pattern as a config writes it. A prefix ends with `/*`.
+    pub fn template(&self) -> String {
+        let mut text = String::new();
+        for segment in &self.segments {
+            text += &match segment {
+                Segment::Literal(bytes) => format!("/{}", String::from_utf8_lossy(bytes)),
+                Segment::Param(name) => format!("/{{{name}}}"),
+            };
+        }
+        match &self.ending {
+            Ending::Exact { slash } => text + if *slash { "/" } else { "" },
+            Ending::Rest(name) => format!("{text}/{{*{name}}}"),
+            Ending::Prefix => text + "/*",
+        }
+    }
+
     /// Each parameter's segment number and name.
     pub fn params(&self) -> impl Iterator<Item = (usize, &str)> {
         let single = self.segments.iter().enumerate().filter_map(|(index, segment)| match segment {

@@ -24,8 +24,9 @@ use super::scope::Named;
 use super::sources::{RuleSource, RuleSources};
 use super::stores::{Store, StoreKeys};
 use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Switch, Syntax};
+use super::tracing::{Tracing, TracingSwitch};
 use super::upstreams::Upstream;
-use super::values::{DurationOrZero, Networks, Whole};
+use super::values::{DurationOrZero, Networks, Secret, Whole};
 use crate::policy::Micros;
 
 /// # Top level
@@ -73,6 +74,13 @@ pub struct Config {
     #[serde(with = "As::<AccessLog>")]
     #[schemars(extend("default" = "off"))]
     pub access_log: AccessLog,
+    /// The secret of the key hashes in the access log. By default the gateway makes one, keeps it in `state_dir`, and
+    /// shares it through a store. Set it if gateways have neither in common and you want to replay their logs together.
+    #[serde(with = "As::<Option<Secret>>")]
+    pub access_log_secret: Option<Secret>,
+    /// Sends [traces](tracing.md) to an OpenTelemetry collector. `true` takes every setting from the environment.
+    #[serde(with = "As::<TracingSwitch>")]
+    pub tracing: Option<Tracing>,
     /// Sends `X-Request-Id` to the upstream and back to the client. If the client sent none, the gateway makes one.
     #[serde(with = "As::<bool>")]
     #[schemars(extend("default" = true))]

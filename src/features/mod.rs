@@ -12,3 +12,4 @@ pub mod phases;
 pub mod rate_limit;
 pub mod resilience;
 pub mod store;
+pub mod traces;

@@ -16,6 +16,7 @@ pub mod rate;
 pub mod renewal;
 pub mod retry;
 mod rolling;
+pub mod sampling;
 pub mod warm_up;
 
 /// Microseconds: a length of time, or a moment counted from the Unix epoch.

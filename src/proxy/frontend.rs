@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode, Version};
 use http_body::Body as _;
 
-use super::completion::{Completion, Disposition};
+use super::completion::{Completion, Disposition, OpenRecord};
 use super::{Route, admission, error_page};
 use crate::base::clock;
 use crate::config::plan::RoutePlan;
@@ -18,6 +18,7 @@ use crate::features::fallback::queue;
 use crate::features::fallback::tickets::Tickets;
 use crate::features::headers::request_id;
 use crate::features::phases::{Components, Exchange};
+use crate::features::traces::Tracer;
 use crate::features::{cors, https};
 use crate::http::activity::Activity;
 use crate::http::request_body::RequestBody;
@@ -25,11 +26,12 @@ use crate::http::routing::client::Standing;
 use crate::http::routing::{Miss, Peer, Request, Router};
 use crate::http::source::Source;
 use crate::http::{Answer, Cause, Response, grpc, headers};
-use crate::policy::Micros;
-use crate::telemetry::access_log::{AccessLog, OpenLine};
+use crate::policy::{MILLISECOND, Micros};
+use crate::telemetry::access_log::AccessLog;
 use crate::telemetry::logging::Throttle;
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::route_metrics::{Outcome, RouteMetrics};
+use crate::upstream::timeline::Reason;
 
 pub struct Frontend {
     /// In the order of their names.
@@ -43,12 +45,13 @@ pub struct Frontend {
     adds_request_id: bool,
     preserves_header_case: bool,
     access_log: Option<Arc<AccessLog>>,
+    pub tracer: Option<Arc<Tracer>>,
 }
 
 pub struct Handled {
     pub response: Response,
-    /// Keep this until the body has been sent. Dropping it writes the line.
-    pub log_line: Option<Box<OpenLine>>,
+    /// Keep this until the body has been sent. Dropping it writes the log line and the trace.
+    pub record: Option<Box<OpenRecord>>,
 }
 
 impl Frontend {
@@ -72,6 +75,9 @@ impl Frontend {
             adds_request_id: config.request_id,
             preserves_header_case: config.clients.preserve_header_case,
             access_log,
+            tracer: config.tracing.as_ref().map(|tracing| {
+                Tracer::start(tracing, &config.dns_servers, previous.and_then(|previous| previous.tracer.as_ref()))
+            }),
         }
     }
 
@@ -90,7 +96,7 @@ impl Frontend {
     pub async fn handle(&self, request: http::Request<Source>, peer: Rc<Peer>, activity: &Rc<Activity>) -> Handled {
         let arrived = clock::now();
         let (head, source) = request.into_parts();
-        let mut request = self.read_head(head, peer);
+        let mut request = self.read_head(head, peer, arrived);
 
         // Routing.
         let found = match self.ticket_in(&request).filter(|_| https::redirect(&request).is_none()) {
@@ -165,7 +171,7 @@ impl Frontend {
         in_progress.finish(answer)
     }
 
-    fn read_head(&self, mut head: Parts, peer: Rc<Peer>) -> Request {
+    fn read_head(&self, mut head: Parts, peer: Rc<Peer>, arrived: Micros) -> Request {
         let header_case = self.preserves_header_case.then(|| std::mem::take(&mut head.extensions));
         let mut request = Request::new(head, peer, &self.trusted_proxies);
         request.header_case = header_case;
@@ -173,7 +179,15 @@ impl Frontend {
         if request.client.standing == Standing::UntrustedProxy {
             warn_of_untrusted_proxy(&request);
         }
+        match &self.tracer {
+            Some(tracer) => tracer.begin(&mut request, self.access_log.is_some(), arrived),
+            None => request.timeline = self.access_log.as_ref().map(|_| Box::default()),
+        }
         request
+    }
+
+    fn record(&self, completion: &Completion) -> Option<Box<OpenRecord>> {
+        completion.record(self.access_log.as_ref(), self.tracer.as_deref())
     }
 
     fn ticket_in<'a>(&'a self, request: &'a Request) -> Option<(&'a Tickets, &'a str)> {
@@ -229,7 +243,7 @@ impl Frontend {
         let masked_path = self.ticket_in(request).map(|_| queue::LOCATION);
         let latency = clock::now() - arrived;
         let completion = Completion { request, masked_path, route, exchange: None, disposition, arrived, latency };
-        Box::new(Handled { response, log_line: completion.record(self.access_log.as_ref()) })
+        Box::new(Handled { response, record: self.record(&completion) })
     }
 
     /// Records a request whose head hyper could not read. hyper has already answered it.
@@ -251,7 +265,7 @@ impl Frontend {
             arrived: clock::now(),
             latency: 0,
         };
-        completion.record(self.access_log.as_ref());
+        self.record(&completion);
     }
 }
 
@@ -265,7 +279,7 @@ struct Filtered<'a> {
 
 impl Drop for Filtered<'_> {
     fn drop(&mut self) {
-        InProgress::new(self.frontend, self.route, self.request, RequestBody::default(), self.arrived, self.arrived);
+        InProgress::new(self.frontend, self.route, self.request, RequestBody::default(), self.arrived, clock::now());
     }
 }
 
@@ -287,7 +301,12 @@ impl<'a> InProgress<'a> {
         arrived: Micros,
         now: Micros,
     ) -> Self {
-        Self { frontend, route, exchange: Exchange::new(request, route, body, now), arrived, is_recorded: false }
+        let exchange = Exchange::new(request, route, body, now);
+        // Most filters decide at once, and that is not worth a span.
+        if now - arrived >= MILLISECOND {
+            exchange.recorder().add_wait(Reason::RequestFilters, "", arrived, now);
+        }
+        Self { frontend, route, exchange, arrived, is_recorded: false }
     }
 
     fn finish(&mut self, answer: Answer) -> Handled {
@@ -308,10 +327,10 @@ impl<'a> InProgress<'a> {
         }
         self.route.response_filters.run(&self.exchange, &mut response);
         fit_to_protocol(request, &mut response);
-        Handled { response, log_line: self.record(disposition) }
+        Handled { response, record: self.record(disposition) }
     }
 
-    fn record(&mut self, disposition: Disposition) -> Option<Box<OpenLine>> {
+    fn record(&mut self, disposition: Disposition) -> Option<Box<OpenRecord>> {
         self.is_recorded = true;
         let completion = Completion {
             request: self.exchange.request,
@@ -322,7 +341,7 @@ impl<'a> InProgress<'a> {
             arrived: self.arrived,
             latency: self.exchange.now() - self.arrived,
         };
-        completion.record(self.frontend.access_log.as_ref())
+        self.frontend.record(&completion)
     }
 }
 

@@ -17,6 +17,7 @@ mod reason;
 mod redelivery;
 mod route;
 
+pub use completion::OpenRecord;
 pub use frontend::{Frontend, Handled};
 pub use redelivery::Attempted;
 pub use route::Route;

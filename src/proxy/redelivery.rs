@@ -5,14 +5,16 @@ use http::StatusCode;
 use http::header::{CONTENT_TYPE, LOCATION};
 use serde_json::value::to_raw_value;
 
+use super::completion::{Completion, Disposition};
 use super::{Frontend, Route};
 use crate::base::clock;
 use crate::features::fallback::queue::{QueuedRequest, Receipt};
 use crate::features::phases::{Exchange, Redelivery};
 use crate::features::resilience;
 use crate::http::request_body::RequestBody;
-use crate::http::{Refusal, Response};
+use crate::http::{Answer, Refusal, Response};
 use crate::policy::{Micros, SECOND};
+use crate::telemetry::route_metrics::Outcome;
 
 const MAX_RESULT_BYTES: usize = 64 << 10;
 const RESULT_TIMEOUT: Micros = 10 * SECOND;
@@ -33,9 +35,15 @@ impl Frontend {
     ) -> Option<Attempted> {
         let mut request = queued.request(&self.trusted_proxies)?;
         route.request_filters.run_for_redelivery(&mut request, &queued.body);
+        if let Some(tracer) = &self.tracer {
+            tracer.begin_redelivery(&mut request);
+        }
+        let started = clock::now();
         let redelivery = Redelivery { waived: &queued.waived, is_suspect, before_send };
-        let mut exchange = Exchange::new(&request, route, RequestBody::whole(queued.body.clone()), clock::now());
-        Some(match route.guards.redeliver(&redelivery, &mut exchange).await {
+        let mut exchange = Exchange::new(&request, route, RequestBody::whole(queued.body.clone()), started);
+        let answer = route.guards.redeliver(&redelivery, &mut exchange).await;
+        self.trace_delivery(&exchange, &answer, started);
+        Some(match answer {
             Ok(response) => {
                 route.response_filters.run_for_redelivery(&request, response.status());
                 let (status, retry_after) = (response.status(), resilience::retry_after(&response));
@@ -43,6 +51,25 @@ impl Frontend {
             }
             Err(refusal) => Attempted::Unanswered { refusal, may_have_arrived: exchange.attempt.may_have_arrived },
         })
+    }
+
+    /// A delivery is traced, but it is not logged or counted as a request.
+    fn trace_delivery(&self, exchange: &Exchange, answer: &Answer, started: Micros) {
+        let Some(tracer) = &self.tracer else { return };
+        let disposition = match answer {
+            Ok(response) => Disposition { status: response.status(), outcome: Outcome::Proxied, cause: None },
+            Err(refusal) => refusal.cause.into(),
+        };
+        let completion = Completion {
+            request: exchange.request,
+            masked_path: None,
+            route: &exchange.route.metrics,
+            exchange: Some(exchange),
+            disposition,
+            arrived: started,
+            latency: exchange.now() - started,
+        };
+        drop(completion.begin_trace(tracer));
     }
 }
 

@@ -9,6 +9,7 @@ mod fleet;
 mod history;
 mod listeners;
 pub(crate) mod loading;
+mod log_secret;
 pub mod overrides;
 mod quotas;
 mod sampling;
@@ -138,6 +139,8 @@ impl Gateway {
             METRICS.reloads.with_label_values(&[result]);
         }
         METRICS.config_valid.with_label_values(NO_LABELS).set(1.0);
+        log_secret::establish(&gateway).await;
+        gateway.keep_running(log_secret::wanted, log_secret::keep);
         spawn_local(file::reload_on_change(gateway.clone()));
         events::started(&gateway.snapshot.load().version);
         acme::start(&gateway);

@@ -73,7 +73,7 @@ impl Snapshot {
             }),
             stores,
             in_flight_limits: each(&config.in_flight_limits, |name, limit| {
-                Arc::new(InFlightLimit::new(limit, old.in_flight_limits.get(name).map(Arc::as_ref)))
+                Arc::new(InFlightLimit::new(name, limit, old.in_flight_limits.get(name).map(Arc::as_ref)))
             }),
             upstreams: each(&config.upstreams, |name, upstream| {
                 let discovered = loaded.endpoints.get(name);

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use serde::ser::{Serialize, Serializer};
 
 use super::line_writer::LineWriter;
+use super::trace_context::TraceContext;
 use crate::base::clock;
 use crate::config;
 use crate::config::files::open_without_waiting;
@@ -50,6 +51,27 @@ pub struct Entry<'a> {
     pub latency_us: Micros,
     #[serde(serialize_with = "as_map")]
     pub limits: &'a [(&'a str, LimitEntry<'a>)],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<&'a str>,
+    pub tries: usize,
+    pub wait_us: Micros,
+    pub connect_us: Micros,
+    pub upstream_us: Micros,
+    #[serde(flatten)]
+    pub trace: Option<TraceEntry>,
+}
+
+#[derive(serde::Serialize)]
+pub struct TraceEntry {
+    #[serde(serialize_with = "as_trace_id")]
+    trace_id: [u8; 16],
+    sampled: bool,
+}
+
+impl From<TraceContext> for TraceEntry {
+    fn from(context: TraceContext) -> Self {
+        Self { trace_id: context.trace_id, sampled: context.is_sampled }
+    }
 }
 
 #[derive(serde::Serialize)]
@@ -66,6 +88,8 @@ pub struct OpenLine {
     text: Vec<u8>,
     arrived: Micros,
     pub bytes_sent: u64,
+    /// Why the body was cut short.
+    pub body_error: Option<&'static str>,
 }
 
 impl AccessLog {
@@ -79,10 +103,10 @@ impl AccessLog {
     }
 
     pub fn begin(self: &Arc<Self>, entry: &Entry) -> OpenLine {
-        let mut text = Vec::with_capacity(512);
+        let mut text = Vec::with_capacity(768);
         _ = serde_json::to_writer(&mut text, entry);
         text.pop();
-        OpenLine { log: self.clone(), text, arrived: entry.time_us, bytes_sent: 0 }
+        OpenLine { log: self.clone(), text, arrived: entry.time_us, bytes_sent: 0, body_error: None }
     }
 
     pub fn flush(&self) {
@@ -92,6 +116,9 @@ impl AccessLog {
 
 impl Drop for OpenLine {
     fn drop(&mut self) {
+        if let Some(error) = self.body_error {
+            _ = write!(self.text, r#","body_error":"{error}""#);
+        }
         _ = writeln!(self.text, r#","duration_us":{},"bytes":{}}}"#, clock::now() - self.arrived, self.bytes_sent);
         self.log.0.push(&self.text);
     }
@@ -115,6 +142,10 @@ fn as_wall_time<S: Serializer>(time: &Micros, out: S) -> Result<S::Ok, S::Error>
 
 fn as_hex<S: Serializer>(key: &u64, out: S) -> Result<S::Ok, S::Error> {
     out.collect_str(&format_args!("{key:016x}"))
+}
+
+fn as_trace_id<S: Serializer>(id: &[u8; 16], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&format_args!("{:032x}", u128::from_be_bytes(*id)))
 }
 
 fn as_map<S: Serializer>(pairs: &&[(&str, impl Serialize)], out: S) -> Result<S::Ok, S::Error> {

@@ -1,11 +1,11 @@
-//! Every metric, in one list. Labels come only from the file's names and from fixed sets, and are resolved when a
-//! config is loaded, never per request.
+//! Every metric, in one list. Labels come only from the file's names, from fixed sets and from servers' addresses.
+//! They are never resolved per request.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
-use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metrics' names are valid"));
 
@@ -59,6 +59,10 @@ metrics! {
     upstream_ejections: IntCounterVec "upstream_ejections_total" ["upstream"] "Times that a server was taken out of rotation for doing worse than its peers.";
     upstream_servers: GaugeVec "upstream_servers" ["upstream", "state"] "Server addresses that are up or down.";
     registries_down: GaugeVec "upstream_registries_down" ["upstream"] "Registries that cannot be read, whose last servers stay in use.";
+    server_requests: IntCounterVec "upstream_server_requests_total" ["upstream", "server", "result"] "Tries at one server that were answered, were answered with a 5xx, or failed.";
+    server_seconds: CounterVec "upstream_server_response_seconds_total" ["upstream", "server"] "The time that those tries took until a response head or a failure.";
+    server_in_flight: GaugeVec "upstream_server_in_flight" ["upstream", "server"] "Requests that one server is working on.";
+    server_up: GaugeVec "upstream_server_up" ["upstream", "server"] "1 while a server is in rotation.";
     concurrency_limit: GaugeVec "concurrency_limit" ["scope", "name"] "Requests that an upstream or a route may have in flight.";
     in_flight: GaugeVec "concurrency_in_flight" ["scope", "name"] "Requests in flight under a concurrency limit.";
     waiting: GaugeVec "concurrency_waiting" ["scope", "name", "priority"] "Requests that wait for a place.";
@@ -83,6 +87,7 @@ metrics! {
     connections: GaugeVec "connections" [] "Open client connections.";
     connections_refused: IntCounterVec "connections_refused_total" [] "Connections turned away at max_connections.";
     unreadable_requests: IntCounterVec "unreadable_requests_total" ["cause"] "HTTP/1 requests refused because their head could not be read.";
+    spans: IntCounterVec "trace_spans_total" ["result"] "Spans that the collector accepted (exported), and those that were dropped.";
     log_lines_dropped: IntCounterVec "log_lines_dropped_total" ["log"] "Lines lost because a log could not be written fast enough.";
 }
 
@@ -101,6 +106,12 @@ trait Family: Sized {
 }
 
 impl Family for IntCounterVec {
+    fn named(options: Opts, labels: &[&str]) -> prometheus::Result<Self> {
+        Self::new(options, labels)
+    }
+}
+
+impl Family for CounterVec {
     fn named(options: Opts, labels: &[&str]) -> prometheus::Result<Self> {
         Self::new(options, labels)
     }

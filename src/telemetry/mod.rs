@@ -2,10 +2,12 @@
 
 pub mod access_log;
 pub mod events;
+pub mod key_hash;
 mod line_writer;
 pub mod logging;
 pub mod metrics;
 pub mod reasons;
 pub mod route_metrics;
 pub mod shedding;
+pub mod trace_context;
 pub mod traffic;

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderValue, Request, Response};
 
+use super::timeline::Recorder;
 use super::{Attempt, Outgoing, Upstream};
 use crate::base::clock;
 use crate::http::Cause;
@@ -57,6 +58,7 @@ impl<'a> Outgoing<'a> {
             sign_in: None,
             route: 0,
             affinity: 0,
+            recorder: Recorder::default(),
         }
     }
 }

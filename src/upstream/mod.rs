@@ -17,6 +17,8 @@ mod outliers;
 pub mod pool;
 mod send;
 mod server;
+mod server_counts;
+pub mod timeline;
 mod waits;
 mod work;
 

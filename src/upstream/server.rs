@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::Address;
 use super::connect::Connector;
+use super::server_counts::ServerCounts;
 use super::waits::Waits;
 use crate::base::clock;
 use crate::config::upstreams::{self as config, Origin};
@@ -19,6 +20,8 @@ pub struct Server {
     pub origin: Origin,
     pub base_path: String,
     pub address: Address,
+    /// The address as text, for logs and metrics.
+    pub name: String,
     /// Names its connection pools; never reused.
     pub(super) id: u64,
     /// The same on every gateway, for consistent hashing.
@@ -28,6 +31,7 @@ pub struct Server {
     pub(super) connector: Arc<Connector>,
     pub(super) complaints: Throttle,
     pub waits: Waits,
+    pub counts: ServerCounts,
     in_flight: AtomicU32,
     healthy: AtomicBool,
     is_ejected: AtomicBool,
@@ -55,11 +59,13 @@ impl Server {
             base_path: endpoint.base_path.clone(),
             id: NEXT_ID.fetch_add(1, Relaxed),
             fingerprint: balance::stable_hash(address.to_string().as_bytes()),
+            name: address.to_string(),
             address,
             host: connector.host_header(&endpoint.origin),
             connector: connector.clone(),
             complaints: Throttle::new(),
             waits: Waits::default(),
+            counts: ServerCounts::default(),
             in_flight: 0.into(),
             healthy: true.into(),
             is_ejected: false.into(),

@@ -105,6 +105,7 @@ impl Stage for Forward {
             sign_in: request.sign_in(),
             route: exchange.route.hash,
             affinity: self.affinity(exchange),
+            recorder: exchange.recorder(),
             upload: &exchange.request_body,
         };
         let (per_server, now) = (self.per_server.as_ref(), exchange.now());

@@ -16,6 +16,7 @@ use crate::http::routing::Request;
 use crate::http::routing::keys::{Key, Routed};
 use crate::http::{grpc, headers};
 use crate::policy::Micros;
+use crate::upstream::timeline::Recorder;
 use crate::upstream::{Attempt, Upstream};
 
 pub struct Exchange<'a> {
@@ -87,6 +88,10 @@ impl<'a> Exchange<'a> {
     /// A stage that has waited calls this, so that the next sees the right time.
     pub fn read_clock(&mut self) {
         self.attempt.now = crate::base::clock::now();
+    }
+
+    pub fn recorder(&self) -> Recorder<'a> {
+        Recorder { timeline: self.request.timeline.as_deref(), is_for_part: matches!(self.role, Role::Part) }
     }
 
     pub fn routed(&self) -> Routed<'a> {

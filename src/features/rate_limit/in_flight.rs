@@ -12,6 +12,7 @@ use crate::features::store::memory::KeyHash;
 type Counts = Arc<Mutex<foldhash::HashMap<u64, u32>>>;
 
 pub struct InFlightLimit {
+    pub name: String,
     pub config: config::InFlightLimit,
     counts: Counts,
 }
@@ -23,8 +24,12 @@ pub struct Slot {
 }
 
 impl InFlightLimit {
-    pub fn new(config: &config::InFlightLimit, previous: Option<&Self>) -> Self {
-        Self { config: config.clone(), counts: previous.map(|previous| previous.counts.clone()).unwrap_or_default() }
+    pub fn new(name: &str, config: &config::InFlightLimit, previous: Option<&Self>) -> Self {
+        Self {
+            name: name.to_owned(),
+            config: config.clone(),
+            counts: previous.map(|previous| previous.counts.clone()).unwrap_or_default(),
+        }
     }
 
     pub fn enter(&self, key: &[u8]) -> Option<Slot> {

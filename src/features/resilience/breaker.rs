@@ -32,7 +32,10 @@ impl<S: Stage> Stage for CircuitBreaker<S> {
         if let Some((breaker, circuit)) = &self.guard {
             let (method, path) = admitted.exchange.method_and_path();
             let pass = circuit.admit(admitted.exchange.now(), method, path);
-            let pass = pass.map_err(|wait| Refusal { cause: Cause::BreakerOpen, retry_after: Some(wait) })?;
+            let pass = pass.map_err(|wait| {
+                admitted.exchange.recorder().note("tidegate.circuit_breaker", &breaker.name);
+                Refusal { cause: Cause::BreakerOpen, retry_after: Some(wait) }
+            })?;
             admitted.pass = Some((breaker, pass));
         }
         let mut answer = self.next.call(admitted.exchange).await;

@@ -13,6 +13,7 @@ use crate::policy::concurrency::{Arrival, Restraint};
 use crate::policy::endpoint::{Endpoint, Scope};
 use crate::telemetry::shedding::Culprit;
 use crate::upstream::bulkhead::{Bulkhead, Entry, Permit};
+use crate::upstream::timeline::Reason;
 
 pub struct Concurrency<S> {
     /// Each with the key that tells its callers apart.
@@ -38,12 +39,14 @@ impl<S: Stage> Stage for Concurrency<S> {
                 Entry::Admitted(permit) => (Some(permit), false),
                 Entry::Shed => (None, false),
                 Entry::Waiting(waiting) => {
-                    let permit = Box::pin(waiting.turn()).await;
+                    let permit =
+                        exchange.recorder().wait_for(Reason::Concurrency, &bulkhead.name, waiting.turn()).await;
                     exchange.read_clock();
                     (permit, true)
                 }
             };
             let Some(permit) = permit else {
+                exchange.recorder().note("tidegate.concurrency_limit", &bulkhead.name);
                 exchange.attempt.work = Default::default();
                 return Err(Cause::Overloaded.into());
             };

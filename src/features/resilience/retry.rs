@@ -13,6 +13,7 @@ use crate::http::{Answer, Response, grpc};
 use crate::policy::{MILLISECOND, Micros, SECOND, retry};
 use crate::upstream::Upstream;
 use crate::upstream::breaker::{self, Breaker};
+use crate::upstream::timeline::Reason;
 
 pub struct Retry<S> {
     upstream: Arc<Upstream>,
@@ -75,7 +76,7 @@ impl<S: Stage> Stage for Retry<S> {
                     None => return answer,
                 }
             };
-            Box::pin(clock::sleep(pause)).await;
+            exchange.recorder().wait_for(Reason::RetryBackoff, "", clock::sleep(pause)).await;
             exchange.read_clock();
             exchange.attempt.retries_left -= 1;
         }

@@ -16,6 +16,7 @@ use crate::config::Networks;
 use crate::config::keys::KeyPart;
 use crate::http::{Cause, grpc, headers};
 use crate::upstream::pool::{PrivatePools, SignIn};
+use crate::upstream::timeline::Timeline;
 
 /// The other end of a connection.
 pub struct Peer {
@@ -59,6 +60,8 @@ pub struct Request {
     pub peer_is_trusted: bool,
     pub client: Client,
     pub id: Option<HeaderValue>,
+    /// Only if the request is logged or sampled.
+    pub timeline: Option<Box<Timeline>>,
     pub is_grpc: bool,
     pub is_websocket: bool,
     pub expects_continue: bool,
@@ -89,6 +92,7 @@ impl Request {
             client: Client { address: peer.address, standing: Standing::Own },
             peer,
             id: None,
+            timeline: None,
             is_grpc: false,
             is_websocket: false,
             expects_continue: false,

@@ -18,9 +18,8 @@ use crate::http::activity::Serving;
 use crate::http::routing::Peer;
 use crate::http::source::Source;
 use crate::http::{Body, Cause, grpc};
-use crate::proxy::Handled;
 use crate::proxy::decision::Decided;
-use crate::telemetry::access_log::OpenLine;
+use crate::proxy::{Handled, OpenRecord};
 
 /// An HTTP/2 stream's task, which a few bytes from the client start.
 const STREAM_BYTES: usize = 4 << 10;
@@ -58,19 +57,19 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
                 let Decided { mut response, owes_grpc_status } =
                     snapshot.decider().handle(request.map(Source::from), &connection.activity).await;
                 announce_close(&connection, version, &mut response);
-                Ok(response.map(|body| Reply { body, serving, is_http2, log_line: None, owes_grpc_status }))
+                Ok(response.map(|body| Reply { body, serving, is_http2, record: None, owes_grpc_status }))
             });
         }
         super::boxed(|| async move {
             let snapshot = connection.worker.snapshot();
-            let Handled { mut response, mut log_line } =
+            let Handled { mut response, mut record } =
                 snapshot.frontend.handle(request.map(Source::from), peer, &connection.activity).await;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                connection.tunnel.set(Some(Box::new(Tunnel::from(&mut response, log_line.take()))));
+                connection.tunnel.set(Some(Box::new(Tunnel::from(&mut response, record.take()))));
             } else {
                 announce_close(&connection, version, &mut response);
             }
-            Ok(response.map(|body| Reply { body, serving, is_http2, log_line, owes_grpc_status: false }))
+            Ok(response.map(|body| Reply { body, serving, is_http2, record, owes_grpc_status: false }))
         })
     }
 }
@@ -85,12 +84,12 @@ fn announce_close(connection: &Connection, version: Version, response: &mut Resp
     }
 }
 
-/// A body on its way to the client. The request counts as in flight, and its log line stays open, until it ends.
+/// A body on its way to the client. The request counts as in flight, and its record stays open, until it ends.
 pub struct Reply {
     body: Body,
     serving: Serving,
     is_http2: bool,
-    log_line: Option<Box<OpenLine>>,
+    record: Option<Box<OpenRecord>>,
     owes_grpc_status: bool,
 }
 
@@ -111,8 +110,11 @@ impl http_body::Body for Reply {
         }
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         self.serving.set_unsent(polled.is_ready());
-        if let (Some(line), Poll::Ready(Some(Ok(frame)))) = (&mut self.log_line, &polled) {
-            line.bytes_sent += frame.data_ref().map_or(0, |data| data.len() as u64);
+        if let (Some(record), Poll::Ready(Some(frame))) = (&mut self.record, &polled) {
+            match frame {
+                Ok(frame) => record.bytes_sent += frame.data_ref().map_or(0, |data| data.len() as u64),
+                Err(cause) => record.body_error = Some(*cause),
+            }
         }
         polled
     }

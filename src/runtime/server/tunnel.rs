@@ -13,22 +13,22 @@ use super::connection::Connection;
 use super::rewind::ClientStream;
 use crate::base::clock;
 use crate::http::{Body, Response};
-use crate::telemetry::access_log::OpenLine;
+use crate::proxy::OpenRecord;
 
 pub struct Tunnel {
     upstream: OnUpgrade,
     /// Empty, but it holds the request's place on its server.
     body: Body,
-    log_line: Option<Box<OpenLine>>,
+    record: Option<Box<OpenRecord>>,
 }
 
 impl Tunnel {
-    pub fn from(response: &mut Response, log_line: Option<Box<OpenLine>>) -> Self {
-        Self { upstream: hyper::upgrade::on(&mut *response), body: std::mem::take(response.body_mut()), log_line }
+    pub fn from(response: &mut Response, record: Option<Box<OpenRecord>>) -> Self {
+        Self { upstream: hyper::upgrade::on(&mut *response), body: std::mem::take(response.body_mut()), record }
     }
 
     pub async fn run(self, connection: &Connection, client: ClientStream) {
-        let Self { upstream, body, mut log_line } = self;
+        let Self { upstream, body, mut record } = self;
         let (Ok(upstream), Some(idle_timeout)) = (upstream.await, body.idle_timeout()) else { return };
         let bytes_sent = Cell::new(0);
         let client = InspectWriter::new(client, |bytes| bytes_sent.set(bytes_sent.get() + bytes.len() as u64));
@@ -41,8 +41,8 @@ impl Tunnel {
             if is_silent { Poll::Ready(()) } else { copying.as_mut().poll(cx).map(drop) }
         })
         .await;
-        if let Some(line) = &mut log_line {
-            line.bytes_sent = bytes_sent.get();
+        if let Some(record) = &mut record {
+            record.bytes_sent = bytes_sent.get();
         }
     }
 }

@@ -23,6 +23,7 @@ use super::choice::{Choice, Tried};
 use super::connect::ConnectError;
 use super::pool::{self, Lease, Pool, SignIn};
 use super::server::InFlight;
+use super::timeline::OpenTry;
 use super::waits::Wait;
 use super::{Server, Upstream};
 use crate::base::clock;
@@ -33,7 +34,7 @@ use crate::net::pressure;
 use crate::policy::concurrency::Priority;
 use crate::policy::endpoint::Endpoint;
 use crate::policy::outlier::Candidate;
-use crate::policy::{Micros, SECOND};
+use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::upstream::breaker::Breaker;
 use expectation::Expectation;
 use head::Head;
@@ -112,7 +113,9 @@ impl Upstream {
         attempt: &mut Attempt,
     ) -> Result<Answer, Cause> {
         let started = attempt.now - request.upload.time_on_client();
-        let result = self.send_to(choice.server, choice.is_only_server, request, attempt).await;
+        let server = choice.server.0.clone();
+        let recorded = request.recorder.begin_try(&self.name, &server, request, attempt.now);
+        let result = self.send_to(choice.server, choice.is_only_server, request, recorded.as_ref(), attempt).await;
         // An answer has just read the clock.
         if result.is_err() {
             attempt.now = clock::now();
@@ -124,6 +127,7 @@ impl Upstream {
         let mut answer = result.map_err(|failure| failure.cause().into());
         blame::excuse_missed_deadline(&mut answer, request, attempt.now);
         attempt.latency = attempt.now.saturating_sub(started + request.upload.time_on_client());
+        self.report_try(&server, recorded, &answer, attempt);
         if let Some((breaker, pass)) = breaker.zip(choice.pass) {
             breaker.judge(pass, None, &mut answer, attempt.latency, attempt.now);
         }
@@ -133,6 +137,19 @@ impl Upstream {
         match answer {
             Err(refusal) if is_unreachable => Err(refusal.cause),
             answer => Ok(answer),
+        }
+    }
+
+    fn report_try(&self, server: &Server, recorded: Option<OpenTry>, answer: &Answer, attempt: &Attempt) {
+        server.counts.record(answer, attempt.latency);
+        if let Some(recorded) = recorded {
+            recorded.finish(answer, attempt.now);
+        }
+        // The other failures are reported where their details are known.
+        match answer.as_ref().map_err(|refusal| refusal.cause) {
+            Err(Cause::Timeout) => self.complain(server, &format!("no answer in {} ms", attempt.latency / MILLISECOND)),
+            Err(Cause::BadAnswer) => self.complain(server, "its answer is not valid HTTP"),
+            _ => {}
         }
     }
 
@@ -160,7 +177,7 @@ impl Upstream {
         timeout: Micros,
     ) -> Result<StatusCode, Cause> {
         let mut attempt = Attempt::started(timeout);
-        match self.send_to(InFlight::on(server), true, request, &mut attempt).await {
+        match self.send_to(InFlight::on(server), true, request, None, &mut attempt).await {
             Ok(response) => {
                 let status = response.status();
                 // Read to the end, so that the connection serves the next check too.
@@ -176,6 +193,7 @@ impl Upstream {
         in_flight: InFlight,
         is_only_server: bool,
         request: &Outgoing<'_>,
+        recorded: Option<&OpenTry<'_>>,
         attempt: &mut Attempt,
     ) -> Result<crate::http::Response, Failure> {
         let (server, upload) = (&*in_flight.0, request.upload);
@@ -199,7 +217,7 @@ impl Upstream {
                     let usual = if is_only_server { time_left } else { CONNECT_TIMEOUT.min(attempt.timeout / 2) };
                     let patience = self.config.connect_timeout.unwrap_or(usual).min(time_left);
                     let wait = Wait { route: request.route, since: attempt.now, timeout: attempt.timeout };
-                    Box::pin(self.connect(server, &pool, protocol, patience, wait)).await?
+                    Box::pin(self.connect(server, &pool, protocol, patience, wait, recorded)).await?
                 }
             };
             let (sending, expectation) = {
@@ -207,6 +225,9 @@ impl Upstream {
                 // hyper shows no interim answers over HTTP/2.
                 let expects = may_expect && !lease.is_http2() && upload.is_unasked();
                 let mut built = self.build(server, request, body, lease.is_http2(), expects).map_err(Failure::Final)?;
+                if let Some(recorded) = recorded {
+                    recorded.pass_on_span(built.headers_mut());
+                }
                 let expectation = (expects && built.headers().contains_key(EXPECT))
                     .then(|| Expectation::hold_body(&mut built, in_flight.0.clone()));
                 (lease.send(built), expectation)
@@ -259,7 +280,9 @@ impl Upstream {
         protocol: Protocol,
         patience: Micros,
         wait: Wait,
+        recorded: Option<&OpenTry<'_>>,
     ) -> Result<Lease, Failure> {
+        let _connecting = recorded.map(OpenTry::connecting);
         let (started, _listed) = (clock::now(), server.waits.list(wait));
         let connected = clock::within(patience, pool.connect(server, protocol)).await;
         let ConnectError { cause, reason } = match connected {

@@ -13,6 +13,7 @@ use crate::config::upstreams::Protocol;
 use crate::http::request_body::{Reader, RequestBody};
 use crate::http::{Cause, grpc, headers};
 use crate::upstream::pool::{Pool, SignIn};
+use crate::upstream::timeline::Recorder;
 use crate::upstream::{Server, Upstream};
 
 pub struct Outgoing<'a> {
@@ -41,6 +42,7 @@ pub struct Outgoing<'a> {
     pub route: u64,
     /// Picks the server under consistent hashing.
     pub affinity: u64,
+    pub recorder: Recorder<'a>,
 }
 
 impl Outgoing<'_> {

@@ -19,7 +19,8 @@ impl<S> Degrade<S> {
 
 impl<S: Stage> Stage for Degrade<S> {
     async fn call<'a>(&'a self, exchange: &mut Exchange<'a>) -> Answer {
-        if self.flags.iter().any(|flag| exchange.is_flagged(flag)) {
+        if let Some(flag) = self.flags.iter().find(|flag| exchange.is_flagged(flag)) {
+            exchange.recorder().note("tidegate.flag", &flag.name);
             return Err(Cause::Degraded.into());
         }
         self.next.call(exchange).await

@@ -20,6 +20,7 @@ use crate::http::request_body::RequestBody;
 use crate::http::{Answer, Cause, Response, headers};
 use crate::policy::MILLISECOND;
 use crate::telemetry::metrics::METRICS;
+use crate::upstream::timeline::Reason;
 
 static DROPPED_PARTS: HeaderName = HeaderName::from_static("tidegate-dropped-parts");
 
@@ -102,7 +103,7 @@ impl<S: Stage, G: Stage> Parts<S, G> {
         else {
             return Ok(response);
         };
-        (&mut parts).await;
+        exchange.recorder().wait_for(Reason::Parts, "", &mut parts).await;
         exchange.read_clock();
 
         let (fetched, mut dropped) = (std::pin::Pin::new(&mut parts).take_output().unwrap_or_default(), Vec::new());
@@ -129,6 +130,7 @@ impl<S: Stage, G: Stage> Parts<S, G> {
         }
         if !dropped.is_empty() {
             exchange.is_incomplete = true;
+            exchange.recorder().note("tidegate.dropped_parts", &dropped.join(", "));
             response.headers_mut().insert(&DROPPED_PARTS, headers::list(dropped.into_iter()));
         }
         Ok(response)

@@ -85,6 +85,7 @@ impl<G: Stage> Step<G> {
         let Some(mut response) = response else { return Ok(None) };
         self.served.inc();
         exchange.is_fallback = true;
+        exchange.recorder().note("tidegate.fallback", self.kind);
         response.headers_mut().insert(&TIDEGATE_FALLBACK, HeaderValue::from_static(self.kind));
         Ok(Some(response))
     }
@@ -134,6 +135,9 @@ impl<S: Stage, G: Stage> Fallback<S, G> {
         trigger: FallbackTrigger,
         exchange: &mut Exchange<'a>,
     ) -> Answer {
+        if let Err(refusal) = &original {
+            exchange.recorder().note("tidegate.fallback_for", refusal.cause.facts().name);
+        }
         for step in &self.steps {
             match step.serve(trigger == FallbackTrigger::RateLimited, exchange).await {
                 Ok(Some(response)) => return Ok(response),

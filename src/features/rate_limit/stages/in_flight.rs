@@ -21,9 +21,15 @@ impl<S: Stage> InFlight<S> {
         let applies = |limit: &&Arc<InFlightLimit>| {
             !(limit.config.skip_missing_key && exchange.routed().lacks_all(&limit.config.key))
         };
-        let slots: Option<Vec<_>> =
-            self.limits.iter().filter(applies).map(|limit| limit.enter(&exchange.key(&limit.config.key))).collect();
-        Ok(Rc::new(slots.ok_or(Refusal { cause: Cause::RateLimited, retry_after: Some(SECOND) })?))
+        let mut slots = Vec::new();
+        for limit in self.limits.iter().filter(applies) {
+            let Some(slot) = limit.enter(&exchange.key(&limit.config.key)) else {
+                exchange.recorder().note("tidegate.in_flight_limit", &limit.name);
+                return Err(Refusal { cause: Cause::RateLimited, retry_after: Some(SECOND) });
+            };
+            slots.push(slot);
+        }
+        Ok(Rc::new(slots))
     }
 
     async fn call_counted<'a>(&'a self, exchange: &mut Exchange<'a>) -> Answer {

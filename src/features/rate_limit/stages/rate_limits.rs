@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use crate::base::clock;
 use crate::features::phases::{Exchange, Role, Stage};
-use crate::features::rate_limit::{self, Limit};
+use crate::features::rate_limit::{self, Charge, Limit};
 use crate::http::{Answer, load_report};
 use crate::upstream::breaker::effective_status;
+use crate::upstream::timeline::Reason;
 
 pub struct RateLimits<S> {
     /// In the order of their names, which is the order in which their counters are locked.
@@ -45,7 +46,10 @@ impl<S> RateLimits<S> {
         self.add_charges(exchange);
         let now = exchange.now();
         if !rate_limit::settle_here(&mut exchange.charges[first..], now) {
-            Box::pin(rate_limit::settle_on_stores(&mut exchange.charges[first..])).await;
+            exchange
+                .recorder()
+                .wait_for(Reason::Store, "", rate_limit::settle_on_stores(&mut exchange.charges[first..]))
+                .await;
             exchange.read_clock();
         }
         let now = exchange.now();
@@ -54,7 +58,8 @@ impl<S> RateLimits<S> {
         }
         let wait = rate_limit::conclude(&mut exchange.charges[first..], now)?;
         if wait > 0 {
-            Box::pin(clock::sleep_until(now + wait)).await;
+            let limit = slowest_limit(&exchange.charges[first..]);
+            exchange.recorder().wait_for(Reason::RateLimit, limit, clock::sleep_until(now + wait)).await;
             exchange.read_clock();
         }
         let mut trials: Vec<_> =
@@ -86,6 +91,12 @@ impl<S: Stage> Stage for RateLimits<S> {
     fn call<'a>(&'a self, exchange: &mut Exchange<'a>) -> impl Future<Output = Answer> {
         self.call_around(exchange, async |exchange| self.next.call(exchange).await)
     }
+}
+
+/// The name of the limit that holds a request longest.
+fn slowest_limit<'a>(charges: &[Charge<'a>]) -> &'a str {
+    let enforced = charges.iter().filter(|charge| charge.is_enforced());
+    enforced.max_by_key(|charge| charge.verdict.wait).map_or("", |charge| &charge.limit.name)
 }
 
 fn status_of(answer: &Answer) -> http::StatusCode {

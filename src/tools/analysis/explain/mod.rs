@@ -59,6 +59,9 @@ pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
         }
         (None, Err(miss)) => out.refusal(miss.cause()),
     }
+    if let Some(tracing) = &config.tracing {
+        out.line("traces", tracing);
+    }
     Ok(out)
 }
 
