@@ -67,7 +67,7 @@ impl Fixture {
 
     /// Has the gateway keep a copy for this request, if the way needs one.
     pub fn keep_copy(&self, request: &Request) {
-        if self.way == Way::Stale {
+        if matches!(self.way, Way::Stale | Way::Cached) {
             let mut request = request.clone();
             request.headers.push(SUCCEED);
             assert_eq!(self.send(&request).message.status, 200);
@@ -132,6 +132,7 @@ impl Fixture {
             Way::FallbackUpstream => is_good && fallback == Some("upstream"),
             Way::FallbackFixed => message.text() == "fixed" && fallback == Some("respond"),
             Way::Stale => is_good && fallback == Some("stale"),
+            Way::Cached => is_good && message.header("cache-status") == Some("tidegate; hit"),
             Way::Queued if fallback == Some("queue") && tries == 0 => return Outcome::Held,
             Way::Queued => fallback == Some("queue"),
             Way::LimitService => is_good,
@@ -175,6 +176,7 @@ fn settings_of(way: Way) -> (&'static str, &'static str) {
         Way::FallbackUpstream => ("{upstream: primary, fallback: [upstream: target]}", "{}"),
         Way::FallbackFixed => ("{upstream: primary, fallback: [respond: {body: fixed}]}", "{}"),
         Way::Stale => ("{upstream: target, fallback: [stale: {max_age: 1h, ignore_headers: X-Succeed}]}", "{}"),
+        Way::Cached => ("{upstream: target, cache: {ttl: 1h, ignore_headers: X-Succeed}}", "{}"),
         Way::Queued => ("{upstream: target, fallback: [queue: {prefer_async: true}]}", "{}"),
     }
 }

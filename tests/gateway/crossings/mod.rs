@@ -29,11 +29,13 @@ enum Way {
     /// A fallback step with `respond`.
     FallbackFixed,
     Stale,
+    /// A fresh copy.
+    Cached,
     Queued,
     LimitService,
 }
 
-const WAYS: [Way; 11] = [
+const WAYS: [Way; 12] = [
     Way::Main,
     Way::Retry,
     Way::Hedge,
@@ -43,6 +45,7 @@ const WAYS: [Way; 11] = [
     Way::FallbackUpstream,
     Way::FallbackFixed,
     Way::Stale,
+    Way::Cached,
     Way::Queued,
     Way::LimitService,
 ];

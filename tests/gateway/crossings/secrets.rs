@@ -48,7 +48,7 @@ pub const SECRETS: &[Secret] = &[
         cell: |way| match way {
             Main | Retry | Hedge | WebSocket | Stale | Queued => Sent,
             Part | FallbackUpstream => Withheld,
-            Fixed | FallbackFixed | LimitService => NoUpstream,
+            Fixed | FallbackFixed | Cached | LimitService => NoUpstream,
         },
     },
     Secret {
@@ -112,7 +112,7 @@ pub const SECRETS: &[Secret] = &[
 fn sent(way: Way) -> Cell {
     match way {
         Main | Retry | Hedge | WebSocket | Part | FallbackUpstream | Stale | Queued => Sent,
-        Fixed | FallbackFixed | LimitService => NoUpstream,
+        Fixed | FallbackFixed | Cached | LimitService => NoUpstream,
     }
 }
 
@@ -125,7 +125,7 @@ fn signed_in(way: Way) -> Outcome {
     match way {
         Main | Retry | WebSocket | Fixed | Part | FallbackUpstream | FallbackFixed | LimitService => Served,
         // Another server, a later request and a delivery are not signed in.
-        Hedge | Stale | Queued => Skipped,
+        Hedge | Stale | Cached | Queued => Skipped,
     }
 }
 
@@ -135,7 +135,7 @@ fn stranger(way: Way) -> Outcome {
         Main | Retry | Hedge | WebSocket | Fixed | Part | FallbackUpstream | FallbackFixed | Queued | LimitService => {
             Served
         }
-        Stale => Skipped,
+        Stale | Cached => Skipped,
     }
 }
 
@@ -221,7 +221,7 @@ fn check_sign_in(way: Way) {
     let answer = fixture.send(&request);
     fixture.expect(&answer, signed_in(way));
     let private: Vec<_> = fixture.received(&answer).iter().map(|received| received.connection).collect();
-    assert_eq!(private.is_empty(), sent(way) == NoUpstream);
+    assert_eq!(private.is_empty(), sent(way) == NoUpstream && way != Cached);
 
     let answer = fixture.send(&fixture.request());
     fixture.expect(&answer, stranger(way));

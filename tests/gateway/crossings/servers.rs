@@ -81,6 +81,7 @@ fn answer_of_target(way: Way, request: &Message, is_first_try: bool) -> Vec<u8> 
         | Way::Part
         | Way::FallbackUpstream
         | Way::FallbackFixed
+        | Way::Cached
         | Way::Queued
         | Way::LimitService => good_answer(request),
     }
