@@ -18,7 +18,7 @@ const FILE_SHARES: [f64; 3] = [1.0, 0.95, 0.88];
 /// A worker that is merely busy is not late. One that is, this often in a row, has more work than time.
 const LATENESS: [Micros; 3] = [Micros::MAX, 500 * MILLISECOND, 100 * MILLISECOND];
 const LATE_TICKS: usize = 4;
-/// Work that can be left out stops at a smaller lateness than any at which requests are shed.
+/// Work that can be left out stops sooner, and at a smaller lateness, than any request is shed.
 const SHORT_OF_CPU: Micros = 50 * MILLISECOND;
 /// Leaving that work out ends the lateness, so it stays out for this many ticks more.
 const RECOVERY_TICKS: u8 = 20;
@@ -45,7 +45,7 @@ pub fn note_lateness(lateness: Micros) {
     recent[0] = lateness;
     RECENT_LATENESS.set(recent);
     BY_LATENESS.set(LATENESS.iter().filter(|most| recent.iter().all(|late| late >= most)).count() as u8);
-    let is_short = recent.iter().all(|late| *late >= SHORT_OF_CPU);
+    let is_short = recent[..LATE_TICKS - 1].iter().all(|late| *late >= SHORT_OF_CPU);
     TICKS_TO_RECOVER.set(if is_short { RECOVERY_TICKS } else { TICKS_TO_RECOVER.get().saturating_sub(1) });
 }
 

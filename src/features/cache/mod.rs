@@ -202,8 +202,10 @@ impl RouteCache {
         if exchange.is_incomplete || breaker::is_failure(self.breaker.as_deref(), response) {
             return finish(leader, Outcome::NotStored);
         }
-        if let Ok(now) = HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now())) {
-            response.headers_mut().entry(DATE).or_insert(now);
+        if !response.headers().contains_key(DATE)
+            && let Ok(now) = HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()))
+        {
+            response.headers_mut().insert(DATE, now);
         }
         let (status, head) = (response.status(), response.headers());
         let is_fresh = Terms::of(head).is_some_and(|terms| freshness::starts_fresh(&terms, status, &self.config));

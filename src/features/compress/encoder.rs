@@ -9,11 +9,14 @@ use flate2::{Compression, FlushCompress, Status};
 use zstd::stream::raw::{CParameter, InBuffer, Operation, OutBuffer};
 
 use crate::config::compress::Encoding;
+use crate::http::body::SMALL_BODY;
 
 /// How far back zstd and brotli look for repeats, as a power of two. A slow client holds this much memory.
 const WINDOW_BITS: u8 = 18;
 /// The largest that gzip has.
 const GZIP_WINDOW_BITS: u8 = 15;
+/// The library's level 1 leaves JSON a third larger than zlib's does. Its level 2 is what users of nginx know as 1.
+const LOWEST_GZIP_LEVEL: u8 = 2;
 const MAX_SPARES: usize = 4;
 /// The least room that an encoder is given to write into.
 const OUTPUT_BYTES: usize = 1 << 10;
@@ -31,9 +34,10 @@ impl Settings {
     pub fn memory(self, length: Option<u64>) -> usize {
         match self.encoding {
             // So small a body arrives at once, and its encoder is free again before the next one is needed.
-            _ if length.is_some_and(|length| length <= crate::http::body::SMALL_BODY as u64) => 0,
+            _ if length.is_some_and(|length| length <= SMALL_BODY as u64) => 0,
             Encoding::Gzip => 400 << 10,
-            Encoding::Zstd | Encoding::Brotli => 2 << 20,
+            Encoding::Zstd => 2 << 20,
+            Encoding::Brotli => (1 << 20) + (64 << 10 << self.level),
         }
     }
 }
@@ -100,10 +104,18 @@ impl Encoder {
 impl Library {
     fn new(Settings { encoding, level }: Settings, length: Option<u64>) -> io::Result<Self> {
         Ok(match encoding {
-            Encoding::Gzip => Self::Gzip(flate2::Compress::new_gzip(Compression::new(level.into()), GZIP_WINDOW_BITS)),
+            Encoding::Gzip => Self::Gzip(flate2::Compress::new_gzip(
+                Compression::new(level.max(LOWEST_GZIP_LEVEL).into()),
+                GZIP_WINDOW_BITS,
+            )),
             Encoding::Zstd => {
                 let mut zstd = zstd::stream::raw::Encoder::new(level.into())?;
                 zstd.set_parameter(CParameter::WindowLog(WINDOW_BITS.into()))?;
+                // Otherwise the higher levels size their tables for a window of many megabytes.
+                if level > 3 {
+                    zstd.set_parameter(CParameter::HashLog(u32::from(WINDOW_BITS) - 1))?;
+                    zstd.set_parameter(CParameter::ChainLog(u32::from(WINDOW_BITS) - 1))?;
+                }
                 Self::Zstd(zstd)
             }
             Encoding::Brotli => {

@@ -10,7 +10,7 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use http_body::Body;
 
 use super::terms::Terms;
-use crate::http::{Response, headers};
+use crate::http::{Response, headers, load_report};
 use crate::policy::{Micros, SECOND};
 
 pub struct Copy {
@@ -38,7 +38,8 @@ impl Copy {
         let head_length: usize =
             response.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 2).sum();
         let mut bytes = Vec::with_capacity(head_length + response.body().size_hint().lower() as usize);
-        for (name, value) in response.headers() {
+        // A report of the upstream's load must not be heard again with each hit.
+        for (name, value) in response.headers().iter().filter(|(name, _)| *name != load_report::HEADER) {
             bytes.extend_from_slice(name.as_str().as_bytes());
             bytes.push(b':');
             bytes.extend_from_slice(value.as_bytes());
