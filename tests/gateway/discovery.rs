@@ -137,3 +137,18 @@ fn srv_records_give_ports_weights_and_a_standby_and_stay_while_dns_fails() {
     let explained = output_of(&mut gateway.folder.command(BINARY, &["explain", "GET", "/"]));
     assert!(explained.contains("1 server and the servers of SRV record _http._tcp.search.example.net"), "{explained}");
 }
+
+#[test]
+#[ignore = "needs consul: run scripts/test"]
+fn srv_records_that_do_not_fit_in_a_datagram_are_all_found() {
+    let consul = Consul::start();
+    for port in 1..=100 {
+        let entry = json!({"Node": "node", "Address": "127.0.0.1", "Service": {"ID": port.to_string(), "Service": "search", "Port": port}});
+        assert_eq!(consul.call("PUT /v1/catalog/register", &entry.to_string()).status, 200);
+    }
+    let gateway = start(&format!(
+        "dns_servers: {}\nupstreams: {{search: [{{srv: search.service.consul}}]}}\nroutes: {{all: {{respond: {{}}}}}}",
+        consul.dns
+    ));
+    eventually("all are known", || gateway.metric("upstream_servers", &[]) == 100.0);
+}

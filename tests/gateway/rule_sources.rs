@@ -190,6 +190,14 @@ routes:
 }
 
 #[test]
+fn a_source_cannot_name_a_unix_socket() {
+    let nacos = Upstream::answering(|_| response(200, &[], "routes: {shop: {upstream: 'unix:app.sock'}}"));
+    let gateway = start(&format!("{FILE}rules_from: [nacos: {{url: '{nacos}', data_id: rules}}]"));
+    gateway.await_log("rules from a source cannot name Unix sockets");
+    assert_eq!(gateway.get("/").status, 200);
+}
+
+#[test]
 fn a_source_that_replaces_a_route_says_so_and_one_that_amends_it_does_not() {
     for (route, is_replaced) in [("{respond: {}}", true), ("{cost: 2}", false)] {
         let (gateway, _nacos) = under_rules(FILE, "tidegate", format!("routes: {{shop: {route}}}"));

@@ -19,6 +19,9 @@ impl RequestBody {
     pub async fn buffer(&self, folder: &Path) -> Result<(), Cause> {
         let Some(shared) = &self.0 else { return Ok(()) };
         self.inspect(|_| ()).await?;
+        if !self.can_send() {
+            return Err(self.fault().unwrap_or(Cause::ConnectionLost));
+        }
         if self.is_arriving() {
             shared.borrow_mut().cap_size()?;
             let spool = spool_rest(shared, folder).await?;
@@ -26,7 +29,7 @@ impl RequestBody {
         }
         let mut state = shared.borrow_mut();
         state.length = Some(state.received);
-        state.fault.map_or(Ok(()), Err)
+        Ok(())
     }
 }
 

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use futures_util::future::{Either, select};
-use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
+use hickory_resolver::config::{NameServerConfig, ProtocolConfig, ResolveHosts, ResolverConfig, ResolverOpts};
 use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
@@ -27,8 +27,12 @@ use crate::policy::{MILLISECOND, Micros, SECOND};
 const IPV6_DELAY: Micros = 50 * MILLISECOND;
 /// After this long, the hosts file and resolv.conf are read again.
 const SETTINGS_KEPT_FOR: Micros = SECOND;
+/// An SRV answer with this many records may have been cut short to fit in a datagram. Consul does so without a word.
+const MAYBE_CUT_FROM: usize = 3;
+const TCP_TIMEOUT: Micros = 2 * SECOND;
 
 pub struct Resolver {
+    config: ResolverConfig,
     client: TokioResolver,
     hosts: Hosts,
     search_domains: Vec<Name>,
@@ -83,9 +87,9 @@ impl Resolver {
             search_domains.insert(0, own.clone());
         }
         (options.cache_size, options.use_hosts_file) = (0, ResolveHosts::Never);
-        let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+        let builder = TokioResolver::builder_with_config(config.clone(), TokioRuntimeProvider::default());
         let client = builder.with_options(options).build()?;
-        Ok(Self { client, hosts, search_domains, name_servers: name_servers.to_vec(), built_at: clock::now() })
+        Ok(Self { config, client, hosts, search_domains, name_servers: name_servers.to_vec(), built_at: clock::now() })
     }
 
     pub async fn look_up(&self, host: &str) -> Result<Found, Failure> {
@@ -104,7 +108,22 @@ impl Resolver {
             Err(error) if error.is_no_records_found() => Err(Failure::NoSuchName),
             result => Ok(result?),
         };
-        self.search(Name::from_ascii(name).map_err(NetError::from)?, ask).await
+        let lookup = self.search(Name::from_ascii(name).map_err(NetError::from)?, ask).await?;
+        if lookup.answers().len() < MAYBE_CUT_FROM {
+            return Ok(lookup);
+        }
+        let whole = clock::within(TCP_TIMEOUT, self.ask_over_tcp(lookup.query())).await;
+        Ok(whole.and_then(Result::ok).unwrap_or(lookup))
+    }
+
+    async fn ask_over_tcp(&self, query: &Query) -> Result<Lookup, NetError> {
+        let mut config = self.config.clone();
+        for server in &mut config.name_servers {
+            server.connections.retain(|connection| matches!(connection.protocol, ProtocolConfig::Tcp));
+        }
+        let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+        let client = builder.with_options(self.client.options().clone()).build()?;
+        client.lookup(query.name().clone(), query.query_type()).await
     }
 
     async fn search<T>(&self, name: Name, ask: impl AsyncFn(Name) -> Result<T, Failure>) -> Result<T, Failure> {

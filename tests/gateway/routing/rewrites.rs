@@ -158,7 +158,7 @@ fn retries_fallbacks_and_the_queue_send_the_rewritten_request() {
             upstream: main
             rewrite: /users/{{id}}
             request_headers: {{set: {{X-Real-IP: {{from: ip}}}}}}
-            fallback: {{queue: true}}"#
+            fallback: {{queue: {{}}}}"#
     ));
     assert_eq!(sent(&gateway, "/u/7"), "/spare/users/7");
     let lines: Vec<String> = main.requests().into_iter().map(|request| request.first_line).collect();

@@ -104,6 +104,7 @@ impl Sentinel {
 
 pub struct Consul {
     pub address: SocketAddr,
+    pub dns: SocketAddr,
     pub process: Process,
     _folder: Folder,
 }
@@ -117,9 +118,9 @@ impl Consul {
 
     /// `settings` is in HCL.
     pub fn with(settings: &str) -> Self {
-        let (folder, port) = (Folder::new(), free_port());
+        let (folder, port, dns_port) = (Folder::new(), free_port(), free_port());
         let ports = format!(
-            "ports {{ http = {port}, server = {}, serf_lan = {}, serf_wan = -1, dns = -1, grpc = -1 }}",
+            "ports {{ http = {port}, server = {}, serf_lan = {}, serf_wan = -1, dns = {dns_port}, grpc = -1 }}",
             free_port(),
             free_port()
         );
@@ -127,7 +128,8 @@ impl Consul {
         let arguments = ["agent", "-dev", "-bind", "127.0.0.1", "-config-file", "consul.hcl"];
         let process = Process::quiet(&mut folder.command(program("consul"), &arguments));
         await_port(port);
-        let consul = Self { address: ([127, 0, 0, 1], port).into(), process, _folder: folder };
+        let [address, dns] = [port, dns_port].map(|port| ([127, 0, 0, 1], port).into());
+        let consul = Self { address, dns, process, _folder: folder };
         eventually("Consul has a leader", || consul.call("PUT /v1/kv/ready", "yes").status == 200);
         consul
     }
