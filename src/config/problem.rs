@@ -80,7 +80,7 @@ pub fn hint(written: &str, valid: &[&str]) -> String {
     match nearest(written, valid.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None if valid.is_empty() => "none is defined".to_owned(),
-        None if valid.len() > 30 => format!("expected one of {}, …", valid[..30].join(", ")),
+        None if valid.len() > 60 => format!("expected one of {}, …", valid[..60].join(", ")),
         None => format!("expected one of {}", valid.join(", ")),
     }
 }
