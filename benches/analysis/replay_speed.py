@@ -41,6 +41,7 @@ def own(when: int, client: str, path: str) -> str:
         f'{{"time":"{iso(when)}","time_us":{when},"client":"{client}","method":"GET","host":"shop.example",'
         f'"path":"{path}","protocol":"HTTP/1.1","route":"users","status":200,"outcome":"proxied","upstream":"api",'
         f'"request_id":"{when:032x}","latency_us":1500,"limits":{{"each":{charge},"everyone":{charge}}},'
+        '"server":"10.0.0.1:8000","tries":1,"wait_us":0,"connect_us":0,"upstream_us":1450,'
         '"duration_us":1600,"bytes":1024}\n'
     )
 

@@ -6,7 +6,15 @@ from backlog import measure_queue
 from load import Wrk
 from memory import fill_table
 from operations import REPEATS, measure_operations
-from proofs import Proof, answers_with, falls_back_to, logged_every_request, refuses_strangers, tells_callers_apart
+from proofs import (
+    Proof,
+    answers_with,
+    falls_back_to,
+    logged_every_request,
+    refuses_strangers,
+    tells_callers_apart,
+    traced_one_in_a_hundred,
+)
 from proxies import Contender, Settings
 from restarts import measure_restarts
 from rows import Row
@@ -98,6 +106,10 @@ FEATURE_ROWS = {
         tidegate("respond fallback, serving", Feature.RESPOND, Feature.DEGRADED, proof=answers_with("unknown user")),
         tidegate("keeping stale copies", Feature.STALE, proof=falls_back_to("stale")),
         tidegate("one part", Feature.PARTS, load=Wrk(shape=JSON_GET), proof=answers_with('"extra":', JSON_GET)),
+    ),
+    "tracing": beside_guarded(
+        "One request in a hundred is traced. The spans go to the upstream, which discards them.",
+        tidegate("tracing at 1%", Feature.TRACING, proof=traced_one_in_a_hundred),
     ),
     "routes": beside_guarded(
         "10,000 routes; guarded has one.",

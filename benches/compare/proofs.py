@@ -1,5 +1,6 @@
 """Checks, after the last round, that a feature was really at work. One that is bypassed would pass for fast."""
 
+import re
 import socket
 import ssl
 from collections.abc import Callable
@@ -72,3 +73,12 @@ def logged_every_request(proxy: Proxy) -> None:
     # The last lines may not be written yet.
     if lines < 0.99 * requests:
         raise BenchmarkError(f"the access log has {lines} lines for {requests} requests")
+
+
+def traced_one_in_a_hundred(proxy: Proxy) -> None:
+    exported = re.search(rb'trace_spans_total\{result="exported"\} (\d+)', proxy.admin.call("GET", "/metrics"))
+    spans = int(exported[1]) if exported else 0
+    requests = sum(proxy.admin.status()["rate_limits"]["per-key"]["decisions"].values())
+    # A request has two spans, and the last may not be sent yet.
+    if spans < requests / 100:
+        raise BenchmarkError(f"{spans} spans were exported for {requests} requests")

@@ -43,6 +43,7 @@ class Feature(StrEnum):
     QUEUE = auto()
     CACHE = auto()
     GZIP = auto()
+    TRACING = auto()
     FAST_PROXY = auto()
 
 

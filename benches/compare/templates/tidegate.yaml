@@ -10,6 +10,7 @@ access_log: access.log           # if access_log
 flags: {lite: {enabled: true}}   # if degraded
 auth: {callers: {api_keys: keys.csv}}  # if api_keys
 auth: {callers: {jwt: {public_key: issuer.pem, issuer: "{{issuer}}", audience: {{audience}}}}}  # if required_token
+tracing: {otlp: "http://127.0.0.1:{{upstream_port}}", sample: 1%}  # if tracing
 
 upstreams:
   service:

@@ -126,6 +126,7 @@ fn describe_route(exchange: &Exchange, span: &mut Span) {
     }
     span.set("http.route", template.as_str());
     span.set("tidegate.route", exchange.route.name());
+    span.set_if_some("tidegate.cache", exchange.cache.result.map(|result| result.name()));
     for charge in &exchange.charges {
         let key = format!("tidegate.rate_limit.{}", charge.limit.name);
         if charge.is_judged() {

@@ -1,7 +1,7 @@
 //! Where the logs cannot tell what the rules ask of them.
 
 use super::input::{Fields, Reading};
-use super::rules::{Rules, is_in_own_log};
+use super::rules::Rules;
 use crate::config::breakers::BreakerScope;
 use crate::config::keys::KeyPart;
 use crate::features::rate_limit::Limit;
@@ -47,12 +47,6 @@ pub fn of(rules: &Rules, reading: &Reading, is_logged: impl Fn(usize) -> bool) -
         {
             notes.push(format!("{file} has no `{by}`, so `{name}` cannot tell its callers' tiers."));
         }
-        if is_logged(index) && !config.key.iter().all(is_in_own_log) {
-            notes.push(format!(
-                "`{name}` counts by the key hashes logged under that name. They differ between gateway processes, so \
-                 a caller is a new one after a restart and on each gateway."
-            ));
-        }
         if let Some(file) = lacking(&|fields| fields.status).filter(|_| config.count_statuses.is_some()) {
             notes.push(format!("{file} has no status, so `{name}` charges every request despite `count_statuses`."));
         }
@@ -80,7 +74,9 @@ pub fn of(rules: &Rules, reading: &Reading, is_logged: impl Fn(usize) -> bool) -
             notes.push(format!("{file} has no response times, so breaker `{name}` sees no slow answer in it."));
         }
         if breaker.scope == BreakerScope::Server {
-            notes.push(format!("Logs do not name the server, so breaker `{name}` keeps one state for each upstream."));
+            notes.push(format!(
+                "A replay does not tell servers apart, so breaker `{name}` keeps one state for each upstream."
+            ));
         }
     }
     notes

@@ -74,7 +74,11 @@ impl<'a> Line<'a> {
             (rest.text(r#","method":""#)?, rest.text(r#","host":""#)?, rest.text(r#","path":""#)?);
         rest.text(r#","protocol":""#).and(rest.text(r#","route":""#))?;
         let (status, outcome) = (rest.number(r#","status":"#)?.try_into().ok()?, rest.text(r#","outcome":""#)?);
-        let (error, upstream) = (rest.text(r#","error":""#), rest.text(r#","upstream":""#));
+        let error = rest.text(r#","error":""#);
+        rest.text(r#","reason":""#);
+        rest.text(r#","consumer":""#);
+        let upstream = rest.text(r#","upstream":""#);
+        rest.text(r#","cache":""#);
         rest.text(r#","request_id":""#);
         let (latency_us, mut limits) = (rest.number(r#","latency_us":"#)?, Vec::new());
         rest.skip(r#","limits":{"#)?;
