@@ -13,6 +13,7 @@ pub mod limiter;
 pub mod load_scale;
 pub mod outlier;
 pub mod rate;
+pub mod release;
 pub mod renewal;
 pub mod retry;
 mod rolling;
