@@ -37,6 +37,7 @@ pub fn update(Admin { gateway, worker_pool, .. }: &Admin) {
     super::server_metrics::update(&snapshot.components);
     update_guards(&snapshot);
     update_fallbacks(&snapshot);
+    super::releases::update_gauges(&snapshot.components.releases);
 }
 
 fn update_fallbacks(snapshot: &Snapshot) {
@@ -83,7 +84,10 @@ fn update_guards(snapshot: &Snapshot) {
             let down = registries.iter().filter(|registry| upstream.listing(registry).error.is_some());
             METRICS.registries_down.with_label_values(&[name]).set(down.count() as f64);
         }
-        let (up, down): (Vec<_>, Vec<_>) = upstream.servers().into_iter().partition(|server| server.is_up());
+        let (drained, in_use): (Vec<_>, Vec<_>) =
+            upstream.servers().into_iter().partition(|server| server.is_drained());
+        let (up, down): (Vec<_>, Vec<_>) = in_use.into_iter().partition(|server| server.is_up());
+        METRICS.upstream_servers.with_label_values(&[name, "drained"]).set(drained.len() as f64);
         METRICS.upstream_servers.with_label_values(&[name, "up"]).set(up.len() as f64);
         METRICS.upstream_servers.with_label_values(&[name, "down"]).set(down.len() as f64);
     }

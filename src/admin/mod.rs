@@ -13,14 +13,16 @@ mod override_body;
 mod preview;
 mod problem;
 mod recent;
+mod releases;
 mod selection;
 mod server_metrics;
+mod servers;
 mod status;
 
 use std::sync::Arc;
 
 use axum::extract::{RawQuery, State};
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, post, put};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -89,6 +91,8 @@ fn router(admin: Admin) -> Router {
         .route("/openapi.json", get(description))
         .route("/reload", post(api::reload))
         .route("/{kind}/{name}", get(api::get).put(api::change).patch(api::change).delete(api::change))
+        .route("/routes/{name}/canary", put(releases::put_canary))
+        .route("/upstreams/{name}/servers/{*address}", put(servers::put).delete(servers::delete))
         .route("/circuit_breakers/{name}/reset", post(api::reset_breaker))
         .route("/rate_limits/{name}/counter", get(callers::counter).delete(callers::counter))
         .route("/cache", delete(cache::purge))

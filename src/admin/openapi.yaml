@@ -140,6 +140,39 @@ paths:
       parameters:
         - {name: url, in: query, schema: {type: string}, description: "Only those of this URL's host and path, whatever their query."}
       responses: *object
+  /api/routes/{name}/canary:
+    parameters: [*name]
+    put:
+      operationId: setCanary
+      summary: Pause, promote or roll back a route's canary; `running` resumes it, or starts a finished one afresh
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [state]
+              properties: {state: {enum: [running, paused, promoted, rolled_back]}}
+      responses: *object
+  /api/upstreams/{name}/servers/{address}:
+    parameters:
+      - *name
+      - {name: address, in: path, required: true, description: "The server's `address` in the status.", schema: {type: string}}
+    put:
+      operationId: drainServer
+      summary: Send a server no new requests; it can be stopped once its `in_flight` is 0
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [drained]
+              properties: {drained: {type: boolean}, ttl: *ttl}
+      responses: *object
+    delete: {operationId: restoreServer, summary: Put a drained server back into use, responses: *object}
   /api/queue/dead_letters:
     get:
       operationId: deadLetters

@@ -153,7 +153,7 @@ fn made_by(made: &Override) -> Value {
 }
 
 fn route(route: &Route, snapshot: &Snapshot) -> Value {
-    json!({
+    let status = json!({
         "path": selection::path_of(&route.config),
         "hosts": route.config.hosts,
         "upstreams": route.config.upstreams().collect::<Vec<_>>(),
@@ -163,7 +163,8 @@ fn route(route: &Route, snapshot: &Snapshot) -> Value {
         "cache": route.config.cache.as_ref().map(|_| super::cache::counts(route.name())),
         "priority": PRIORITIES[route.config.priority as usize].0,
         "concurrency": snapshot.components.route_bulkheads.get(route.name()).map(bulkhead),
-    })
+    });
+    super::releases::add_to(status, route.name(), &route.config, &snapshot.components.releases)
 }
 
 fn upstream(upstream: &Upstream, snapshot: &Snapshot) -> Value {
@@ -179,7 +180,7 @@ fn upstream(upstream: &Upstream, snapshot: &Snapshot) -> Value {
     })
 }
 
-fn server(server: &Server, upstream: &Upstream) -> Value {
+pub fn server(server: &Server, upstream: &Upstream) -> Value {
     let ejection = upstream.ejection(server);
     let down_because = findings::down_because(server, upstream);
     json!({
@@ -188,6 +189,7 @@ fn server(server: &Server, upstream: &Upstream) -> Value {
         "up": down_because.is_none(),
         "down_because": down_because,
         "ejected_at": ejection.map(|ejection| clock::timestamp(ejection.since)),
+        "drained": server.is_drained(),
         "in_flight": server.in_flight(),
     })
 }

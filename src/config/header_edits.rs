@@ -76,6 +76,15 @@ impl HeaderEdits {
         }
     }
 
+    /// Removes every header that these edits would remove or replace, except `Host`.
+    pub fn remove_all_edited(&self, headers: &mut HeaderMap) {
+        self.apply_removals(headers);
+        for name in self.set_names().filter(|name| *name != HOST) {
+            headers.remove(name);
+            remove_lookalikes(name, headers);
+        }
+    }
+
     pub fn set_names(&self) -> impl Iterator<Item = &HeaderName> {
         self.set.iter().map(|(name, _)| name)
     }

@@ -111,7 +111,7 @@ fn outline(route: &MapEntry) -> Outline {
 
 fn is_amendment(route: &Node) -> bool {
     matches!(route.value, Value::Map(_))
-        && ["upstream", "respond", "redirect"].iter().all(|key| child(route, key).is_none())
+        && ["upstream", "split", "respond", "redirect"].iter().all(|key| child(route, key).is_none())
 }
 
 fn amend_route(under: &Rc<Node>, over: &Rc<Node>) -> Result<Rc<Node>, Problem> {

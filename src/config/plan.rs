@@ -19,7 +19,11 @@ use crate::policy::Micros;
 pub struct RoutePlan<'a> {
     pub name: &'a str,
     pub config: &'a Route,
+    /// On a route with sides, this and the fallbacks are for one of them.
     pub main: TargetPlan<'a>,
+    /// The whole plan for each side of a split or a canary. In those plans, this is empty.
+    pub sides: Vec<RoutePlan<'a>>,
+    pub mirror: Option<TargetPlan<'a>>,
     pub parts: Vec<(&'a Part, TargetPlan<'a>)>,
     /// In the order in which they are tried.
     pub fallback: Vec<StepPlan<'a>>,
@@ -29,7 +33,7 @@ pub struct RoutePlan<'a> {
     pub limits_on_refusal: Vec<&'a str>,
     /// Everything that the route's keys read from a request.
     pub key_parts: Vec<&'a KeyPart>,
-    /// A retry or a fallback may need the request's body again.
+    /// A retry, a fallback or a mirror may need the request's body again.
     pub may_resend: bool,
     /// How long a gRPC stream may be silent in both directions.
     pub stream_timeout: Option<Micros>,
@@ -122,13 +126,20 @@ impl<'a> RoutePlan<'a> {
 
     /// `route` may only name things that `config` has. Loading checks that.
     pub fn compile(config: &'a Config, name: &'a str, route: &'a Route) -> Self {
-        let planner = Planner { config, name, route };
+        let for_side = |target| Self::compile_for(Planner { config, name, route, target });
+        Self { sides: route.sides().into_iter().map(for_side).collect(), ..for_side(&route.target) }
+    }
+
+    fn compile_for(planner: Planner<'a>) -> Self {
+        let Planner { config, name, route, .. } = planner;
         let main = planner.main_target();
         let upstreams: Vec<&Upstream> = route.upstreams().map(|name| &config.upstreams[name]).collect();
         let all_rate_limits = rate_limits_of(route, upstreams.iter().copied());
         Self {
             name,
             config: route,
+            sides: Vec::new(),
+            mirror: route.release.mirror.as_ref().map(|mirror| planner.mirror(&mirror.target, &all_rate_limits)),
             parts: route
                 .parts
                 .iter()
@@ -139,11 +150,15 @@ impl<'a> RoutePlan<'a> {
             main,
             key_parts: planner.key_parts(&all_rate_limits, &upstreams),
             all_rate_limits,
-            may_resend: upstreams.len() > 1
+            may_resend: upstreams.len() > route.sides().len().max(1)
+                || route.release.mirror.is_some()
                 || upstreams.iter().any(|upstream| upstream.retries.count > 0)
                 || route.buffer_request
                 || route.queue().is_some(),
-            stream_timeout: upstreams.first().map(|upstream| upstream.idle_timeout),
+            stream_timeout: planner
+                .upstream_of(planner.target)
+                .or(upstreams.first().copied())
+                .map(|upstream| upstream.idle_timeout),
         }
     }
 
@@ -201,15 +216,17 @@ struct Planner<'a> {
     config: &'a Config,
     name: &'a str,
     route: &'a Route,
+    /// The main target.
+    target: &'a Target,
 }
 
 impl<'a> Planner<'a> {
     fn main_target(&self) -> TargetPlan<'a> {
         let route = self.route;
         TargetPlan {
-            rate_limits: rate_limits_of(route, self.upstream_of(&route.target)),
+            rate_limits: rate_limits_of(route, self.upstream_of(self.target)),
             in_flight_limits: self.in_flight_limits(),
-            destination: self.destination(&route.target, true, route.timeout),
+            destination: self.destination(self.target, true, route.timeout),
         }
     }
 
@@ -220,6 +237,13 @@ impl<'a> Planner<'a> {
             in_flight_limits: Vec::new(),
             destination: self.destination(target, false, timeout),
         }
+    }
+
+    /// A copy is not charged to `real_limits`, which would leave the real requests less.
+    fn mirror(&self, target: &'a Target, real_limits: &[&str]) -> TargetPlan<'a> {
+        let mut plan = self.side_target(target, None);
+        plan.rate_limits.retain(|name| !real_limits.contains(name));
+        plan
     }
 
     fn step(&self, step: &'a Step, main: &TargetPlan<'a>) -> StepPlan<'a> {
@@ -265,6 +289,7 @@ impl<'a> Planner<'a> {
         let (name, path) = match target {
             Target::Respond(answer) => return DestinationPlan::Respond(answer),
             Target::Redirect(redirect) => return DestinationPlan::Redirect(redirect),
+            Target::Split(sides) => return self.destination(&sides[0].target, is_main, timeout),
             Target::Upstream { name, path } => (name.as_str(), path.as_ref()),
         };
         let config = &self.config.upstreams[name];
@@ -293,7 +318,7 @@ impl<'a> Planner<'a> {
         let config = self.config.circuit_breakers.get(name)?;
         let circuit = match config.scope {
             BreakerScope::Upstream | BreakerScope::Server => upstream.to_owned(),
-            BreakerScope::Route if is_main => self.name.to_owned(),
+            BreakerScope::Route if is_main && self.route.sides().is_empty() => self.name.to_owned(),
             BreakerScope::Route => format!("{} to {upstream}", self.name),
         };
         Some(BreakerPlan { name, config, circuit })
@@ -309,7 +334,7 @@ impl<'a> Planner<'a> {
         let Self { config, route, .. } = *self;
         let mut parts: Vec<_> = rate_limits.iter().flat_map(|name| config.rate_limits[*name].parts()).collect();
         parts.extend(route.in_flight_limits.iter().flat_map(|name| &config.in_flight_limits[name].key));
-        parts.extend(&route.fair_by);
+        parts.extend(route.fair_by.iter().chain(&route.release.split_by));
         parts.extend(route.concurrency.iter().flat_map(|concurrency| &concurrency.fair_by));
         parts.extend(route.request_headers.key_parts().chain(route.response_headers.key_parts()));
         parts.extend(route.success_headers.key_parts());

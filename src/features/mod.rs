@@ -10,6 +10,7 @@ pub mod headers;
 pub mod https;
 pub mod phases;
 pub mod rate_limit;
+pub mod release;
 pub mod resilience;
 pub mod store;
 pub mod traces;

@@ -134,6 +134,8 @@ causes! {
         "The gateway that holds this request is not answering; ask again after the seconds in Retry-After.";
     Degraded "degraded": 503 "Service Unavailable", UNAVAILABLE, Degraded, Some(Degraded), "destination_unavailable",
         "This feature is switched off for now; try again later.";
+    Drained "drained": 503 "Service Unavailable", UNAVAILABLE, Degraded, Some(Degraded), "destination_unavailable",
+        "The service's servers are out of use for maintenance; try again later.";
     ConnectTimeout "connect_timeout": 504 "Gateway Timeout", UNAVAILABLE, Error, Some(Timeout), "connection_timeout",
         "The service did not accept a connection in time; try again later.";
     Timeout "timeout": 504 "Gateway Timeout", DEADLINE_EXCEEDED, Error, Some(Timeout), "http_response_timeout",

@@ -18,6 +18,9 @@ const FILE_SHARES: [f64; 3] = [1.0, 0.95, 0.88];
 /// A worker that is merely busy is not late. One that is, this often in a row, has more work than time.
 const LATENESS: [Micros; 3] = [Micros::MAX, 500 * MILLISECOND, 100 * MILLISECOND];
 const LATE_TICKS: usize = 4;
+/// Work that no client waits for stops at this lateness, and at this share of the files.
+const SPARE_LATENESS: Micros = 10 * MILLISECOND;
+const SPARE_FILE_SHARE: f64 = 0.5;
 /// Work that can be left out stops sooner, and at a smaller lateness, than any request is shed.
 const SHORT_OF_CPU: Micros = 50 * MILLISECOND;
 /// Leaving that work out ends the lateness, so it stays out for this many ticks more.
@@ -56,6 +59,13 @@ pub fn is_short_of_cpu() -> bool {
 
 pub fn sheds(priority: Priority) -> bool {
     priority as u8 + BY_LATENESS.get() >= Priority::ALL.len() as u8 || !budget::has_room(priority.into(), 0)
+}
+
+/// Whether there is room for work that no client waits for, such as a mirror's copy. It ends before any request is shed.
+pub fn has_spare_capacity() -> bool {
+    RECENT_LATENESS.get().iter().any(|late| *late < SPARE_LATENESS)
+        && (socket::open_count() as f64) < *FILE_LIMIT as f64 * SPARE_FILE_SHARE
+        && budget::has_room(budget::Purpose::SpareCopy, 0)
 }
 
 /// Whether a request of this priority must do without a new socket.

@@ -1,7 +1,7 @@
 //! The guard stack. Each route's is assembled once, at load, from the route's plan:
 //!
 //! ```text
-//! fallback( flag → rate limits → in flight → cache( parts( buffer → breaker → concurrency → retry → forward ) ) )
+//! fallback( flag → rate limits → in flight → cache( parts( observe → buffer → breaker → concurrency → retry → forward ) ) )
 //! ```
 
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use crate::features::fallback::stages::{
 use crate::features::forward::{BufferRequest, Destination, Forward};
 use crate::features::phases::{Components, Exchange, Redelivery, Role, Stage};
 use crate::features::rate_limit::stages::{InFlight, RateLimits};
+use crate::features::release::{Mirror, Observe, Splitter};
 use crate::features::resilience::{CircuitBreaker, Concurrency, Retry};
 use crate::http::Answer;
 use crate::policy::concurrency::Priority;
@@ -27,19 +28,34 @@ use crate::upstream::breaker::Breaker;
 type UpstreamStack = Destination<BufferRequest<CircuitBreaker<Concurrency<Retry<Forward>>>>>;
 /// The target of a fallback or a part.
 type LimitedUpstreamStack = RateLimits<InFlight<UpstreamStack>>;
-type MainStack = Degrade<RateLimits<InFlight<Cache<Parts<UpstreamStack, LimitedUpstreamStack>>>>>;
+type MainStack =
+    Degrade<RateLimits<InFlight<Cache<Parts<Observe<UpstreamStack, LimitedUpstreamStack>, LimitedUpstreamStack>>>>>;
 type Stages = Fallback<MainStack, LimitedUpstreamStack>;
 
-pub struct GuardStack(Stages);
+pub struct GuardStack {
+    /// One for each side of a split or a canary, or else just one.
+    sides: Box<[Stages]>,
+    splitter: Option<Box<Splitter>>,
+}
 
 impl GuardStack {
     pub fn new(plan: &RoutePlan, components: &Components) -> Self {
-        Self(Builder { plan, components }.stages())
+        let build = |plan| Builder { plan, components }.stages();
+        if plan.sides.is_empty() {
+            return Self { sides: [build(plan)].into(), splitter: None };
+        }
+        let splitter = Splitter::new(plan.config, components.releases.canary(plan.name).cloned());
+        Self { sides: plan.sides.iter().map(build).collect(), splitter: Some(Box::new(splitter)) }
+    }
+
+    fn side_for(&self, exchange: &Exchange) -> &Stages {
+        let choose = |splitter: &Splitter| splitter.choose(&exchange.route.config, exchange.routed());
+        &self.sides[self.splitter.as_deref().map_or(0, choose)]
     }
 
     /// The entry point for a client's request. Only the request filters can make a [`Passed`].
     pub fn serve<'a>(&'a self, _: Passed, exchange: &mut Exchange<'a>) -> impl Future<Output = Answer> {
-        self.0.call(exchange)
+        self.side_for(exchange).call(exchange)
     }
 
     /// The entry point for a queued request. It skips the fallbacks, which would only queue it again.
@@ -47,7 +63,7 @@ impl GuardStack {
         exchange.role = Role::Redelivery(redelivery);
         // Live requests go first.
         exchange.attempt.priority = Priority::Low;
-        self.0.next.call(exchange).await
+        self.side_for(exchange).next.call(exchange).await
     }
 }
 
@@ -63,12 +79,14 @@ impl Builder<'_> {
         let parts =
             || plan.parts.iter().map(|(part, target)| Part::new(plan.name, part, self.limited(target), components));
         let (before_cache, after_cache) = plan.limits_around_cache(&plan.main.rate_limits);
+        let mirror = || Mirror::new(plan, components, self.limited(plan.mirror.as_ref()?));
         let main = ServiceBuilder::new()
             .layer_fn(|next| Degrade::new(components.flags_named(&plan.config.degrade_on), next))
             .layer_fn(|next| self.rate_limits(&before_cache, next))
             .layer_fn(|next| self.in_flight(&plan.main.in_flight_limits, next))
             .layer_fn(|next| Cache { route_cache: self.cache(&plan.main), next: self.rate_limits(&after_cache, next) })
             .layer_fn(|next| Parts::new(parts().collect(), next))
+            .layer_fn(|next| Observe::new(plan, components, mirror(), next))
             .service(self.destination(&plan.main));
         let steps = plan
             .config

@@ -3,6 +3,7 @@
 
 pub mod acme;
 mod alerts;
+mod canaries;
 mod dispatcher;
 pub mod findings;
 mod fleet;
@@ -141,6 +142,7 @@ impl Gateway {
         METRICS.config_valid.with_label_values(NO_LABELS).set(1.0);
         log_secret::establish(&gateway).await;
         gateway.keep_running(log_secret::wanted, log_secret::keep);
+        canaries::start(&gateway)?;
         spawn_local(file::reload_on_change(gateway.clone()));
         events::started(&gateway.snapshot.load().version);
         acme::start(&gateway);

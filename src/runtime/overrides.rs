@@ -1,7 +1,7 @@
 //! Changes that operators have made through the admin API. They are applied on top of the config at every reload, saved
 //! in `state_dir`, and shared with the fleet. When two change the same thing, the later one wins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,8 @@ pub enum Change {
     },
     /// Each gateway that receives this before it expires resets the breaker once.
     ResetBreaker,
+    /// A server gets no new requests.
+    Drained,
 }
 
 impl Override {
@@ -73,9 +75,12 @@ impl Override {
     /// Such as `flag lite turned on`.
     pub(super) fn summary(&self, path: &str) -> String {
         let (kind, name) = path.split_once('/').unwrap_or_default();
+        let server = name.split_once("/servers/").filter(|_| kind == "upstreams");
         let listed = |parts: [Option<String>; 2]| parts.into_iter().flatten().collect::<Vec<_>>().join(" and ");
         let what = match &self.change {
+            None if server.is_some() => "put back into use".to_owned(),
             None => "set back to the file".to_owned(),
+            Some(Change::Drained) => "drained".to_owned(),
             Some(Change::Flag { enabled, percent }) => listed([
                 enabled.map(|on| format!("turned {}", if on { "on" } else { "off" })),
                 percent.map(|percent| format!("set to {percent}%")),
@@ -88,6 +93,9 @@ impl Override {
             Some(Change::Breaker { is_open }) => format!("forced {}", if *is_open { "open" } else { "closed" }),
             Some(Change::ResetBreaker) => return format!("circuit breaker {name} reset"),
         };
+        if let Some((upstream, address)) = server {
+            return format!("server {address} of upstream {upstream} {what}");
+        }
         format!("{} {name} {what}", kind.trim_end_matches('s').replace('_', " "))
     }
 }
@@ -145,6 +153,12 @@ impl Overrides {
         breaker
     }
 
+    /// The addresses of an upstream's servers that are drained.
+    pub(super) fn drained(&self, upstream: &str) -> BTreeSet<String> {
+        let prefix = server_path(upstream, "");
+        self.in_force().filter_map(|(path, _)| path.strip_prefix(&prefix)).map(str::to_owned).collect()
+    }
+
     fn change(&self, kind: &str, name: &str) -> Option<&Change> {
         self.get(kind, name)?.change.as_ref()
     }
@@ -161,6 +175,10 @@ impl Overrides {
     }
 }
 
+pub fn server_path(upstream: &str, address: &str) -> String {
+    format!("upstreams/{upstream}/servers/{address}")
+}
+
 /// A burst that is not given keeps its proportion to the rate.
 pub fn changed_rule(file: Rule, rate: Option<&str>, burst: Option<u64>) -> Result<Rule, String> {
     let rate = rate.map_or(Ok(file.rate), str::parse).map_err(|why| format!("`rate`: {why}"))?;
@@ -175,8 +193,17 @@ impl Gateway {
         let (snapshot, now) = (self.snapshot.load_full(), clock::now());
         // Later than what it replaces, even if that came from a gateway whose clock is ahead.
         let at = snapshot.overrides.0.get(&path).map_or(now, |earlier| now.max(earlier.at + 1));
-        let by = snapshot.config.fleet.as_ref().map_or(caller.to_owned(), |_| format!("{caller} on {}", self.name()));
+        let by = self.operator(caller);
         self.merge_overrides(vec![(path, Override { change, at, until: ttl.map(|ttl| now + ttl), by })]).await
+    }
+
+    /// Who made a change: the caller and, in a fleet, the gateway that was asked.
+    pub fn operator(&self, caller: &str) -> String {
+        if self.snapshot.load().config.fleet.is_some() {
+            format!("{caller} on {}", self.name())
+        } else {
+            caller.to_owned()
+        }
     }
 
     /// Applies each of `news` that is later than the override that it replaces, and ends those that have expired.

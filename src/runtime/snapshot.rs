@@ -22,6 +22,7 @@ use crate::features::fallback::queue::Depth;
 use crate::features::fallback::stale::StaleCache;
 use crate::features::phases::Components;
 use crate::features::rate_limit::{InFlightLimit, Limit};
+use crate::features::release::Releases;
 use crate::features::store::Store;
 use crate::proxy::Frontend;
 use crate::proxy::decision::{Decider, Readiness};
@@ -102,8 +103,12 @@ impl Snapshot {
             auth: each(&config.auth, |name, provider| {
                 Arc::new(Provider::start(name, provider, &config.dns_servers, old.auth.get(name).map(Arc::as_ref)))
             }),
+            releases: Releases::new(&config, &old.releases, now),
             verifier: config.jwt.as_ref().map(|jwt| Verifier::start(jwt, &config.dns_servers, old.verifier.as_ref())),
         };
+        for (name, upstream) in &components.upstreams {
+            upstream.set_drained(overrides.drained(name));
+        }
         let frontend =
             Frontend::new(&config, &components, loaded.access_log.clone(), previous.map(|previous| &previous.frontend));
         let texts = loaded.source.texts().chain(loaded.layers.iter().map(|layer| &*layer.text));

@@ -42,6 +42,7 @@ pub enum Kind {
     RuleSource,
     Alert,
     Forecast,
+    Canary,
 }
 
 pub fn notice(kind: Kind, subject: &str, message: String) {

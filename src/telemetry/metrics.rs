@@ -44,6 +44,14 @@ metrics! {
     auth_refusals: IntCounterVec "auth_refusals_total" ["route", "reason"] "Requests that auth, require, allow or deny refused.";
     fallbacks: IntCounterVec "fallbacks_total" ["route", "step"] "Answers served by a fallback step.";
     parts_dropped: IntCounterVec "parts_dropped_total" ["route", "part"] "Optional parts that were left out or replaced by their default.";
+    split_requests: IntCounterVec "split_requests_total" ["route", "upstream", "status"] "Requests to each side of a split or a canary, before any fallback.";
+    split_duration: HistogramVec "split_duration_seconds" ["route", "upstream"] "Time that each side of a split or a canary took to its response head.";
+    canary_share: GaugeVec "canary_share_ratio" ["route"] "The share of a route's traffic that goes to its canary.";
+    canary_state: GaugeVec "canary_state" ["route", "state"] "1 for the state that a canary is in: running, waiting, paused, promoted or rolled_back.";
+    mirror_requests: IntCounterVec "mirror_requests_total" ["route", "upstream", "side", "status"] "Mirrored requests, as the real upstream and as the mirror answered them.";
+    mirror_duration: HistogramVec "mirror_duration_seconds" ["route", "upstream", "side"] "Time that the real upstream and the mirror took for the same requests.";
+    mirror_mismatches: IntCounterVec "mirror_mismatches_total" ["route", "upstream"] "Copies whose status was not that of the real request.";
+    mirror_dropped: IntCounterVec "mirror_dropped_total" ["route", "upstream", "reason"] "Copies that were not sent.";
     stale_bytes: GaugeVec "stale_cache_bytes" [] "Memory held by the copies of `cache` and of `stale` steps.";
     cache_requests: IntCounterVec "cache_requests_total" ["route", "result"] "Requests that reached a route's cache.";
     compression: IntCounterVec "compression_total" ["route", "result"] "Responses compressed with each encoding, or skipped for lack of CPU or memory.";
@@ -57,7 +65,7 @@ metrics! {
     upstream_requests: IntCounterVec "upstream_requests_total" ["upstream", "result"] "Attempts to reach a server.";
     upstream_retries: IntCounterVec "upstream_retries_total" ["upstream", "decision"] "Retries and hedges made, and those that the budget refused.";
     upstream_ejections: IntCounterVec "upstream_ejections_total" ["upstream"] "Times that a server was taken out of rotation for doing worse than its peers.";
-    upstream_servers: GaugeVec "upstream_servers" ["upstream", "state"] "Server addresses that are up or down.";
+    upstream_servers: GaugeVec "upstream_servers" ["upstream", "state"] "Server addresses that are up, down or drained.";
     registries_down: GaugeVec "upstream_registries_down" ["upstream"] "Registries that cannot be read, whose last servers stay in use.";
     server_requests: IntCounterVec "upstream_server_requests_total" ["upstream", "server", "result"] "Tries at one server that were answered, were answered with a 5xx, or failed.";
     server_seconds: CounterVec "upstream_server_response_seconds_total" ["upstream", "server"] "The time that those tries took until a response head or a failure.";

@@ -2,6 +2,7 @@
 
 pub mod access_log;
 pub mod events;
+pub mod histogram;
 pub mod key_hash;
 mod line_writer;
 pub mod logging;

@@ -1,5 +1,5 @@
 //! Chooses the server for one attempt: the balancer's favourite among those that are fit, and when none is fit,
-//! its favourite all the same, since a guess is better than a certain failure.
+//! its favourite all the same, since a guess is better than a certain failure. A drained server is never chosen.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -58,6 +58,9 @@ impl Upstream {
         for standard in [Ideal, FitAndUntried, Fit, Untried, Reachable] {
             let consider = |member: &Member| {
                 let id = member.server.id;
+                if member.server.is_drained() {
+                    return None;
+                }
                 if tried.unreachable.contains(&id) || (tried.used.contains(&id) && !matches!(standard, Fit | Reachable))
                 {
                     return None;
@@ -91,7 +94,7 @@ impl Upstream {
             .load()
             .list
             .iter()
-            .any(|member| !member.is_standby && member.server.is_up() && !tried.contains(member.server.id))
+            .any(|member| !member.is_standby && member.server.takes_requests() && !tried.contains(member.server.id))
     }
 
     fn check_fitness(

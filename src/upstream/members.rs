@@ -84,6 +84,8 @@ impl Upstream {
         for member in list.iter().filter(|_| !detects_outliers) {
             member.server.set_ejected(false);
         }
+        let drained = self.drained.lock();
+        super::drain::mark(&list, &drained);
         self.members.store(Arc::new(Members { list, schedule, detects_outliers }));
     }
 }

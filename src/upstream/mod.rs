@@ -8,6 +8,7 @@ mod connect;
 pub mod consul;
 mod discovery;
 mod dns;
+mod drain;
 mod failures;
 mod fetch;
 mod hand_over;
@@ -22,6 +23,7 @@ pub mod timeline;
 mod waits;
 mod work;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -61,6 +63,8 @@ pub struct Upstream {
     /// One for each of the config's registries.
     listings: Mutex<Vec<Listing>>,
     members: ArcSwap<Members>,
+    /// The addresses that an operator has drained.
+    drained: Mutex<BTreeSet<String>>,
     turn: AtomicUsize,
     /// Those answered, and those that failed.
     attempts: Option<[IntCounter; 2]>,
@@ -138,6 +142,7 @@ impl Upstream {
             endpoints: Mutex::new(endpoints.to_vec()),
             listings: Mutex::new(config.registries.iter().map(listing).collect()),
             members: previous.map(|previous| previous.members.load_full()).unwrap_or_default().into(),
+            drained: previous.map(|previous| previous.drained.lock().clone()).unwrap_or_default().into(),
             turn: AtomicUsize::new(0),
             attempts,
             resolving: Arc::default(),

@@ -34,6 +34,7 @@ pub struct Server {
     pub counts: ServerCounts,
     in_flight: AtomicU32,
     healthy: AtomicBool,
+    is_drained: AtomicBool,
     is_ejected: AtomicBool,
     is_ejection_reported: AtomicBool,
     ejection_reports: Throttle,
@@ -68,6 +69,7 @@ impl Server {
             counts: ServerCounts::default(),
             in_flight: 0.into(),
             healthy: true.into(),
+            is_drained: false.into(),
             is_ejected: false.into(),
             is_ejection_reported: false.into(),
             ejection_reports: Throttle::new(),
@@ -84,6 +86,21 @@ impl Server {
 
     pub fn is_up(&self) -> bool {
         self.is_healthy() && self.is_reachable() && !self.is_ejected()
+    }
+
+    /// Whether it is up, and not drained.
+    pub(super) fn takes_requests(&self) -> bool {
+        self.is_up() && !self.is_drained()
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.is_drained.load(Relaxed)
+    }
+
+    pub(super) fn set_drained(&self, is_drained: bool) {
+        if self.is_drained.swap(is_drained, Relaxed) && !is_drained {
+            self.returned_at.store(clock::now(), Relaxed);
+        }
     }
 
     pub fn is_reachable(&self) -> bool {

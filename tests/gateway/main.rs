@@ -48,6 +48,7 @@ mod parts;
 mod project;
 mod queue;
 mod quotas;
+mod releases;
 mod reload;
 mod replay;
 mod retries;

@@ -23,7 +23,7 @@ pub enum Step {
 impl Step {
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Target(Target::Upstream { .. }) => "upstream",
+            Self::Target(Target::Upstream { .. } | Target::Split(_)) => "upstream",
             Self::Target(Target::Respond(_)) => "respond",
             Self::Target(Target::Redirect(_)) => "redirect",
             Self::Stale(_) => "stale",

@@ -38,6 +38,7 @@ pub fn complete(config: &mut Config, file: &Field) {
         if route.queue().is_some() && matches!(route.target, Target::Respond(_) | Target::Redirect(_)) {
             field.report("a queue needs an `upstream` to deliver to");
         }
+        super::release::check(route, field, |name| config.upstreams.get(name));
         for message in excessive_costs(route, |name| config.upstreams.get(name), |name| config.rate_limits.get(name)) {
             field.report(message);
         }

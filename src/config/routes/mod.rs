@@ -5,6 +5,7 @@ mod conditions;
 mod location;
 mod paths;
 mod redirect;
+pub mod release;
 mod variables;
 
 use std::sync::Arc;
@@ -42,11 +43,12 @@ use conditions::ConditionKeys;
 use location::LocationRules;
 use paths::{PathKeys, PrefixKeys, RewriteKeys};
 use redirect::RedirectKeys;
+use release::{Release, ReleaseKeys, Side, Split};
 
 /// # Route
 ///
-/// A route needs one of `upstream`, `respond` and `redirect`. It may have one of `prefix`, `path` and `match`; with none
-/// of them it matches every path.
+/// A route needs one of `upstream`, `split`, `respond` and `redirect`. It may have one of `prefix`, `path` and `match`;
+/// with none of them it matches every path.
 ///
 /// The most specific route wins, whatever the order in the file. Hosts are compared first, and then paths, segment by
 /// segment, and then the number of conditions under `headers` and `query`. A route that does not serve the request's
@@ -78,6 +80,9 @@ pub struct Route {
     #[serde(with = "Group::<TargetKeys>")]
     #[schemars(flatten)]
     pub target: Target,
+    #[serde(with = "Group::<ReleaseKeys>")]
+    #[schemars(flatten)]
+    pub release: Release,
     // `strip_prefix` is stored as a replacement by `/`.
     #[serde(rename = "new_prefix", with = "Group::<PrefixKeys>")]
     #[schemars(flatten)]
@@ -194,12 +199,12 @@ pub struct Route {
 }
 
 impl Route {
-    /// The upstreams that it may call.
+    /// The upstreams that it may call for an answer, which leaves out its mirror.
     pub fn upstreams(&self) -> impl Iterator<Item = &String> {
         let steps =
             self.fallback.iter().filter_map(|step| if let Step::Target(target) = step { Some(target) } else { None });
-        let targets = std::iter::once(&self.target).chain(steps).chain(self.parts.iter().map(|part| &part.target));
-        targets.filter_map(Target::upstream)
+        let others = steps.chain(self.parts.iter().map(|part| &part.target));
+        self.main_upstreams().chain(others.filter_map(Target::upstream))
     }
 
     pub fn stale(&self) -> Option<&Stale> {
@@ -225,14 +230,24 @@ pub struct Defaults {
 /// What answers: the route's own target, or a fallback step.
 #[derive(Clone)]
 pub enum Target {
-    Upstream { name: String, path: Option<Template> },
+    Upstream {
+        name: String,
+        path: Option<Template>,
+    },
     Respond(FixedAnswer),
     Redirect(Redirect),
+    /// It has at least one side.
+    Split(Vec<Side>),
 }
 
 impl Target {
+    /// For a split, this is the first side's.
     pub fn upstream(&self) -> Option<&String> {
-        if let Self::Upstream { name, .. } = self { Some(name) } else { None }
+        match self {
+            Self::Upstream { name, .. } => Some(name),
+            Self::Split(sides) => sides.first()?.target.upstream(),
+            Self::Respond(_) | Self::Redirect(_) => None,
+        }
     }
 }
 
@@ -241,6 +256,9 @@ pub(super) struct TargetKeys {
     /// Where requests go: the name of an upstream, or the URL of one server. This is like `proxy_pass` in nginx.
     #[serde(with = "As::<Option<UpstreamName>>")]
     upstream: Option<String>,
+    /// Shares the requests among several upstreams, by weight.
+    #[serde(with = "As::<Option<Split>>")]
+    split: Option<Vec<Side>>,
     /// Answers with a fixed response, instead of calling an upstream.
     #[serde(with = "As::<Option<ResponseKeys>>")]
     respond: Option<FixedAnswer>,
@@ -253,8 +271,9 @@ impl Section for TargetKeys {
     type Value = Target;
 
     fn validate(self, field: &Field) -> Option<Self::Value> {
-        match field.required_one_of(&["upstream", "respond", "redirect"])?.0 {
+        match field.required_one_of(&["upstream", "split", "respond", "redirect"])?.0 {
             "upstream" => Some(Target::Upstream { name: self.upstream?, path: None }),
+            "split" => self.split.map(Target::Split),
             "redirect" => self.redirect.map(Target::Redirect),
             _ => self.respond.map(Target::Respond),
         }

@@ -52,7 +52,7 @@ pub fn add_headers(request: &Request, out: &mut HeaderMap) {
 
 /// An answer that the gateway reads itself must be whole and uncompressed.
 pub fn adapt_to_role(role: Role, method: &Method, out: &mut HeaderMap) {
-    if matches!(role, Role::Live) {
+    if matches!(role, Role::Live | Role::Mirror(_)) {
         return;
     }
     out.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::prefix::{X_FORWARDED_PREFIX, forwarded_prefix};
 use super::{forwarded, request_values};
-use crate::features::phases::Exchange;
+use crate::features::phases::{Exchange, Role};
 use crate::http::headers;
 
 static TIDEGATE_FLAGS: HeaderName = HeaderName::from_static("tidegate-flags");
@@ -33,7 +33,11 @@ pub fn headers_for<'a>(exchange: &Exchange<'a>, is_main: bool) -> impl Fn(&mut H
         if !route.pass_request_headers {
             keep_only_framing(headers);
         }
-        if is_main {
+        if let Role::Mirror(upstream_edits) = role {
+            // The real upstream gets neither what these edits remove nor what they replace.
+            route.request_headers.remove_all_edited(headers);
+            upstream_edits.remove_all_edited(headers);
+        } else if is_main {
             headers::edit_request(&route.request_headers, method, &values, headers);
         } else {
             headers::withhold(&route.request_headers, headers);

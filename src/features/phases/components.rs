@@ -10,6 +10,7 @@ use crate::features::fallback::queue::Queue;
 use crate::features::fallback::queue::relay::Relay;
 use crate::features::fallback::stale::StaleCache;
 use crate::features::rate_limit::{InFlightLimit, Limit};
+use crate::features::release::Releases;
 use crate::features::store::Store;
 use crate::upstream::Upstream;
 use crate::upstream::breaker::Breaker;
@@ -26,6 +27,7 @@ pub struct Components {
     pub upstream_bulkheads: BTreeMap<String, Arc<Bulkhead>>,
     pub route_bulkheads: BTreeMap<String, Arc<Bulkhead>>,
     pub auth: BTreeMap<String, Arc<Provider>>,
+    pub releases: Releases,
     pub verifier: Option<Arc<Verifier>>,
     /// Each of these is there only if the config needs it.
     pub stale: Option<Arc<StaleCache>>,

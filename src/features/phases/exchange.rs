@@ -8,6 +8,7 @@ use http::Method;
 use smallvec::SmallVec;
 
 use super::{CacheUse, RouteInfo};
+use crate::config::header_edits::HeaderEdits;
 use crate::config::keys::KeyPart;
 use crate::features::fallback::flag::Flag;
 use crate::features::rate_limit::Charge;
@@ -50,6 +51,8 @@ pub enum Role<'a> {
     Part,
     /// A request that is being delivered from the queue.
     Redelivery(&'a Redelivery<'a>),
+    /// A copy for a mirror. These are the `request_headers` of the upstream that had the real request.
+    Mirror(&'a HeaderEdits),
 }
 
 pub struct Redelivery<'a> {

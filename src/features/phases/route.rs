@@ -6,6 +6,7 @@ use crate::config::routes as config;
 use crate::features::fallback::flag::Flag;
 use crate::telemetry::route_metrics::RouteMetrics;
 
+#[derive(Clone)]
 pub struct RouteInfo {
     pub config: config::Route,
     pub metrics: Arc<RouteMetrics>,

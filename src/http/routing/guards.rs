@@ -52,6 +52,7 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         timeout: _,
         rate_limited_status: _,
         priority: _,
+        release: _,
         fair_by: _,
         upgrades: _,
         cors: _,

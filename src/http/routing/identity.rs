@@ -15,6 +15,7 @@ use crate::http::headers;
 static TIDEGATE_CONSUMER: HeaderName = HeaderName::from_static("tidegate-consumer");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
+#[derive(Clone)]
 pub enum Identity {
     /// A row of a key file.
     Key { table: Arc<KeyTable>, key: Key },
@@ -23,7 +24,7 @@ pub enum Identity {
 }
 
 /// What authentication has found out about a request.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Caller {
     pub identity: Option<Identity>,
     /// The name of the provider that gave `identity`.

@@ -109,6 +109,26 @@ impl Request {
         request
     }
 
+    /// A copy for a mirror. It is not logged or traced, and its body has already arrived.
+    pub fn copy(&self) -> Self {
+        Self {
+            method: self.method.clone(),
+            target: self.target.clone(),
+            headers: self.headers.clone(),
+            host: self.host.clone(),
+            peer: self.peer.clone(),
+            id: self.id.clone(),
+            timeline: None,
+            expects_continue: false,
+            upgrade: None,
+            header_case: self.header_case.clone(),
+            caller: self.caller.clone(),
+            claims: self.claims.clone(),
+            body_fields: self.body_fields.clone(),
+            ..*self
+        }
+    }
+
     /// One pass over the names costs less than looking each of these up.
     fn read_headers(&mut self, trusted_proxies: &Networks) -> Result<(), Cause> {
         let mut is_forwarded = false;

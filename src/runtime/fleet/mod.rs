@@ -1,6 +1,8 @@
-//! A fleet is the gateways that share a store. Each publishes its status there. They also share overrides, locks and
-//! the status of queued requests. While the store is down, each gateway works alone, and it catches up afterwards.
+//! A fleet is the gateways that share a store. Each publishes its status there. They also share overrides, locks,
+//! canaries and the status of queued requests. While the store is down, each gateway works alone, and it catches up
+//! afterwards.
 
+mod canaries;
 mod leader_election;
 mod locks;
 mod tickets;
@@ -70,10 +72,12 @@ pub(super) async fn take_part(gateway: Arc<Gateway>, (fleet, _): (Fleet, Vec<sto
     let stores = gateway.snapshot.load().components.stores.clone();
     let Some(store) = stores.get(&fleet.store) else { return };
     let locks = Locks::on(fleet.locks.iter().filter_map(|name| stores.get(name)));
+    let mut canaries = canaries::Sharing::default();
     tokio::join!(
         repeat(store, TICK, async |session| share_overrides(&gateway, session).await),
         repeat(store, 500 * MILLISECOND, async |session| exchange_statuses(&gateway, session).await),
         repeat(store, TICK / 2, async |session| tickets::relay(&gateway, session).await),
+        repeat(store, TICK, async |session| canaries.exchange(&gateway, session).await),
         leader_election::contend(&gateway, locks),
     );
 }

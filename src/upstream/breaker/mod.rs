@@ -117,12 +117,7 @@ impl Breaker {
                 let endpoint =
                     response.body().size_hint().exact().is_none().then(|| endpoint().map(Box::new)).flatten();
                 response.body_mut().watch(move |ending| {
-                    let has_failed = match ending {
-                        Ending::Complete(status) => status.is_some_and(|status| fails(statuses.as_deref(), status)),
-                        Ending::Broken => true,
-                        Ending::Abandoned => false,
-                    };
-                    if has_failed {
+                    if has_body_failed(statuses.as_deref(), ending) {
                         pass.settle(Verdict::Failure(endpoint.map(|endpoint| *endpoint)), clock::now());
                     } else {
                         pass.settle(Verdict::Success { latency }, now);
@@ -166,6 +161,15 @@ impl Breaker {
 /// Whether a response's head says that the upstream failed, by the lights of `breaker` if there is one.
 pub fn is_failure(breaker: Option<&Breaker>, response: &Response) -> bool {
     fails(breaker, effective_status(response))
+}
+
+/// Whether a body broke off, or ended with a gRPC status that is a failure.
+pub fn has_body_failed(breaker: Option<&Breaker>, ending: Ending) -> bool {
+    match ending {
+        Ending::Complete(status) => status.is_some_and(|status| fails(breaker, status)),
+        Ending::Broken => true,
+        Ending::Abandoned => false,
+    }
 }
 
 /// The status, or the equivalent of the gRPC status in an answer that consists of trailers alone.

@@ -88,7 +88,7 @@ impl Upstream {
             attempt.tried.used.push(id);
             return answer;
         }
-        Err(last_cause.into())
+        Err(if self.is_wholly_drained() { Cause::Drained } else { last_cause }.into())
     }
 
     fn next_server(&self, request: &Outgoing<'_>, breaker: Option<&Arc<Breaker>>, attempt: &Attempt) -> Option<Choice> {
@@ -158,7 +158,7 @@ impl Upstream {
         let SignIn { pools, client, .. } = request.sign_in?;
         let members = self.members.load();
         let mut servers = members.list.iter().map(|member| &member.server);
-        let server = servers.find(|server| pools.find(server, client).is_some() && server.is_up())?;
+        let server = servers.find(|server| pools.find(server, client).is_some() && server.takes_requests())?;
         let is_only_server = members.list.len() == 1;
         let detects_outliers = members.detects_outliers;
         (!tried.contains(server.id)).then(|| Choice {

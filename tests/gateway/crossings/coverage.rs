@@ -45,6 +45,7 @@ const TOP_KEYS: Places = &[
 
 const ROUTE_KEYS: Places = &[
     (Column(Way::Main), "upstream"),
+    (Outside("tests/gateway/releases crosses these with the guards"), "split split_by canary mirror"),
     (Column(Way::Fixed), "respond redirect"),
     (Column(Way::WebSocket), "upgrades"),
     (Column(Way::Part), "parts"),
@@ -124,7 +125,7 @@ const CAUSES: Places = &[
     ),
     (Outside("it answers a question about a queued request"), "no_ticket queue_away"),
     (Outside("the client failed"), "bad_body client_stalled client_left deadline_passed"),
-    (Outside("the upstream was not reached"), "no_address connect_failed connect_timeout tls_failed"),
+    (Outside("the upstream was not reached"), "no_address drained connect_failed connect_timeout tls_failed"),
     (Outside("the upstream failed"), "connection_lost request_dropped bad_answer timeout"),
 ];
 

@@ -3,6 +3,7 @@
 mod auth;
 mod guards;
 mod question;
+mod release;
 mod routing;
 
 use anyhow::Result;
@@ -17,7 +18,9 @@ use super::secrets;
 use crate::config::Config;
 use crate::config::header_edits::HeaderEdits;
 use crate::config::keys::KeyPart;
-use crate::config::plan::{BreakerPlan, BulkheadPlan, DestinationPlan, Guard, StepPlan, TargetPlan, UpstreamPlan};
+use crate::config::plan::{
+    BreakerPlan, BulkheadPlan, DestinationPlan, Guard, RoutePlan, StepPlan, TargetPlan, UpstreamPlan,
+};
 use crate::config::routes::TROUBLES;
 use crate::http::Cause;
 use crate::http::routing::client::Standing;
@@ -87,10 +90,19 @@ impl Explanation {
             return;
         }
         let routed = plan.routed(request);
-        for guard in plan.guards() {
+        let mut side: &RoutePlan = plan;
+        if !plan.sides.is_empty() {
+            let (label, text, index) = release::sides(route, routed);
+            self.line(label, text);
+            side = &plan.sides[index];
+        }
+        for guard in side.guards() {
             self.guard(guard, rules, plan, routed);
         }
-        self.line("target", target(plan, &plan.main, routed));
+        self.line("target", target(plan, &side.main, routed));
+        if let Some((mirror, way)) = route.release.mirror.as_ref().zip(plan.mirror.as_ref()) {
+            self.line("mirror", release::mirror(mirror, &target(plan, way, routed), routed));
+        }
         if let Some(compress) = &route.compress {
             self.line("compress", guards::compress(compress));
         }

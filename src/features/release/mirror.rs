@@ -1,0 +1,193 @@
+//! Sends a copy of a request to the mirror. The copy is made once the real request has its answer, and it runs on a task
+//! of its own, so the real request never waits for it.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use futures_util::FutureExt;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use prometheus::IntCounter;
+
+use super::Figures;
+use super::observe::status_of;
+use crate::base::clock;
+use crate::base::system::budget::{self, Purpose, Reservation};
+use crate::config::header_edits::HeaderEdits;
+use crate::config::plan::RoutePlan;
+use crate::config::routes::release as config;
+use crate::features::phases::{Components, Exchange, Role, RouteInfo, Stage};
+use crate::http::request_body::RequestBody;
+use crate::http::routing::Request;
+use crate::http::{Answer, Body, Cause};
+use crate::net::pressure;
+use crate::policy::Micros;
+use crate::policy::concurrency::Priority;
+use crate::telemetry::metrics::METRICS;
+
+/// A copy's own state, and the buffers of its connection.
+const COPY_BYTES: usize = 64 << 10;
+/// An answer is read up to this size, so that its connection can be used again.
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+pub struct Mirror<S> {
+    config: config::Mirror,
+    figures: Arc<MirrorFigures>,
+    /// The `request_headers` of the upstream that has the real request.
+    real_edits: HeaderEdits,
+    timeout: Micros,
+    /// A copy can outlive its route's snapshot, so it needs the route's settings for itself.
+    route: OnceLock<RouteInfo>,
+    target: S,
+}
+
+/// `real` and `mirror` count the same requests.
+pub struct MirrorFigures {
+    pub upstream: String,
+    pub real: Figures,
+    pub mirror: Figures,
+    /// Copies whose status was not that of the real request.
+    pub mismatches: IntCounter,
+    dropped: [IntCounter; DROP_REASONS.len()],
+    in_flight: AtomicU32,
+}
+
+#[derive(Clone, Copy)]
+enum Dropped {
+    /// The gateway is short of time, memory or files.
+    Overloaded,
+    MaxInFlight,
+    /// It was too large to keep, or had not all arrived.
+    Body,
+    /// By the mirror's own limits, breaker or `concurrency`.
+    Refused,
+}
+
+const DROP_REASONS: [&str; 4] = ["overloaded", "max_in_flight", "body", "refused"];
+
+/// One of the `max_in_flight` places, with the memory for a copy.
+struct Place {
+    figures: Arc<MirrorFigures>,
+    memory: Option<Reservation>,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.figures.in_flight.fetch_sub(1, Relaxed);
+    }
+}
+
+impl MirrorFigures {
+    pub(super) fn new(route: &str, upstream: &str) -> Self {
+        Self {
+            upstream: upstream.to_owned(),
+            real: Figures::of_mirror(route, upstream, "real"),
+            mirror: Figures::of_mirror(route, upstream, "mirror"),
+            mismatches: METRICS.mirror_mismatches.with_label_values(&[route, upstream]),
+            dropped: DROP_REASONS.map(|reason| METRICS.mirror_dropped.with_label_values(&[route, upstream, reason])),
+            in_flight: 0.into(),
+        }
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight.load(Relaxed)
+    }
+
+    /// By reason.
+    pub fn dropped(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        DROP_REASONS.into_iter().zip(self.dropped.iter().map(IntCounter::get))
+    }
+
+    fn note_dropped(&self, reason: Dropped) {
+        self.dropped[reason as usize].inc();
+    }
+}
+
+impl<S: Stage + 'static> Mirror<S> {
+    /// `target` is the mirror's upstream behind its guards.
+    pub fn new(plan: &RoutePlan, components: &Components, target: S) -> Option<Self> {
+        Some(Self {
+            config: *plan.config.release.mirror.clone()?,
+            figures: components.releases.of(plan.name)?.mirror.clone()?,
+            real_edits: plan.main.upstream()?.config.request_headers.clone(),
+            timeout: plan.mirror.as_ref()?.upstream()?.timeout,
+            route: OnceLock::new(),
+            target,
+        })
+    }
+
+    /// Starts a copy of a request, if it is one to mirror. `status` and `latency` are the real request's.
+    pub(super) fn copy(self: &Arc<Self>, exchange: &Exchange, status: StatusCode, latency: Micros) {
+        let request = exchange.request;
+        // An upgrade or a sign-in belongs to the client's connection, which a copy does not have.
+        let can_copy = self.config.takes(&request.method) && request.upgrade.is_none() && request.sign_in().is_none();
+        if !can_copy || fastrand::f64() * 100.0 >= self.config.percent {
+            return;
+        }
+        let (place, body) = match self.admit(&exchange.request_body) {
+            Ok(admitted) => admitted,
+            Err(reason) => return self.figures.note_dropped(reason),
+        };
+        self.route.get_or_init(|| exchange.route.clone());
+        let (mirror, request) = (self.clone(), request.copy());
+        tokio::task::spawn_local(async move {
+            mirror.send(&request, body, status, latency).await;
+            drop(place);
+        });
+    }
+
+    fn admit(&self, body: &RequestBody) -> Result<(Place, RequestBody), Dropped> {
+        let in_flight = self.figures.in_flight.fetch_add(1, Relaxed);
+        let mut place = Place { figures: self.figures.clone(), memory: None };
+        if in_flight >= self.config.max_in_flight {
+            return Err(Dropped::MaxInFlight);
+        }
+        if !pressure::has_spare_capacity() {
+            return Err(Dropped::Overloaded);
+        }
+        // The rest of the body is the real request's to read.
+        if body.is_arriving() {
+            return Err(Dropped::Body);
+        }
+        let copying = body.inspect(|bytes| {
+            place.memory = budget::reserve(Purpose::SpareCopy, COPY_BYTES + bytes.len());
+            place.memory.is_some().then(|| RequestBody::whole(bytes.to_vec()))
+        });
+        let Some(Ok(Some(copy))) = copying.now_or_never() else { return Err(Dropped::Body) };
+        Ok((place, copy.ok_or(Dropped::Overloaded)?))
+    }
+
+    async fn send(&self, request: &Request, body: RequestBody, real_status: StatusCode, real_latency: Micros) {
+        let (Some(route), started) = (self.route.get(), clock::now()) else { return };
+        let mut exchange = Exchange::new(request, route, body, started);
+        exchange.role = Role::Mirror(&self.real_edits);
+        exchange.attempt.priority = Priority::Low;
+        let answer = self.target.call(&mut exchange).await;
+        if is_refused(&answer) {
+            return self.figures.note_dropped(Dropped::Refused);
+        }
+        let status = status_of(&answer);
+        self.figures.real.record(real_status, real_latency);
+        self.figures.mirror.record(status, exchange.now().saturating_sub(started));
+        if status != real_status {
+            self.figures.mismatches.inc();
+        }
+        if let Ok(response) = answer {
+            clock::within(self.timeout, discard(response.into_body())).await;
+        }
+    }
+}
+
+/// Whether the gateway itself kept the copy from the mirror.
+fn is_refused(answer: &Answer) -> bool {
+    answer.as_ref().is_err_and(|refusal| !refusal.cause.blames_upstream() && refusal.cause != Cause::RequestDropped)
+}
+
+async fn discard(mut body: Body) {
+    let mut length = 0;
+    while length <= MAX_ANSWER_BYTES
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        length += frame.data_ref().map_or(0, bytes::Bytes::len);
+    }
+}
