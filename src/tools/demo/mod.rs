@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use crate::admin::DemoFaults;
 use crate::base::clock;
+use crate::features::release::percent;
 use crate::policy::SECOND;
 use crate::runtime::Gateway;
 use shoppers::Shoppers;
@@ -49,6 +50,8 @@ const SCENES: [Scene; 4] = [
     },
 ];
 
+const RELEASE_SECONDS: u64 = 3;
+
 impl Demo {
     pub async fn start(listen: SocketAddr, admin: SocketAddr) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("tidegate-demo-").tempdir()?;
@@ -75,7 +78,7 @@ impl Demo {
         };
         say(&format!(
             "Open the dashboard at http://{admin}/\n\
-             Tidegate is guarding a sample shop at http://{address}. Watch for 20 seconds, then try it yourself."
+             Tidegate is guarding a sample shop at http://{address}. Watch for 25 seconds, then try it yourself."
         ));
         let Some(shoppers) = Shoppers::visiting(address, self.demo_faults.surge.clone()) else { return };
         for scene in &SCENES {
@@ -95,6 +98,7 @@ impl Demo {
                 say(&format!("  {seen}   breaker: {}", breaker.unwrap_or("none").replace('_', "-")));
             }
         }
+        play_bad_release(gateway, &shoppers).await;
         say(&format!(
             include_str!("to_try.txt"),
             address = address,
@@ -102,6 +106,18 @@ impl Demo {
             config = self.config_path().display()
         ));
         shoppers.keep_shopping().await;
+    }
+}
+
+async fn play_bad_release(gateway: &Gateway, shoppers: &Shoppers) {
+    let Some(canary) = gateway.snapshot.load().components.releases.canary("search").cloned() else { return };
+    say("\nA new search service is released as a canary, and it is broken. The gateway rolls it back by itself.");
+    for _ in 0..RELEASE_SECONDS {
+        let searches = shoppers.search_for_a_second().await;
+        say(&format!("  searches: {searches:<28} canary: {}% of the traffic", percent(canary.share())));
+    }
+    if let Some(fault) = canary.status(clock::now()).progress.fault {
+        say(&format!("  Rolled back: {fault}."));
     }
 }
 

@@ -29,10 +29,12 @@ pub struct Service {
     workers: Semaphore,
     slow_in: DemoFault,
     down_in: DemoFault,
+    /// It is a bad release, which fails every request.
+    is_broken: bool,
 }
 
 /// Each service, with the placeholder for its address in `shop.yaml`.
-pub fn all(demo_faults: &DemoFaults) -> [(&'static str, Service); 4] {
+pub fn all(demo_faults: &DemoFaults) -> [(&'static str, Service); 6] {
     let catalog = Service {
         caching: "public, max-age=0",
         work: 40 * MILLISECOND,
@@ -44,18 +46,21 @@ pub fn all(demo_faults: &DemoFaults) -> [(&'static str, Service); 4] {
         let id = path.rsplit('/').next().unwrap_or_default();
         json!({"id": id, "name": format!("Shopper {id}")})
     };
+    let search = |_: &str| json!({"results": ["Sea boots"]});
     [
         ("CATALOG", catalog),
         ("REVIEWS", Service::new(|_| json!({"stars": 4.6}))),
         ("USERS", fragile(user)),
         ("ORDERS", fragile(|_| json!({"status": "paid"}))),
+        ("OLD_SEARCH", Service::new(search)),
+        ("NEW_SEARCH", Service { is_broken: true, ..Service::new(search) }),
     ]
 }
 
 impl Service {
     fn new(answer: fn(&str) -> Value) -> Self {
         let (workers, slow_in, down_in) = (Semaphore::new(WORKERS), DemoFault::default(), DemoFault::default());
-        Self { answer, caching: "private", work: 6 * MILLISECOND, workers, slow_in, down_in }
+        Self { answer, caching: "private", work: 6 * MILLISECOND, workers, slow_in, down_in, is_broken: false }
     }
 
     pub async fn start(self) -> io::Result<SocketAddr> {
@@ -77,6 +82,8 @@ impl Service {
         clock::sleep(fastrand::u64(work * 3 / 4..work * 5 / 4)).await;
         let (status, body) = if self.down_in.is_on() {
             (StatusCode::INTERNAL_SERVER_ERROR, json!({"error": "the database is unreachable"}))
+        } else if self.is_broken {
+            (StatusCode::INTERNAL_SERVER_ERROR, json!({"error": "the search index has no column `rank`"}))
         } else {
             (StatusCode::OK, (self.answer)(request.uri().path()))
         };

@@ -10,6 +10,8 @@ upstreams:
   reviews: {servers: REVIEWS, timeout: 1s}
   users: {servers: USERS, timeout: 1s}
   orders: {servers: ORDERS, timeout: 1s, idempotency_keys: true}
+  search-v1: {servers: OLD_SEARCH, timeout: 1s}
+  search-v2: {servers: NEW_SEARCH, timeout: 1s}
 
 rate_limits:
   per-shopper: {rate: 5/s, key: header:X-Shopper}
@@ -40,6 +42,12 @@ routes:
     degrade_on: no-profiles
     fallback:
       - respond: {json: {name: Unknown User}}
+  search:
+    path: /search
+    upstream: search-v1
+    canary: {upstream: search-v2, steps: [25%, 50%], every: 1m}
+    fallback:
+      - upstream: search-v1
   checkout:
     prefix: /orders
     methods: POST
@@ -47,5 +55,4 @@ routes:
     priority: critical
     rate_limits: payments
     fallback:
-      # So short that an outage leaves a few dead letters to retry.
-      - queue: {json: {status: pending}, max_age: 28s}
+      - queue: {json: {status: pending}}

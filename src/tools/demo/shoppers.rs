@@ -47,11 +47,19 @@ impl Shoppers {
         self.shop(1.0, with_scraper).await
     }
 
+    /// Shops as usual, and searches too. Returns how the searches were answered.
+    pub async fn search_for_a_second(&self) -> String {
+        let (searches, _) = tokio::join!(self.spread(40, |_| Request::get("/search")), self.shop(1.0, false));
+        tally(&searches)
+    }
+
     /// Sends requests at a rate that does not drop when the shop is slow, as with real shoppers.
     pub async fn keep_shopping(&self) {
         for second in 0u64.. {
             let (shoppers, tide) = (self.clone(), 1.0 + 0.3 * (second as f64 / TIDE_SECONDS * TAU).sin());
-            tokio::task::spawn_local(async move { shoppers.shop(tide, false).await });
+            tokio::task::spawn_local(async move {
+                tokio::join!(shoppers.shop(tide, false), shoppers.spread(10, |_| Request::get("/search")))
+            });
             clock::sleep(SECOND).await;
         }
     }
@@ -91,21 +99,22 @@ impl Shoppers {
 
 impl fmt::Display for Seen {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tally = |answers: &[Answered]| {
-            let kinds = [
-                (Answered::Served, "served"),
-                (Answered::Refused, "refused (429)"),
-                (Answered::ByFallback, "by fallback"),
-                (Answered::Failed, "failed"),
-            ];
-            let counts = kinds.map(|(kind, label)| (answers.iter().filter(|answer| **answer == kind).count(), label));
-            counts
-                .iter()
-                .filter(|(count, _)| *count > 0)
-                .map(|(count, label)| format!("{count} {label}"))
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
         write!(out, "products: {:<28} profiles: {:<25}", tally(&self.products), tally(&self.profiles))
     }
+}
+
+fn tally(answers: &[Answered]) -> String {
+    let kinds = [
+        (Answered::Served, "served"),
+        (Answered::Refused, "refused (429)"),
+        (Answered::ByFallback, "by fallback"),
+        (Answered::Failed, "failed"),
+    ];
+    let counts = kinds.map(|(kind, label)| (answers.iter().filter(|answer| **answer == kind).count(), label));
+    counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, label)| format!("{count} {label}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
