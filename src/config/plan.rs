@@ -10,6 +10,7 @@ use super::cache::Cache;
 use super::concurrency::Concurrency;
 use super::degradation::{Part, Queue, Stale, Step};
 use super::keys::KeyPart;
+use super::limits::{Counts, Limit};
 use super::messages::FixedAnswer;
 use super::routes::{Redirect, Route, Target};
 use super::template::Template;
@@ -29,6 +30,8 @@ pub struct RoutePlan<'a> {
     pub fallback: Vec<StepPlan<'a>>,
     /// Every limit that a request may be charged to, on the way to any of the targets.
     pub all_rate_limits: Vec<&'a str>,
+    /// One of those counts a model's tokens.
+    pub counts_model_tokens: bool,
     /// The limits by address. They also count a request that `auth`, `allow` or `deny` refuses.
     pub limits_on_refusal: Vec<&'a str>,
     /// Everything that the route's keys read from a request.
@@ -149,6 +152,9 @@ impl<'a> RoutePlan<'a> {
             limits_on_refusal: planner.limits_on_refusal(&main),
             main,
             key_parts: planner.key_parts(&all_rate_limits, &upstreams),
+            counts_model_tokens: all_rate_limits
+                .iter()
+                .any(|name| matches!(config.rate_limits[*name].counts, Some(Counts::ModelTokens(_)))),
             all_rate_limits,
             may_resend: upstreams.len() > route.sides().len().max(1)
                 || route.release.mirror.is_some()
@@ -269,8 +275,8 @@ impl<'a> Planner<'a> {
         let names_no_caller =
             |part: &KeyPart| matches!(part, KeyPart::Ip | KeyPart::Route | KeyPart::Method | KeyPart::Host);
         let is_by_address = |name: &&str| {
-            let key = &self.config.rate_limits[*name].key;
-            key.contains(&KeyPart::Ip) && key.iter().all(names_no_caller)
+            let Limit { key, counts, .. } = &self.config.rate_limits[*name];
+            counts.is_none() && key.contains(&KeyPart::Ip) && key.iter().all(names_no_caller)
         };
         main.rate_limits.iter().copied().filter(is_by_address).collect()
     }

@@ -8,6 +8,7 @@ pub mod fallback;
 pub mod forward;
 pub mod headers;
 pub mod https;
+pub mod metering;
 pub mod phases;
 pub mod rate_limit;
 pub mod release;

@@ -11,6 +11,7 @@ pub mod forecast;
 pub mod lease;
 pub mod limiter;
 pub mod load_scale;
+pub mod metering;
 pub mod outlier;
 pub mod rate;
 pub mod release;

@@ -94,7 +94,7 @@ impl Completion<'_, '_> {
         let answered = disposition.cause.map_or(Ok(disposition.status), Err);
         let summary = timeline.map(|timeline| timeline.summary(answered)).unwrap_or_default();
         let (upstream, server) = summary.source.unzip();
-        log.begin(&Entry {
+        let mut line = log.begin(&Entry {
             time: arrived,
             time_us: arrived,
             client: request.client.address,
@@ -123,7 +123,9 @@ impl Completion<'_, '_> {
             connect_us: summary.connecting,
             upstream_us: summary.on_upstream,
             trace: timeline.and_then(|timeline| timeline.context).map(Into::into),
-        })
+        });
+        line.costs = exchange.and_then(|exchange| exchange.settled_costs.clone());
+        line
     }
 }
 

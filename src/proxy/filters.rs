@@ -17,6 +17,7 @@ use crate::features::compress::Compress;
 use crate::features::cors::CorsHeaders;
 use crate::features::fallback::filters::{ForbidCaching, TrackWrites};
 use crate::features::headers::{EditCookies, EditResponseHeaders, EditSuccessHeaders, request_id};
+use crate::features::metering::{HideUsageChunk, ReadModelRequest};
 use crate::features::phases::{Components, Exchange, Filtering, RequestFilter, ResponseFilter};
 use crate::features::rate_limit::headers::LimitHeaders;
 use crate::http::request_body::RequestBody;
@@ -26,8 +27,8 @@ use crate::http::{Answer, Response};
 #[derive(Default)]
 pub struct RequestFilters {
     filters: Vec<Box<dyn RequestFilter>>,
-    /// Whether any of them reads the body.
-    pub reads_body: bool,
+    /// The most of a body that any of them reads.
+    pub body_bytes_needed: usize,
 }
 
 /// Proof that a request has passed its route's request filters. The guard stack asks for it.
@@ -43,11 +44,12 @@ impl RequestFilters {
             .then(Authenticate::new(&plan.config.access, key_parts, components))
             .then(TokenClaims::new(key_parts, components))
             .then(BodyFields::new(key_parts))
+            .then(ReadModelRequest::new(plan))
     }
 
     fn then(mut self, filter: Option<impl RequestFilter + 'static>) -> Self {
         if let Some(filter) = filter {
-            self.reads_body |= filter.reads_body();
+            self.body_bytes_needed = self.body_bytes_needed.max(filter.body_bytes_needed());
             self.filters.push(Box::new(filter));
         }
         self
@@ -89,6 +91,7 @@ impl ResponseFilters {
     pub fn new(plan: &RoutePlan, config: &Config, components: &Components) -> Self {
         let writes = TrackWrites { stale: components.stale.clone() };
         Self { writes, limit_headers: LimitHeaders(config.rate_limit_headers), optional: Vec::new() }
+            .then(HideUsageChunk::new(plan))
             .then(AuthHeaders::new(&plan.config.access, components))
             .then(plan.config.cors.clone().map(CorsHeaders))
             .then(plan.config.response_cookies.clone().map(EditCookies))

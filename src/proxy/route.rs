@@ -16,7 +16,7 @@ use crate::http::request_body::Rules;
 use crate::policy::Micros;
 use crate::telemetry::route_metrics::RouteMetrics;
 
-/// How much of a request's body is kept when a retry, a fallback or a filter may need it.
+/// How much of a request's body is kept when a retry or a fallback may need it.
 const KEPT_FOR_RESENDING: usize = 1 << 20;
 /// How much is kept otherwise, in case a pooled connection turns out to be closed.
 const KEPT_OTHERWISE: usize = 64 << 10;
@@ -44,7 +44,8 @@ impl Route {
         let rollouts = live_flags.iter().filter(|flag| flag.config.percent < 100.0).flat_map(|flag| &flag.config.key);
         let key_parts: Vec<&KeyPart> = plan.key_parts.iter().copied().chain(rollouts).collect();
         let request_filters = RequestFilters::new(plan, &key_parts, components);
-        let keep = if plan.may_resend || request_filters.reads_body { KEPT_FOR_RESENDING } else { KEPT_OTHERWISE };
+        let keep =
+            request_filters.body_bytes_needed.max(if plan.may_resend { KEPT_FOR_RESENDING } else { KEPT_OTHERWISE });
         let metrics = previous.map_or_else(|| Arc::new(RouteMetrics::new(plan.name)), |route| route.metrics.clone());
         Self {
             info: RouteInfo {

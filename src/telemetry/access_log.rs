@@ -1,11 +1,13 @@
 //! One JSON line per request, written when its answer ends. It holds what is needed to replay the request through
 //! the limits, and no credential or query value.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
@@ -88,8 +90,26 @@ pub struct OpenLine {
     text: Vec<u8>,
     arrived: Micros,
     pub bytes_sent: u64,
+    pub costs: Option<Box<SettledCosts>>,
     /// Why the body was cut short.
     pub body_error: Option<&'static str>,
+}
+
+/// What a request cost each limit that has `counts`. A cost is filled in when the answer has ended.
+#[derive(Clone, Default, serde::Serialize)]
+pub struct SettledCosts(#[serde(serialize_with = "as_costs")] Vec<(String, Rc<Cell<u64>>)>);
+
+impl SettledCosts {
+    pub fn slot_for(&mut self, limit: &str) -> Rc<Cell<u64>> {
+        if let Some((_, slot)) = self.0.iter().find(|(name, _)| name == limit) {
+            return slot.clone();
+        }
+        self.0.push_mut((limit.to_owned(), Rc::default())).1.clone()
+    }
+}
+
+fn as_costs<S: Serializer>(costs: &[(String, Rc<Cell<u64>>)], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(costs.iter().map(|(limit, cost)| (limit, cost.get())))
 }
 
 impl AccessLog {
@@ -106,7 +126,7 @@ impl AccessLog {
         let mut text = Vec::with_capacity(768);
         _ = serde_json::to_writer(&mut text, entry);
         text.pop();
-        OpenLine { log: self.clone(), text, arrived: entry.time_us, bytes_sent: 0, body_error: None }
+        OpenLine { log: self.clone(), text, arrived: entry.time_us, bytes_sent: 0, costs: None, body_error: None }
     }
 
     pub fn flush(&self) {
@@ -116,6 +136,10 @@ impl AccessLog {
 
 impl Drop for OpenLine {
     fn drop(&mut self) {
+        if let Some(costs) = &self.costs {
+            self.text.extend_from_slice(br#","costs":"#);
+            _ = serde_json::to_writer(&mut self.text, costs);
+        }
         if let Some(error) = self.body_error {
             _ = write!(self.text, r#","body_error":"{error}""#);
         }

@@ -58,6 +58,7 @@ metrics! {
     queue_requests: IntCounterVec "queue_requests_total" ["route", "result"] "Requests that the queue accepted, refused, delivered or dead-lettered.";
     queue_depth: GaugeVec "queue_depth" ["route", "state"] "Requests that are waiting, or on the dead-letter list.";
     limit_decisions: IntCounterVec "rate_limit_decisions_total" ["limit", "decision"] "Rate limit decisions.";
+    limit_cost: IntCounterVec "rate_limit_cost_total" ["limit"] "What requests really cost, in the unit of the limit's `counts`.";
     limit_keys: GaugeVec "rate_limit_keys" ["limit"] "Keys held in memory.";
     limit_overflows: IntCounterVec "rate_limit_overflows_total" ["limit"] "Decisions made on an overflow counter because the table was full.";
     breaker_state: GaugeVec "circuit_breaker_state" ["breaker"] "0 closed, 1 half-open, 2 open; the worst of the breaker's circuits.";

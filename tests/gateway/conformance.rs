@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cases::{START, any_traffic, seeded};
+use cases::{START, any_traffic, overdraft, seeded};
 use model::Model;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 use tidegate::config::Source;
 use tidegate::features::store::Session;
-use tidegate::features::store::memory::{Allowance, KeyHash, Table};
+use tidegate::features::store::memory::{Allowance, Demand, KeyHash, Table};
 use tidegate::features::store::request::{Action, Fingerprint, Group, StoreReply, StoreRequest};
 use tidegate::policy::limiter::{Algorithm, Rule, Verdict};
 use tidegate::policy::{DAY, HOUR, Micros, SECOND};
@@ -108,6 +108,45 @@ fn conforms(store: &str, cases: u32) {
     };
     TestRunner::new(seeded(cases / 2)).run(&any_traffic(), refunds_as_memory_does).unwrap();
 
+    let overdraws_as_the_model_does = |(rule, arrivals): (Rule, Vec<(Micros, u64)>)| {
+        let (counter, mut model) = (subject.new_counter(), Model::new(rule));
+        for (index, (now, cost)) in arrivals.into_iter().take(40).enumerate() {
+            let verdict = subject.one(counter, rule, now, cost, TAKE).verdict;
+            prop_assert_eq!(verdict.admitted.then_some(verdict.wait), model.ask(now, cost), "at {}", now - START);
+            if let (true, extra @ 1..) = (verdict.admitted, overdraft(&rule, index, cost)) {
+                subject.one(counter, rule, now, extra, Action::Overdraw);
+                model.overdraw(now, extra);
+            }
+        }
+        Ok(())
+    };
+    TestRunner::new(seeded(cases / 2)).run(&any_traffic(), overdraws_as_the_model_does).unwrap();
+
+    let settles_estimates_as_memory_does = |(rule, arrivals): (Rule, Vec<(Micros, u64)>)| {
+        let (counter, memory) = (subject.new_counter(), table(rule));
+        for (index, (now, cost)) in arrivals.into_iter().take(30).enumerate() {
+            let (cost, mut expected) = (cost.min(rule.capacity()), Verdict::default());
+            memory.decide(KeyHash(0), now, Demand::Estimate(cost), |verdict| {
+                expected = verdict;
+                true
+            });
+            prop_assert_eq!(subject.one(counter, rule, now, cost, Action::TakeOnCredit).verdict, expected);
+            match overdraft(&rule, index, cost) {
+                _ if !expected.admitted => {}
+                0 => {
+                    subject.one(counter, rule, now, cost / 2, Action::Refund { turn: now + expected.wait });
+                    memory.refund(KeyHash(0), now, now + expected.wait, cost / 2);
+                }
+                extra => {
+                    subject.one(counter, rule, now, extra, Action::Overdraw);
+                    memory.overdraw(KeyHash(0), now, extra);
+                }
+            }
+        }
+        Ok(())
+    };
+    TestRunner::new(seeded(cases / 2)).run(&any_traffic(), settles_estimates_as_memory_does).unwrap();
+
     follows_memory_through_months_long_logs_and_changes_of_rule(&subject);
     leases_and_resets(&subject);
 }
@@ -125,11 +164,15 @@ fn follows_memory_through_months_long_logs_and_changes_of_rule(subject: &Subject
         (changing, 9 * SECOND, 2),
     ] {
         let (counter, memory, mut now) = (subject.new_counter(), table(rules[0]), START);
-        for _ in 0..200 {
+        for step in 0..200 {
             now += random.u64(..longest_gap);
             let (rule, cost) = (rules[random.usize(..rules.len())], random.u64(1..=highest_cost));
             memory.set_rule(rule, now);
             assert_eq!(subject.one(counter, rule, now, cost, TAKE).verdict, in_memory(&memory, now, cost), "{rule:?}");
+            if step % 50 == 25 {
+                subject.one(counter, rule, now, 4 * rule.capacity(), Action::Overdraw);
+                memory.overdraw(KeyHash(0), now, 4 * rule.capacity());
+            }
         }
     }
 }

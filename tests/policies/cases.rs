@@ -51,3 +51,8 @@ pub fn traffic(algorithm: Algorithm) -> impl Strategy<Value = (Rule, Vec<(Micros
 pub fn any_traffic() -> impl Strategy<Value = (Rule, Vec<(Micros, u64)>)> {
     select(Algorithm::ALL.to_vec()).prop_flat_map(traffic)
 }
+
+/// What the request at `index` turns out to cost beyond its reservation: mostly nothing, and at times several bursts.
+pub fn overdraft(rule: &Rule, index: usize, cost: u64) -> u64 {
+    [0, 1, 0, cost, 0, 0, 3 * rule.capacity() + 1, 0, 0, 0, 0][index % 11]
+}

@@ -7,10 +7,10 @@ mod model;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
-use cases::{START, any_traffic, seeded};
+use cases::{START, any_traffic, overdraft, seeded};
 use model::Model;
 use proptest::prelude::*;
-use tidegate::features::store::memory::{Allowance, KeyHash, Table};
+use tidegate::features::store::memory::{Allowance, Demand, KeyHash, Table};
 use tidegate::policy::limiter::{Algorithm, Rule, Verdict};
 use tidegate::policy::{DAY, HOUR, MINUTE, Micros, SECOND};
 
@@ -54,6 +54,42 @@ proptest! {
                 prop_assert!(verdict.remaining == 0 || model.wait(now, verdict.remaining) == Some(0));
                 prop_assert_ne!(model.wait(now, verdict.remaining + 1), Some(0));
             }
+        }
+    }
+
+    #[test]
+    fn every_decision_after_an_overdraft_is_the_models((rule, arrivals) in any_traffic()) {
+        let (table, mut model) = (table(rule), Model::new(rule));
+        for (index, (now, cost)) in arrivals.into_iter().enumerate() {
+            table.sweep(now);
+            let verdict = ask(&table, KEY, now, cost);
+            prop_assert_eq!(verdict.admitted.then_some(verdict.wait), model.ask(now, cost), "at {}", now - START);
+            if !verdict.admitted {
+                prop_assert!(model.wait(now + verdict.wait, cost).is_some(), "Retry-After is too short");
+                prop_assert!(model.wait(now + verdict.wait - 1, cost).is_none(), "Retry-After is too long");
+            } else if let extra @ 1.. = overdraft(&rule, index, cost) {
+                table.overdraw(KEY, now, extra);
+                model.overdraw(now, extra);
+            }
+        }
+    }
+
+    #[test]
+    fn an_estimate_passes_while_anything_is_left_and_can_be_given_back((rule, arrivals) in any_traffic()) {
+        let rule = Rule { max_wait: None, ..rule };
+        let (table, mut model) = (table(rule), Model::new(rule));
+        for (now, cost) in arrivals {
+            let (mut estimate, cost) = (Verdict::default(), cost.min(rule.capacity()));
+            table.decide(KEY, now, Demand::Estimate(rule.capacity()), |verdict| {
+                estimate = verdict;
+                true
+            });
+            prop_assert_eq!(estimate.admitted, model.wait(now, 1).is_some());
+            if estimate.admitted {
+                prop_assert!(!table.peek(KEY, now).admitted);
+                table.refund(KEY, now, now + estimate.wait, rule.capacity());
+            }
+            prop_assert_eq!(ask(&table, KEY, now, cost).admitted, model.ask(now, cost).is_some());
         }
     }
 
@@ -168,14 +204,43 @@ fn a_change_of_rule_leaves_a_large_table_to_the_sweeps_and_loses_nothing() {
 }
 
 #[test]
-fn usage_takes_what_is_left_and_the_latest_charges_can_be_given_back() {
+fn the_latest_charges_can_be_given_back() {
     for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
         let table = table(rule(algorithm, "10/366d"));
-        for second in 0..3 {
-            table.take_up_to(KEY, START + second * SECOND, 4);
+        for (second, cost) in [(0, 4), (1, 4), (2, 2)] {
+            table.overdraw(KEY, START + second * SECOND, cost);
         }
         assert_eq!(crowd(&table, START + MINUTE), 0);
         table.refund_latest(KEY, START + MINUTE, 7);
         assert_eq!(crowd(&table, START + MINUTE), 7, "{algorithm:?}");
+    }
+}
+
+#[test]
+fn callers_who_always_overdraw_get_the_rate_in_the_long_run() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for (algorithm, largest) in Algorithm::ALL.into_iter().flat_map(|algorithm| [(algorithm, 30), (algorithm, 900)]) {
+        let table = table(Rule { burst: algorithm.is_bucket().then_some(100), ..rule(algorithm, "100/min") });
+        let mut used = 0;
+        for now in (0..2_000 * 60).map(|second| START + second * SECOND) {
+            if ask(&table, KEY, now, 1).admitted {
+                let cost = random.u64(1..largest);
+                table.overdraw(KEY, now, cost);
+                used += 1 + cost;
+            }
+        }
+        assert!((170_000..=201_000).contains(&used), "{algorithm:?} gave {used} with costs up to {largest}");
+    }
+}
+
+#[test]
+fn a_debt_outlasts_a_change_of_rate() {
+    for algorithm in Algorithm::ALL {
+        let sized = |rate, size| Rule { burst: algorithm.is_bucket().then_some(size), ..rule(algorithm, rate) };
+        let table = table(sized("10/min", 10));
+        table.overdraw(KEY, START, 100);
+        table.set_rule(sized("11/min", 11), START);
+        let wait = table.peek(KEY, START).wait;
+        assert!((8 * MINUTE..=10 * MINUTE).contains(&wait), "{algorithm:?} waits {wait}");
     }
 }

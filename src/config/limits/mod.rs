@@ -1,5 +1,6 @@
 //! `rate_limits`.
 
+mod counts;
 mod tiers;
 
 use std::collections::HashSet;
@@ -7,6 +8,7 @@ use std::collections::HashSet;
 use http::Method;
 use regex_lite::{Regex, RegexBuilder};
 
+pub use counts::{Counts, Report};
 pub use tiers::Tiers;
 
 use super::keys::KeyPart;
@@ -20,11 +22,14 @@ use super::values::{Duration, DurationOrZero, HUGE, Networks, Statuses, Whole};
 use crate::policy::limiter::{Algorithm, Rule};
 use crate::policy::rate::{MAX_COUNT, Rate};
 use crate::policy::{DAY, HOUR, Micros, auto_tune};
+use counts::CountsSyntax;
 use tiers::TiersKeys;
 
 #[derive(Clone)]
 pub struct Limit {
     pub rule: Rule,
+    /// `None` if it counts requests.
+    pub counts: Option<Counts>,
     pub key: Vec<KeyPart>,
     pub skip_missing_key: bool,
     pub applies_to: Option<Selector>,
@@ -93,6 +98,10 @@ pub(super) struct LimitKeys {
     /// is `fixed_window` for a period of a day or more, and otherwise `token_bucket`.
     #[serde(with = "As::<Option<OneOf<Algorithm>>>")]
     algorithm: Option<Algorithm>,
+    /// What `rate` and `burst` count: requests, a model's tokens, bytes, or a cost that the upstream reports.
+    #[serde(with = "As::<CountsSyntax>")]
+    #[schemars(extend("default" = "requests"))]
+    counts: Option<Counts>,
     /// What to count by. With no key, all requests share one counter.
     #[serde(with = "As::<Vec<KeyPart>>")]
     key: Vec<KeyPart>,
@@ -170,6 +179,9 @@ impl Section for LimitKeys {
                 "this learns what an upstream can take in all, so the limit can have no `key` or `scale_with_load`";
             field.forbid(&["auto_tune"], message);
         }
+        if self.counts.is_some() {
+            field.forbid(&["count_statuses", "auto_tune"], "this works only with `counts: requests`");
+        }
         let inherited = Inherited { algorithm: self.algorithm, max_wait: self.max_wait };
         let tiers = self.tiers.and_then(|tiers| tiers.build(inherited));
         let rate = self.rate?;
@@ -177,6 +189,7 @@ impl Section for LimitKeys {
         let (prefetch, shards, on_failure) = (self.prefetch, self.shards, self.on_store_failure);
         let limit = Limit {
             rule: inherited.rule(rate, self.burst, field)?,
+            counts: self.counts,
             key: self.key,
             skip_missing_key: self.skip_missing_key,
             applies_to: self.applies_to,

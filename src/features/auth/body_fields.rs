@@ -5,6 +5,8 @@ use crate::features::phases::{Filtering, Flow, RequestFilter};
 use crate::http::request_body::RequestBody;
 use crate::http::routing::{Request, keys};
 
+const MAX_BODY_BYTES: usize = 1 << 20;
+
 pub struct BodyFields(Vec<KeyPart>);
 
 impl BodyFields {
@@ -34,7 +36,7 @@ impl RequestFilter for BodyFields {
         request.body_fields = keys::body_fields(request, body, &self.0);
     }
 
-    fn reads_body(&self) -> bool {
-        true
+    fn body_bytes_needed(&self) -> usize {
+        MAX_BODY_BYTES
     }
 }

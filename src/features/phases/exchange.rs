@@ -17,6 +17,7 @@ use crate::http::routing::Request;
 use crate::http::routing::keys::{Key, Routed};
 use crate::http::{grpc, headers};
 use crate::policy::Micros;
+use crate::telemetry::access_log::SettledCosts;
 use crate::upstream::timeline::Recorder;
 use crate::upstream::{Attempt, Upstream};
 
@@ -26,6 +27,7 @@ pub struct Exchange<'a> {
     pub request_body: RequestBody,
     pub attempt: Attempt,
     pub charges: SmallVec<[Charge<'a>; 1]>,
+    pub settled_costs: Option<Box<SettledCosts>>,
     /// Its slots in the route's in-flight limits. The main target and the fallbacks use the same ones.
     pub in_flight_slots: Option<Rc<dyn Any>>,
     pub grpc_deadline: Option<grpc::Deadline>,
@@ -72,6 +74,7 @@ impl<'a> Exchange<'a> {
             request_body,
             attempt: Attempt::new(now, route.config.priority),
             charges: SmallVec::new(),
+            settled_costs: None,
             in_flight_slots: None,
             grpc_deadline: None,
             upstream: None,

@@ -28,9 +28,9 @@ pub trait RequestFilter: Send + Sync {
     /// `on_request` had found out about it.
     fn on_redelivery(&self, _request: &mut Request, _body: &[u8]) {}
 
-    /// If this is true, more of the body is kept in memory, so that it can be read here and still be sent on.
-    fn reads_body(&self) -> bool {
-        false
+    /// This much of the body is kept in memory, so that it can be read here and still be sent on.
+    fn body_bytes_needed(&self) -> usize {
+        0
     }
 }
 

@@ -1,8 +1,9 @@
 //! One request's dealings with one limit.
 
 use super::{Limit, Tier};
-use crate::features::store::memory::KeyHash;
-use crate::features::store::request::Fingerprint;
+use crate::config::limits::OnStoreFailure;
+use crate::features::store::memory::{Demand, KeyHash};
+use crate::features::store::request::{Action, Fingerprint};
 use crate::policy::Micros;
 use crate::policy::lease::Receipt;
 use crate::policy::limiter::Verdict;
@@ -33,6 +34,8 @@ pub struct Charge<'a> {
     pub tier: &'a Tier,
     pub key: KeyHash,
     pub cost: u64,
+    /// The cost is a guess, so it needs only that something is left.
+    pub is_estimate: bool,
     pub verdict: Verdict,
     pub(super) progress: Progress,
     pub(super) payment: Payment,
@@ -71,7 +74,33 @@ impl<'a> Charge<'a> {
             Some(shared) => (shared.first_shard(), tier.fingerprint(&limit.name, key)),
         };
         let (verdict, payment) = (Verdict::default(), Payment::None);
-        Self { limit, tier, key: KeyHash::of(key), cost, verdict, progress, payment, fingerprint, outage_share: None }
+        Self {
+            limit,
+            tier,
+            key: KeyHash::of(key),
+            cost,
+            is_estimate: false,
+            verdict,
+            progress,
+            payment,
+            fingerprint,
+            outage_share: None,
+        }
+    }
+
+    /// What must be left for it to be admitted.
+    pub(super) fn needed(&self) -> u64 {
+        if self.is_estimate { 1 } else { self.cost }
+    }
+
+    pub(super) fn demand(&self) -> Demand {
+        if self.is_estimate { Demand::Estimate(self.cost) } else { Demand::Cost(self.cost) }
+    }
+
+    /// The most that one request can be charged in advance.
+    pub fn capacity(&self) -> u64 {
+        let shards = self.limit.config.shards();
+        self.limit.in_force(self.tier).shard(shards - 1, shards).capacity()
     }
 
     pub fn is_enforced(&self) -> bool {
@@ -131,15 +160,26 @@ impl<'a> Charge<'a> {
         self.progress = Progress::Unchecked { is_denied: false };
     }
 
-    /// Charges use that has already happened: the cost, or what is left if that is less.
-    pub async fn take_regardless(&self, now: Micros) {
+    pub async fn has_anything_left(&self, now: Micros) -> bool {
+        let on_store = match self.tier.shared.as_ref().filter(|shared| shared.store.is_up()) {
+            Some(shared) => shared.counter_of(self).on_all_shards(Action::Peek).await,
+            None => None,
+        };
+        on_store.unwrap_or_else(|| self.tier.table.peek(self.key, now)).admitted
+    }
+
+    /// Charges use that has already happened. What does not fit is a debt.
+    pub async fn overdraw(&self, cost: u64, now: Micros) {
         if let Some(shared) = &self.tier.shared {
-            let has_reached_store = shared.counter_of(self).take_up_to(self.cost).await;
-            if has_reached_store {
-                return;
+            let counter = shared.counter_of(self);
+            let unreported = counter.overdraw(cost).await;
+            if unreported > 0 && shared.config.on_failure != OnStoreFailure::Allow {
+                counter.owe(unreported);
+                self.tier.table.overdraw(self.key, now, unreported);
             }
+        } else {
+            self.tier.table.overdraw(self.key, now, cost);
         }
-        self.tier.table.take_up_to(self.key, now, self.cost);
     }
 
     /// Gives the cost back to the key, from whatever it was charged last.
@@ -151,13 +191,21 @@ impl<'a> Charge<'a> {
     }
 
     pub fn refund(&mut self, now: Micros) {
-        if let (Some(left), Some(shared)) = (self.outage_share.take(), &self.tier.shared) {
-            shared.standings.take_unreported(self.key, self.cost);
+        self.give_back(self.cost, now);
+        if let Some(left) = self.outage_share.take() {
             self.verdict.remaining = self.verdict.remaining.min(left.into());
         }
-        match (std::mem::replace(&mut self.payment, Payment::None), &self.tier.shared) {
-            (Payment::InMemory { turn }, _) => self.tier.table.refund(self.key, now, turn, self.cost),
-            (Payment::OnStore(receipt), Some(shared)) => shared.counter_of(self).refund(receipt, self.cost),
+        self.payment = Payment::None;
+    }
+
+    /// Returns a part of what was paid.
+    pub(super) fn give_back(&self, part: u64, now: Micros) {
+        if let (Some(_), Some(shared)) = (self.outage_share, &self.tier.shared) {
+            shared.standings.take_unreported(self.key, part);
+        }
+        match (self.payment, &self.tier.shared) {
+            (Payment::InMemory { turn }, _) => self.tier.table.refund(self.key, now, turn, part),
+            (Payment::OnStore(receipt), Some(shared)) => shared.counter_of(self).refund(receipt, part),
             _ => {}
         }
     }

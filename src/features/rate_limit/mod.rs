@@ -7,6 +7,7 @@ pub mod headers;
 mod in_flight;
 mod lease_cache;
 mod outage;
+mod reservation;
 mod scaling;
 mod settle;
 mod shared;
@@ -16,13 +17,14 @@ mod tuning;
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::{AtomicIsize, AtomicU64};
 
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 
 pub use charge::{Charge, Decision};
 pub use in_flight::InFlightLimit;
+pub use reservation::Reservation;
 pub use settle::{conclude, settle, settle_here, settle_on_stores};
 
 use crate::config::limits as config;
@@ -54,6 +56,10 @@ pub struct Limit {
     scaler: Arc<Mutex<scaling::Scaler>>,
     tuning: Option<Arc<Tuning>>,
     most_refused: Arc<callers::MostRefused>,
+    /// 0 until there has been one.
+    usual_answer: Arc<AtomicU64>,
+    /// Only a limit that has `counts` has this.
+    settled: Option<IntCounter>,
     decisions: [IntCounter; Decision::ALL.len()],
 }
 
@@ -118,7 +124,7 @@ impl Limit {
                 let standings = earlier
                     .filter(|earlier| earlier.store.config.prefix == store.config.prefix)
                     .map_or_else(|| Arc::new(Standings::new(allowance.clone())), |earlier| earlier.standings.clone());
-                Shared::new(name, &rule, sharing, store, standings)
+                Shared::new(name, config.counts.is_some(), &rule, sharing, store, standings)
             });
             Tier { name: tier_name.cloned(), label, rule, policy: policy_item(name, &rule), table, shared }
         };
@@ -146,6 +152,11 @@ impl Limit {
             most_refused: previous.map(|previous| previous.most_refused.clone()).unwrap_or_default(),
             scaler: previous.map(|previous| previous.scaler.clone()).unwrap_or_default(),
             shares: previous.map_or_else(|| Arc::new(Mutex::new(Shares::WHOLE)), |previous| previous.shares.clone()),
+            usual_answer: previous
+                .filter(|previous| previous.config.counts == config.counts)
+                .map(|previous| previous.usual_answer.clone())
+                .unwrap_or_default(),
+            settled: config.counts.as_ref().map(|_| METRICS.limit_cost.with_label_values(&[name])),
             warm_up,
             decisions: Decision::ALL
                 .map(|decision| METRICS.limit_decisions.with_label_values(&[name, decision.name()])),
@@ -169,16 +180,19 @@ impl Limit {
         if client.standing == Standing::Own && self.config.exempt.contains(client.address) {
             return None;
         }
-        if self.config.applies_to.as_ref().is_some_and(|selector| !selector::selects(selector, routed.request)) {
-            return None;
-        }
-        if self.config.skip_missing_key && routed.lacks_all(&self.config.key) {
+        if !self.applies_to(routed) {
             return None;
         }
         let tier = self.tier(self.tier_value(routed).as_deref())?;
         let mut key = Key::new();
         routed.write_key(&self.config.key, &mut key);
         Some(Charge::new(self, tier, &key, cost))
+    }
+
+    /// False if `applies_to` or `skip_missing_key` leaves the request out.
+    pub fn applies_to(&self, routed: Routed) -> bool {
+        self.config.applies_to.as_ref().is_none_or(|selector| selector::selects(selector, routed.request))
+            && !(self.config.skip_missing_key && routed.lacks_all(&self.config.key))
     }
 
     /// The request's `tiers.by`. Of a list, such as a user's groups, it is the item whose tier comes first in `rates`.

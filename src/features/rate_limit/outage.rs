@@ -27,7 +27,7 @@ pub(super) fn fall_back(charge: &mut Charge, now: Micros) {
     let outage = Outage { began: shared.store.down_since().unwrap_or(now), gateways: shared.store.gateways() };
     charge.limit.adjust(now, |shares| shares.gateways = outage.gateways);
     let rule = charge.limit.in_force(charge.tier);
-    match shared.standings.spend((charge.key, charge.fingerprint), &rule, outage, charge.cost, now) {
+    match shared.standings.spend((charge.key, charge.fingerprint), &rule, outage, [charge.needed(), charge.cost], now) {
         Ok(left) => {
             (charge.progress, charge.outage_share) = (Progress::ForMemory, Some(left.try_into().unwrap_or(u32::MAX)));
         }
@@ -64,6 +64,13 @@ async fn write_back(counter: Counter, table: &Table) {
     if unreported > 0 {
         // The counter in memory knows how much of that has drained since, or lies in a window that is over.
         let left = table.peek(counter.key, clock::now()).left_before(1);
-        counter.take_up_to(unreported.min(table.capacity().saturating_sub(left))).await;
+        let still_counts = unreported.min(table.capacity().saturating_sub(left));
+        if !counter.shared.is_metered {
+            return counter.take_up_to(still_counts).await;
+        }
+        let not_told = counter.overdraw(if left == 0 { unreported } else { still_counts }).await;
+        if not_told > 0 {
+            counter.owe(not_told);
+        }
     }
 }

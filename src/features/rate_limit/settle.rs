@@ -92,7 +92,7 @@ fn judge_in_memory(charges: &mut [Charge], admitted_so_far: bool, now: Micros) -
         return judge_in_memory(rest, admitted_so_far, now);
     }
     let mut admitted = false;
-    charge.tier.table.admit(charge.key, now, charge.cost, |verdict| {
+    charge.tier.table.decide(charge.key, now, charge.demand(), |verdict| {
         admitted = judge_in_memory(rest, admitted_so_far && (verdict.admitted || !charge.is_enforced()), now);
         (charge.verdict, charge.progress) = (verdict, Progress::Judged);
         if admitted && verdict.admitted {

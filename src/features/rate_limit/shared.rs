@@ -26,6 +26,8 @@ pub struct Shared {
     pub notes: LeaseCache,
     pub standings: Arc<Standings>,
     pub is_writing_back: AtomicBool,
+    /// What was used during an outage is charged in full afterwards, even as a debt.
+    pub is_metered: bool,
     limit: Arc<str>,
     /// Of one shard, which bounds a batch.
     capacity: u64,
@@ -41,7 +43,14 @@ pub struct Counter {
 }
 
 impl Shared {
-    pub fn new(limit: &str, rule: &Rule, config: &Sharing, store: &Arc<Store>, standings: Arc<Standings>) -> Arc<Self> {
+    pub fn new(
+        limit: &str,
+        is_metered: bool,
+        rule: &Rule,
+        config: &Sharing,
+        store: &Arc<Store>,
+        standings: Arc<Standings>,
+    ) -> Arc<Self> {
         let capacity = rule.shard(0, config.shards).capacity();
         Arc::new(Self {
             store: store.clone(),
@@ -49,6 +58,7 @@ impl Shared {
             notes: LeaseCache::default(),
             standings,
             is_writing_back: false.into(),
+            is_metered,
             limit: limit.into(),
             capacity,
         })
@@ -88,6 +98,9 @@ impl Shared {
 
     pub fn ask_for(self: &Arc<Self>, charge: &Charge) -> Option<StoreRequest> {
         let Progress::ForStore { shard, .. } = charge.progress else { return None };
+        if charge.is_estimate && charge.is_enforced() {
+            return Some(self.counter_of(charge).ask(shard, charge.cost, Action::TakeOnCredit));
+        }
         let lease = || self.notes.with(charge.key, false, |note| self.start_leasing(note, clock::now())).flatten();
         let most = self.config.prefetch.then(lease).flatten().unwrap_or(0).max(charge.cost);
         let action = if charge.is_enforced() { Action::Take { most } } else { Action::TakeIfFree { most } };
@@ -98,13 +111,14 @@ impl Shared {
     pub fn take_reply(self: &Arc<Self>, charge: &mut Charge, reply: StoreReply, times: [Micros; 2]) {
         let Progress::ForStore { shard, untried } = charge.progress else { return };
         let counter = self.counter_of(charge);
+        let judged = if reply.verdict.admitted { charge.cost } else { charge.needed() };
         // One empty shard says nothing of the others.
         if reply.verdict.admitted || untried == 0 {
-            counter.remember(charge.cost, reply, times[0]);
+            counter.remember(judged, reply, times[0]);
         }
         let is_plain_admission = reply.verdict.admitted && !self.config.prefetch;
         if !is_plain_admission {
-            counter.note_reply(shard, charge.cost, reply, times);
+            counter.note_reply(shard, judged, reply, times);
         }
         charge.verdict =
             Verdict { remaining: reply.verdict.remaining * u64::from(self.config.shards), ..reply.verdict };
@@ -123,7 +137,7 @@ impl Shared {
     /// Moves the charge on to a shard that may have room, or refuses it. True if it is refused.
     fn pass_over_empty_shards(&self, note: &CachedLease, charge: &mut Charge, now: Micros) -> bool {
         while let Progress::ForStore { shard, untried } = charge.progress {
-            if note.refusal(shard, charge.cost, now).is_none() {
+            if note.refusal(shard, charge.needed(), now).is_none() {
                 return false;
             }
             charge.progress = self.after(shard, untried);
@@ -175,29 +189,51 @@ impl Counter {
             return;
         }
         self.shared.standings.note_refund(self.key, tokens);
-        let shards = self.shared.config.shards;
-        let part = |shard: u8| tokens.saturating_add((shards - 1 - shard).into()) / u64::from(shards);
-        let asks = (0..shards).filter(|shard| part(*shard) > 0);
-        join_all(asks.map(|shard| self.shared.store.ask([self.ask(shard, part(shard), Action::RefundLatest)].into())))
-            .await;
+        let asks = self.spread(tokens).map(|(shard, part)| self.ask(shard, part, Action::RefundLatest));
+        join_all(asks.map(|request| self.shared.store.ask([request].into()))).await;
         self.shared.notes.with(self.key, false, CachedLease::forget_refusals);
     }
 
-    /// Takes `tokens`, or what is left if that is less. If the store fails, the rest is owed to it and this is false.
-    pub async fn take_up_to(&self, mut tokens: u64) -> bool {
+    /// Takes `tokens` whatever is left. Returns how many of them the store could not be told of.
+    pub async fn overdraw(&self, tokens: u64) -> u64 {
+        if !self.shared.store.is_up() {
+            return tokens;
+        }
+        let asked_at = clock::now();
+        let overdraw = async |(shard, part)| {
+            let replies = self.shared.store.ask([self.ask(shard, part, Action::Overdraw)].into()).await;
+            let Some(reply) = replies.as_ref().and_then(|replies| replies.first()) else { return part };
+            self.remember(1, *reply, asked_at);
+            0
+        };
+        join_all(self.spread(tokens).map(overdraw)).await.into_iter().sum()
+    }
+
+    /// Keeps `tokens` to tell the store when it is back.
+    pub fn owe(&self, tokens: u64) {
+        self.shared.standings.owe((self.key, self.fingerprint), &self.rule, tokens, clock::now());
+    }
+
+    /// Each shard that gets a part of `tokens`, and that part. Which shards get more is left to chance.
+    fn spread(&self, tokens: u64) -> impl Iterator<Item = (u8, u64)> {
+        let (shards, first) = (self.shared.config.shards, fastrand::u8(..self.shared.config.shards));
+        let part = move |place: u8| tokens.saturating_add((shards - 1 - place).into()) / u64::from(shards);
+        (0..shards).map(move |place| ((first + place) % shards, part(place))).filter(|(_, part)| *part > 0)
+    }
+
+    /// Takes `tokens`, or what is left if that is less. If the store fails, the rest is owed to it.
+    pub async fn take_up_to(&self, mut tokens: u64) {
         for shard in 0..self.shared.config.shards {
             if tokens == 0 {
                 break;
             }
             let asked_at = clock::now();
             let Some(reply) = self.ask_alone(shard, Action::TakeIfFree { most: tokens }).await else {
-                self.shared.standings.owe((self.key, self.fingerprint), &self.rule, tokens, clock::now());
-                return false;
+                return self.owe(tokens);
             };
             self.remember(1, reply, asked_at);
             tokens -= reply.taken;
         }
-        true
     }
 
     /// The verdict on a cost of one, with what all shards have left.

@@ -58,20 +58,20 @@ impl Standings {
         self.with(key, 0, |standing| standing.known.as_mut().map(|known| known.used -= tokens.min(known.used)));
     }
 
-    /// Takes `cost` from the key's share of an outage, as [`Outage::judge`] allows. With no memory left for a new key
+    /// Takes `cost` from the key's share of an outage, if [`Outage::judge`] allows `needed`. With no memory left for a new key
     /// there is no bound here, and the limit's overflow counters hold it.
     pub fn spend(
         &self,
         (key, fingerprint): (KeyHash, Fingerprint),
         rule: &Rule,
         outage: Outage,
-        cost: u64,
+        [needed, cost]: [u64; 2],
         now: Micros,
     ) -> Result<u64, Micros> {
         let spend = |standing: &mut Standing| {
-            let left = outage.judge(rule, standing.known, standing.unreported, cost, now)?;
+            let left = outage.judge(rule, standing.known, standing.unreported, needed, now)?;
             standing.owe(fingerprint, rule, cost, now);
-            Ok(left)
+            Ok(left.saturating_sub(cost - needed))
         };
         self.with(key, usize::MAX, spend).unwrap_or(Ok(u64::MAX))
     }

@@ -54,6 +54,10 @@ pub enum Action {
     TakeIfFree {
         most: u64,
     },
+    /// Takes the cost as an estimate: it is admitted if anything is left. If it is refused, so is its group.
+    TakeOnCredit,
+    /// Takes the cost whatever is left.
+    Overdraw,
     Peek,
     /// `turn` is on the store's clock.
     Refund {

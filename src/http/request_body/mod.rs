@@ -127,6 +127,23 @@ impl RequestBody {
         self.0.is_none()
     }
 
+    pub fn received(&self) -> u64 {
+        self.0.as_ref().map_or(0, |state| state.borrow().received)
+    }
+
+    /// Its stated length, or else what has arrived so far.
+    pub fn size(&self) -> u64 {
+        self.0.as_ref().and_then(|state| state.borrow().length).unwrap_or_else(|| self.received())
+    }
+
+    /// Call this only after [`Self::inspect`] has shown the whole body.
+    pub fn replace(&self, bytes: Vec<u8>) {
+        if let Some(state) = &self.0 {
+            let (mut state, length) = (state.borrow_mut(), bytes.len() as u64);
+            (state.length, state.received, state.kept) = (Some(length), length, bytes);
+        }
+    }
+
     pub fn is_arriving(&self) -> bool {
         self.0.as_ref().is_some_and(|state| state.borrow().client.is_some())
     }

@@ -15,6 +15,7 @@ use super::path;
 use crate::config::Networks;
 use crate::config::keys::KeyPart;
 use crate::http::{Cause, grpc, headers};
+use crate::policy::metering::ModelRequest;
 use crate::upstream::pool::{PrivatePools, SignIn};
 use crate::upstream::timeline::Timeline;
 
@@ -77,6 +78,7 @@ pub struct Request {
     pub caller: Option<Box<Caller>>,
     /// Filled in only on routes that read them.
     pub claims: Option<Arc<serde_json::Value>>,
+    pub model_call: Option<Box<ModelRequest>>,
     pub body_fields: Vec<(KeyPart, Vec<u8>)>,
 }
 
@@ -103,6 +105,7 @@ impl Request {
             defect: None,
             caller: None,
             claims: None,
+            model_call: None,
             body_fields: Vec::new(),
         };
         request.defect = request.read_headers(trusted_proxies).and_then(|()| request.settle_target()).err();
@@ -125,6 +128,7 @@ impl Request {
             caller: self.caller.clone(),
             claims: self.claims.clone(),
             body_fields: self.body_fields.clone(),
+            model_call: self.model_call.clone(),
             ..*self
         }
     }

@@ -4,13 +4,14 @@
 //! Time is counted in ticks, a whole fraction of a microsecond chosen so that a token is a whole number of them:
 //! neither `1/day` nor `3000000/s` loses anything to rounding.
 
-use super::{Algorithm, Meter, Rule, Usage, Verdict};
+use super::{Algorithm, LONGEST_DEBT, Meter, Rule, Usage, Verdict};
 use crate::policy::Micros;
 
 /// The tick clock wraps. At this speed a paid-off state reads as paid off for 100 days; it is swept within seconds.
 const MAX_TICKS_PER_MICRO: u64 = 1 << 20;
-/// Debts stay exact in a double, which is all that Redis scripts have.
+/// Debts within the rule stay exact in a double, which is all that Redis scripts have.
 const MAX_DEBT: u64 = 1 << 52;
+const MAX_OVERDRAFT: u64 = 1 << 62;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bucket {
@@ -42,6 +43,12 @@ impl Bucket {
 
     fn debt(&self, paid_off: u64, now: Micros) -> u64 {
         paid_off.wrapping_sub(self.fresh(now)).cast_signed().max(0).cast_unsigned()
+    }
+
+    /// The state with `ticks` more debt.
+    fn deepened(&self, state: u64, now: Micros, ticks: u64) -> u64 {
+        let most = LONGEST_DEBT.saturating_mul(self.ticks_per_micro).min(MAX_OVERDRAFT).max(self.deepest_debt());
+        self.fresh(now).wrapping_add(self.debt(state, now).saturating_add(ticks).min(most))
     }
 
     fn price(&self, cost: u64) -> u64 {
@@ -83,6 +90,10 @@ impl Meter for Bucket {
         *state = self.fresh(now).wrapping_add(self.debt(*state, now) + self.price(cost));
     }
 
+    fn overdraw(&self, state: &mut u64, now: Micros, cost: u64) {
+        *state = self.deepened(*state, now, cost.saturating_mul(self.ticks_per_token));
+    }
+
     fn refund(&self, state: &mut u64, now: Micros, _turn: Micros, cost: u64) {
         *state = self.fresh(now).wrapping_add(self.debt(*state, now).saturating_sub(self.price(cost)));
     }
@@ -92,12 +103,15 @@ impl Meter for Bucket {
     }
 
     fn export(&self, state: u64, now: Micros) -> Usage {
-        Usage::Units { units: self.debt(state, now) as f64 / self.ticks_per_token as f64, at: now }
+        let (debt, tokens) = (self.debt(state, now), |ticks| ticks as f64 / self.ticks_per_token as f64);
+        let lawful = debt.min(self.deepest_debt());
+        Usage::Units { units: tokens(lawful), overdraft: tokens(debt - lawful), at: now }
     }
 
     fn import(&self, usage: Usage, now: Micros) -> u64 {
-        let debt = (usage.into_units(now).0 * self.ticks_per_token as f64).round() as u64;
-        self.fresh(now).wrapping_add(debt.min(self.deepest_debt()))
+        let (units, overdraft, _) = usage.into_units(now);
+        let ticks = |tokens: f64| (tokens * self.ticks_per_token as f64).round() as u64;
+        self.deepened(self.fresh(now), now, ticks(units).min(self.deepest_debt()).saturating_add(ticks(overdraft)))
     }
 }
 

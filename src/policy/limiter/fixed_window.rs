@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 
-use super::{Meter, Rule, Usage, Verdict};
+use super::{LONGEST_DEBT, Meter, Rule, Usage, Verdict};
 use crate::policy::Micros;
 use crate::policy::rate::Period;
 
@@ -17,9 +17,26 @@ pub struct FixedWindow {
 
 /// The latest window charged. It lies ahead while requests wait for it, and the windows before it are then closed.
 #[derive(Clone, Copy, Debug)]
-pub struct Tally {
-    window: u32,
-    used: u32,
+struct Window {
+    number: u64,
+    used: u64,
+    /// What is used above the count is a debt, and goes on to the next window. After a limit is lowered, it is not.
+    is_overdrawn: bool,
+}
+
+/// A [`Window`] in eight bytes: the low bits of its number, then `is_overdrawn`, then `used`.
+#[derive(Clone, Copy, Debug)]
+pub struct Tally(u64);
+
+/// The other 24 bits of the number tell apart more windows than a request can wait for.
+const NUMBER_SHIFT: u32 = 40;
+const OVERDRAWN: u64 = 1 << (NUMBER_SHIFT - 1);
+const MAX_USED: u64 = OVERDRAWN - 1;
+
+impl From<Window> for Tally {
+    fn from(Window { number, used, is_overdrawn }: Window) -> Self {
+        Self(number << NUMBER_SHIFT | if is_overdrawn { OVERDRAWN } else { 0 } | used.min(MAX_USED))
+    }
 }
 
 impl FixedWindow {
@@ -46,19 +63,35 @@ impl FixedWindow {
         }
     }
 
-    /// The earliest window that can still be charged, and what it holds.
-    fn open_window(&self, tally: &Tally, now: Micros) -> (u64, u64) {
+    /// The earliest window that can still be charged.
+    fn open_window(&self, Tally(bits): Tally, now: Micros) -> Window {
         let current = self.window_at(now);
-        match u64::try_from(tally.window.wrapping_sub(current as u32).cast_signed()) {
-            Ok(ahead) => (current + ahead, tally.used.into()),
-            Err(_) => (current, 0),
-        }
+        let ahead = bits.wrapping_sub(current << NUMBER_SHIFT).cast_signed() >> NUMBER_SHIFT;
+        let number = current.wrapping_add_signed(ahead);
+        let window = Window { number, used: bits & MAX_USED, is_overdrawn: bits & OVERDRAWN != 0 };
+        if ahead < 0 { self.later(window, ahead.unsigned_abs()) } else { window }
     }
 
-    /// The window in which `cost` fits, and what that window then holds.
-    fn place(&self, tally: &Tally, now: Micros, cost: u64) -> (u64, u64) {
-        let (cost, (window, used)) = (cost.min(self.count), self.open_window(tally, now));
-        if used + cost <= self.count { (window, used + cost) } else { (window + 1, cost) }
+    /// The window that comes `count` windows after this one. Each of them pays off one window's worth of a debt.
+    fn later(&self, window: Window, count: u64) -> Window {
+        let used = if window.is_overdrawn { window.used.saturating_sub(count.saturating_mul(self.count)) } else { 0 };
+        Window { number: window.number.wrapping_add(count), used, is_overdrawn: used > self.count }
+    }
+
+    /// The first window in which `cost` fits, with the cost added.
+    fn place(&self, tally: Tally, now: Micros, cost: u64) -> Window {
+        let (cost, mut window) = (cost.min(self.count), self.open_window(tally, now));
+        if window.used + cost > self.count {
+            window = self.later(window, if window.is_overdrawn { (window.used + cost - 1) / self.count } else { 1 });
+        }
+        Window { used: window.used + cost, ..window }
+    }
+
+    fn overdrawn(&self, window: Window, cost: u64) -> Window {
+        let before = if window.is_overdrawn { window.used } else { window.used.min(self.count) };
+        let most = self.count.saturating_mul(LONGEST_DEBT / self.period.length() + 1);
+        let used = before.saturating_add(cost).min(most);
+        Window { used, is_overdrawn: used > self.count, ..window }
     }
 }
 
@@ -66,44 +99,56 @@ impl Meter for FixedWindow {
     type State = Tally;
 
     fn fresh(&self, now: Micros) -> Tally {
-        Tally { window: self.window_at(now) as u32, used: 0 }
+        Window { number: self.window_at(now), used: 0, is_overdrawn: false }.into()
     }
 
     fn judge(&self, tally: &mut Tally, now: Micros, cost: u64) -> Verdict {
-        let (window, used) = self.place(tally, now, cost);
-        let wait = self.start_of(window).saturating_sub(now);
+        let Window { number, used, .. } = self.place(*tally, now, cost);
+        let wait = self.start_of(number).saturating_sub(now);
         if wait > self.max_wait {
             return Verdict::refused(wait - self.max_wait);
         }
         let remaining = if wait == 0 { self.count - used } else { 0 };
-        Verdict { admitted: true, wait, remaining, reset: self.start_of(window + 1) - now }
+        Verdict { admitted: true, wait, remaining, reset: self.start_of(number + 1) - now }
     }
 
     fn charge(&self, tally: &mut Tally, now: Micros, _wait: Micros, cost: u64) {
-        let (window, used) = self.place(tally, now, cost);
-        *tally = Tally { window: window as u32, used: used as u32 };
+        *tally = self.place(*tally, now, cost).into();
     }
 
-    fn refund(&self, tally: &mut Tally, _now: Micros, turn: Micros, cost: u64) {
-        if tally.window == self.window_at(turn) as u32 {
-            tally.used = tally.used.saturating_sub(cost.min(self.count) as u32);
+    fn charge_on_credit(&self, tally: &mut Tally, now: Micros, _wait: Micros, cost: u64) {
+        *tally = self.overdrawn(self.place(*tally, now, 1), cost.min(self.count).saturating_sub(1)).into();
+    }
+
+    fn overdraw(&self, tally: &mut Tally, now: Micros, cost: u64) {
+        *tally = self.overdrawn(self.open_window(*tally, now), cost).into();
+    }
+
+    fn refund(&self, tally: &mut Tally, now: Micros, turn: Micros, cost: u64) {
+        let window = self.open_window(*tally, now);
+        if window.number == self.window_at(turn) {
+            let used = window.used.saturating_sub(cost.min(self.count));
+            *tally = Window { used, is_overdrawn: window.is_overdrawn && used > self.count, ..window }.into();
         }
     }
 
     fn idle_in(&self, tally: &Tally, now: Micros) -> Micros {
-        match self.open_window(tally, now) {
-            (window, 0) => self.start_of(window).saturating_sub(now),
-            (window, _) => self.start_of(window + 1) - now,
-        }
+        let window = self.open_window(*tally, now);
+        let in_use = if window.is_overdrawn { window.used.div_ceil(self.count) } else { window.used.min(1) };
+        self.start_of(window.number + in_use).saturating_sub(now)
     }
 
     fn export(&self, tally: Tally, now: Micros) -> Usage {
-        let (window, used) = self.open_window(&tally, now);
-        Usage::Units { units: used as f64, at: self.start_of(window).max(now) }
+        let Window { number, used, is_overdrawn } = self.open_window(tally, now);
+        let overdraft = if is_overdrawn { used - self.count } else { 0 };
+        let at = self.start_of(number).max(now);
+        Usage::Units { units: (used - overdraft) as f64, overdraft: overdraft as f64, at }
     }
 
     fn import(&self, usage: Usage, now: Micros) -> Tally {
-        let (units, at) = usage.into_units(now);
-        Tally { window: self.window_at(at.min(now + self.max_wait)) as u32, used: units.ceil() as u32 }
+        let (units, overdraft, at) = usage.into_units(now);
+        let number = self.window_at(at.min(now + self.max_wait));
+        let window = Window { number, used: units.ceil() as u64, is_overdrawn: false };
+        if overdraft > 0.0 { self.overdrawn(window, overdraft.ceil() as u64) } else { window }.into()
     }
 }

@@ -11,7 +11,10 @@ pub use fixed_window::FixedWindow;
 pub use sliding_window::{Log, SlidingWindow};
 
 use super::rate::{MAX_COUNT, Period, Rate};
-use super::{HOUR, Micros, SECOND};
+use super::{DAY, HOUR, Micros, SECOND};
+
+/// A debt is forgiven where it would take longer than this to pay off. That keeps the arithmetic in range.
+const LONGEST_DEBT: Micros = 3_660 * DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
@@ -131,6 +134,11 @@ impl Verdict {
         Self { admitted: false, wait: retry_after, remaining: 0, reset: retry_after }
     }
 
+    /// This verdict on a cost of one, once `estimate` is taken in its place.
+    pub fn after_estimate(self, estimate: u64) -> Self {
+        Self { remaining: self.left_before(1).saturating_sub(estimate), ..self }
+    }
+
     /// What could be taken before the `cost` that this verdict is on.
     pub fn left_before(&self, cost: u64) -> u64 {
         if self.admitted { self.remaining + cost } else { 0 }
@@ -140,15 +148,25 @@ impl Verdict {
 /// What a key has used, in a form that any rule can take over, so that changing a rule refills nobody.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Usage {
-    Units { units: f64, at: Micros },
+    /// `overdraft` comes on top of `units`. It was taken beyond the rule, so no other rule may forgive it.
+    Units {
+        units: f64,
+        overdraft: f64,
+        at: Micros,
+    },
     Log(Log),
 }
 
 impl Usage {
-    pub fn into_units(self, now: Micros) -> (f64, Micros) {
+    pub fn of(units: f64, at: Micros) -> Self {
+        Self::Units { units, overdraft: 0.0, at }
+    }
+
+    /// The units, the overdraft, and when they begin to count.
+    pub fn into_units(self, now: Micros) -> (f64, f64, Micros) {
         match self {
-            Self::Units { units, at } => (units, at.max(now)),
-            Self::Log(log) => (log.total() as f64, now),
+            Self::Units { units, overdraft, at } => (units, overdraft, at.max(now)),
+            Self::Log(log) => (log.total() as f64, 0.0, now),
         }
     }
 }
@@ -165,6 +183,15 @@ pub trait Meter: Send + 'static {
 
     /// Takes what `judge` has just admitted after `wait`.
     fn charge(&self, state: &mut Self::State, now: Micros, wait: Micros, cost: u64);
+
+    /// Takes an estimate, although `judge` has admitted only a cost of one. A refund undoes it.
+    fn charge_on_credit(&self, state: &mut Self::State, now: Micros, wait: Micros, cost: u64) {
+        self.charge(state, now, wait, cost);
+    }
+
+    /// Takes a cost that has already been incurred, however large. What does not fit is a debt, which the rate pays off
+    /// before anything else is admitted.
+    fn overdraw(&self, state: &mut Self::State, now: Micros, cost: u64);
 
     /// Gives back a charge whose turn was `turn`.
     fn refund(&self, state: &mut Self::State, now: Micros, turn: Micros, cost: u64);

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Meter, Rule, Usage, Verdict};
+use super::{LONGEST_DEBT, Meter, Rule, Usage, Verdict};
 use crate::policy::Micros;
 
 const EXACT_UP_TO: u64 = 1_000;
@@ -96,6 +96,15 @@ impl Meter for SlidingWindow {
         }
     }
 
+    /// The entry is put off by as long as the rate takes to give what does not fit.
+    fn overdraw(&self, log: &mut Log, now: Micros, cost: u64) {
+        let turn = log.first_free_turn(now);
+        log.forget_until(turn.saturating_sub(self.length));
+        let debt = cost.saturating_sub(self.count.saturating_sub(log.total));
+        let delay = (debt as f64 * self.length as f64 / self.count as f64).ceil() as Micros;
+        self.charge(log, now, (turn - now).saturating_add(delay).min(LONGEST_DEBT.max(turn - now)), cost);
+    }
+
     fn refund(&self, log: &mut Log, now: Micros, turn: Micros, cost: u64) {
         let index = log.entries.partition_point(|(earlier, _)| *earlier < turn);
         let still_counts = turn + self.length > log.first_free_turn(now);
@@ -132,8 +141,13 @@ impl Meter for SlidingWindow {
         if let Usage::Log(log) = usage {
             return log;
         }
-        let total = usage.into_units(now).0.ceil() as u64;
-        Log { entries: (total > 0).then_some((now, total)).into_iter().collect(), total }
+        let (units, overdraft, _) = usage.into_units(now);
+        let total = units.ceil() as u64;
+        let mut log = Log { entries: (total > 0).then_some((now, total)).into_iter().collect(), total };
+        if overdraft > 0.0 {
+            self.overdraw(&mut log, now, overdraft.ceil() as u64);
+        }
+        log
     }
 
     fn heap_bytes(log: &Log) -> usize {

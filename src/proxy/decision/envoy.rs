@@ -45,7 +45,12 @@ impl<'a> Decider<'a> {
         let usage = || usage.iter().map(|index| &owed.charges[*index]);
         if usage().any(|charge| is_over(charge) || (charge.is_judged() && !charge.verdict.admitted)) {
             for charge in usage().filter(|charge| !charge.is_paid()) {
-                Box::pin(charge.take_regardless(clock::now())).await;
+                // These hits may also be the cost of a request that is now refused. Its retries must not pile up a debt.
+                let is_use =
+                    charge.limit.config.counts.is_some() || Box::pin(charge.has_anything_left(clock::now())).await;
+                if is_use {
+                    Box::pin(charge.overdraw(charge.cost, clock::now())).await;
+                }
             }
         }
         // A descriptor whose own `hits_addend` is 0 only asks whether anything is left.

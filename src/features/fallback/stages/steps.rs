@@ -8,6 +8,7 @@ use prometheus::IntCounter;
 
 use super::{Backlog, Enqueue, StaleStep};
 use crate::config::routes::FallbackTrigger;
+use crate::features::metering;
 use crate::features::phases::{Exchange, Stage};
 use crate::features::rate_limit::stages::RateLimits;
 use crate::http::{Answer, Cause, Refusal, Response};
@@ -69,6 +70,9 @@ impl<G: Stage> Step<G> {
                 let answer =
                     if is_rate_limited { target.next.call(exchange).await } else { target.call(exchange).await };
                 note_answer(backlog.as_ref(), answer.as_ref().ok(), exchange);
+                if note_if_declined(&answer, exchange) {
+                    return Ok(None);
+                }
                 answer.ok().filter(|response| !breaker::is_failure(breaker.as_deref(), response))
             }
             FallbackAction::Stale(stale) => stale.find(exchange),
@@ -89,6 +93,13 @@ impl<G: Stage> Step<G> {
         response.headers_mut().insert(&TIDEGATE_FALLBACK, HeaderValue::from_static(self.kind));
         Ok(Some(response))
     }
+}
+
+/// A model's provider that is too busy has done no work, so even a POST may go on to the next step.
+fn note_if_declined(answer: &Answer, exchange: &mut Exchange) -> bool {
+    let is_declined = metering::is_declined(exchange.request, answer);
+    exchange.attempt.may_have_arrived &= !is_declined;
+    is_declined
 }
 
 fn note_answer(backlog: Option<&Backlog>, response: Option<&Response>, exchange: &Exchange) {
@@ -120,10 +131,11 @@ impl<S: Stage, G: Stage> Fallback<S, G> {
         Some(Err(Cause::QueueFull.into()))
     }
 
-    fn trigger(&self, answer: &Answer, exchange: &Exchange) -> Option<FallbackTrigger> {
+    fn trigger(&self, answer: &Answer, exchange: &mut Exchange) -> Option<FallbackTrigger> {
         match answer {
             // An answer from the file is never a failure, whatever its status.
             Ok(_) if exchange.upstream.is_none() => None,
+            Ok(_) if note_if_declined(answer, exchange) => Some(FallbackTrigger::Error),
             Ok(response) => breaker::is_failure(self.breaker.as_deref(), response).then_some(FallbackTrigger::Error),
             Err(refusal) => refusal.cause.facts().trigger,
         }

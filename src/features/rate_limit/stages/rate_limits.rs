@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::clock;
+use crate::features::metering::{self, Pending};
 use crate::features::phases::{Exchange, Role, Stage};
 use crate::features::rate_limit::{self, Charge, Limit};
 use crate::http::{Answer, load_report};
@@ -12,13 +13,15 @@ use crate::upstream::timeline::Reason;
 pub struct RateLimits<S> {
     /// In the order of their names, which is the order in which their counters are locked.
     limits: Vec<Arc<Limit>>,
+    /// Those of them that have `counts`.
+    metered: Box<[Arc<Limit>]>,
     pub next: S,
 }
 
 impl<S> RateLimits<S> {
     pub fn new(limits: Vec<Arc<Limit>>, next: S) -> Self {
         debug_assert!(limits.is_sorted_by(|a, b| a.name < b.name));
-        Self { limits, next }
+        Self { metered: limits.iter().filter(|limit| limit.config.counts.is_some()).cloned().collect(), limits, next }
     }
 
     fn add_charges<'a>(&'a self, exchange: &mut Exchange<'a>) {
@@ -31,7 +34,12 @@ impl<S> RateLimits<S> {
                 if let Some(earlier) = earlier {
                     earlier.set_aside();
                 }
-                exchange.charges.extend(limit.charge_for(routed, cost));
+                let charge = if limit.config.counts.is_some() {
+                    metering::reserving_charge(limit, exchange)
+                } else {
+                    limit.charge_for(routed, cost)
+                };
+                exchange.charges.extend(charge);
             }
         }
     }
@@ -64,7 +72,9 @@ impl<S> RateLimits<S> {
         }
         let mut trials: Vec<_> =
             exchange.charges[first..].iter().filter_map(|charge| charge.limit.begin_trial(exchange.now())).collect();
-        let mut answer = next(exchange).await;
+        let pending = Pending::new(&self.metered, first, exchange);
+        let mut answer = next(pending.exchange).await;
+        pending.conclude(&mut answer);
         for trial in &mut trials {
             trial.has_failed = status_of(&answer).is_server_error();
         }

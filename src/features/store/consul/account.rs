@@ -18,6 +18,8 @@ struct Stored {
     max_wait_us: Option<Micros>,
     at: Micros,
     used: Used,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    overdraft: Option<f64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +42,8 @@ pub struct Account {
 pub trait Tally {
     fn judge(&mut self, now: Micros, cost: u64) -> Verdict;
     fn charge(&mut self, now: Micros, wait: Micros, cost: u64);
+    fn charge_on_credit(&mut self, now: Micros, wait: Micros, cost: u64);
+    fn overdraw(&mut self, now: Micros, cost: u64);
     fn refund(&mut self, now: Micros, turn: Micros, cost: u64);
     fn refund_latest(&mut self, now: Micros, cost: u64);
     fn idle_in(&self, now: Micros) -> Micros;
@@ -53,6 +57,14 @@ impl<M: Meter> Tally for (M, M::State) {
 
     fn charge(&mut self, now: Micros, wait: Micros, cost: u64) {
         self.0.charge(&mut self.1, now, wait, cost);
+    }
+
+    fn charge_on_credit(&mut self, now: Micros, wait: Micros, cost: u64) {
+        self.0.charge_on_credit(&mut self.1, now, wait, cost);
+    }
+
+    fn overdraw(&mut self, now: Micros, cost: u64) {
+        self.0.overdraw(&mut self.1, now, cost);
     }
 
     fn refund(&mut self, now: Micros, turn: Micros, cost: u64) {
@@ -88,7 +100,7 @@ fn tally(rule: &Rule, usage: Usage, now: Micros) -> Box<dyn Tally> {
 impl Account {
     /// For a counter that is not in the store. A `used` above zero restores a counter that the store has lost.
     pub fn new(rule: Rule, used: u64, now: Micros) -> Self {
-        let tally = tally(&rule, Usage::Units { units: used as f64, at: now }, now);
+        let tally = tally(&rule, Usage::of(used as f64, now), now);
         Self { rule, now, tally, is_changed: used > 0, was_restored: used > 0 }
     }
 
@@ -101,7 +113,7 @@ impl Account {
             max_wait: stored.max_wait_us,
         };
         let usage = match stored.used {
-            Used::Units(units, at) => Usage::Units { units, at },
+            Used::Units(units, at) => Usage::Units { units, overdraft: stored.overdraft.unwrap_or(0.0), at },
             Used::Log(entries) => Usage::Log(entries.into()),
         };
         let is_sound = rule.rate.count > 0 && rule.rate.period.length() > 0 && rule.capacity() > 0;
@@ -111,7 +123,8 @@ impl Account {
         // What was used is carried over to the present when the clock was set back.
         let is_set_back = stored.at > now + TOLERANCE;
         let (tally, now) = if is_set_back {
-            (tally(&rule, Usage::Units { units: usage.into_units(now).0, at: now }, now), now)
+            let (units, overdraft, _) = usage.into_units(now);
+            (tally(&rule, Usage::Units { units, overdraft, at: now }, now), now)
         } else {
             (tally(&rule, usage, stored.at), now.max(stored.at))
         };
@@ -129,6 +142,10 @@ impl Account {
 
     pub fn encode(mut self) -> Vec<u8> {
         let Rule { algorithm, rate, burst, max_wait } = self.rule;
+        let (used, overdraft) = match self.tally.export(self.now) {
+            Usage::Units { units, overdraft, at } => (Used::Units(units, at), (overdraft > 0.0).then_some(overdraft)),
+            Usage::Log(log) => (Used::Log(log.entries().collect()), None),
+        };
         let stored = Stored {
             algorithm: algorithm.name().to_owned(),
             count: rate.count,
@@ -136,10 +153,8 @@ impl Account {
             burst,
             max_wait_us: max_wait,
             at: self.now,
-            used: match self.tally.export(self.now) {
-                Usage::Units { units, at } => Used::Units(units, at),
-                Usage::Log(log) => Used::Log(log.entries().collect()),
-            },
+            used,
+            overdraft,
         };
         serde_json::to_vec(&stored).unwrap_or_default()
     }

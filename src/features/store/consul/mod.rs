@@ -204,21 +204,35 @@ fn decide(
                     account.tally.refund_latest(account.now, request.cost);
                     account.is_changed = true;
                 }
+                Action::Overdraw => {
+                    account.tally.overdraw(account.now, request.cost);
+                    account.is_changed = true;
+                }
                 Action::Reset => account.reset(),
                 _ => {}
             }
-            let verdict = account.tally.judge(account.now, request.cost);
-            is_admitted &= verdict.admitted || !matches!(request.action, Action::Take { .. });
+            let verdict = match request.action {
+                Action::TakeOnCredit => account.tally.judge(account.now, 1).after_estimate(request.cost),
+                Action::Overdraw => account.tally.judge(account.now, 1),
+                _ => account.tally.judge(account.now, request.cost),
+            };
+            is_admitted &= verdict.admitted || !matches!(request.action, Action::Take { .. } | Action::TakeOnCredit);
             replies.push(StoreReply { verdict, taken: 0, at: account.now, was_restored: account.was_restored });
         }
         for (request, reply) in group.iter().zip(&mut replies[first..]).filter(|(_, reply)| reply.verdict.admitted) {
-            if let (Action::Take { most } | Action::TakeIfFree { most }, Some(account), true) =
-                (request.action, accounts.get_mut(&request.counter), is_admitted)
-            {
-                reply.taken = most.min(request.cost + reply.verdict.remaining);
-                account.tally.charge(account.now, reply.verdict.wait, reply.taken);
-                account.is_changed = true;
+            let Some(account) = accounts.get_mut(&request.counter).filter(|_| is_admitted) else { continue };
+            match request.action {
+                Action::Take { most } | Action::TakeIfFree { most } => {
+                    reply.taken = most.min(request.cost + reply.verdict.remaining);
+                    account.tally.charge(account.now, reply.verdict.wait, reply.taken);
+                }
+                Action::TakeOnCredit => {
+                    reply.taken = request.cost;
+                    account.tally.charge_on_credit(account.now, reply.verdict.wait, reply.taken);
+                }
+                _ => continue,
             }
+            account.is_changed = true;
         }
     }
     let write = |(counter, account): (Fingerprint, Account)| {

@@ -58,6 +58,8 @@ struct Counter {
     steps: Vec<i64>,
     #[prost(uint64, repeated, tag = "5")]
     costs: Vec<u64>,
+    #[prost(double, tag = "6")]
+    overdraft: f64,
 }
 
 /// Counters as they were read from a shard.
@@ -83,7 +85,8 @@ impl Block {
     pub(super) fn open(self, now: Micros) -> Option<Counters> {
         // If the clock was set back since, the counters are read as if no time had passed.
         let (rule, at) = (self.rule.open()?, clock::from_wall_time(self.time).min(now));
-        if now - at > rule.longest_memory().saturating_mul(3) {
+        let is_in_debt = |counter: &Counter| counter.overdraft > 0.0 || counter.steps.iter().sum::<i64>() > 0;
+        if now - at > rule.longest_memory().saturating_mul(3) && !self.counters.iter().any(is_in_debt) {
             return None;
         }
         let usages = self.counters.into_iter().map(|counter| (counter.key, counter.open(at))).collect();
@@ -110,7 +113,9 @@ impl Counter {
     fn new(key: Option<u64>, usage: &Usage, block_time: Micros) -> Self {
         let mut counter = Self { key, ..Self::default() };
         match usage {
-            Usage::Units { units, at } => (counter.units, counter.ahead) = (*units, at.saturating_sub(block_time)),
+            Usage::Units { units, overdraft, at } => {
+                (counter.units, counter.overdraft, counter.ahead) = (*units, *overdraft, at.saturating_sub(block_time));
+            }
             Usage::Log(log) => {
                 let mut previous = block_time;
                 for (turn, cost) in log.entries() {
@@ -125,7 +130,7 @@ impl Counter {
 
     fn open(self, block_time: Micros) -> Usage {
         if self.steps.is_empty() {
-            return Usage::Units { units: self.units, at: block_time + self.ahead };
+            return Usage::Units { units: self.units, overdraft: self.overdraft, at: block_time + self.ahead };
         }
         let (mut entries, mut turn) = (Vec::with_capacity(self.steps.len()), block_time);
         for (step, cost) in self.steps.into_iter().zip(self.costs) {

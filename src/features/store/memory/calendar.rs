@@ -29,6 +29,14 @@ impl Meter for CalendarWindow {
         self.0.charge(tally, wall_time(now), wait, cost);
     }
 
+    fn charge_on_credit(&self, tally: &mut Self::State, now: Micros, wait: Micros, cost: u64) {
+        self.0.charge_on_credit(tally, wall_time(now), wait, cost);
+    }
+
+    fn overdraw(&self, tally: &mut Self::State, now: Micros, cost: u64) {
+        self.0.overdraw(tally, wall_time(now), cost);
+    }
+
     fn refund(&self, tally: &mut Self::State, now: Micros, turn: Micros, cost: u64) {
         self.0.refund(tally, wall_time(now), wall_time(turn), cost);
     }
@@ -48,7 +56,7 @@ impl Meter for CalendarWindow {
 
 fn shifted(usage: Usage, shift: fn(Micros) -> Micros) -> Usage {
     match usage {
-        Usage::Units { units, at } => Usage::Units { units, at: shift(at) },
+        Usage::Units { units, overdraft, at } => Usage::Units { units, overdraft, at: shift(at) },
         log => log,
     }
 }

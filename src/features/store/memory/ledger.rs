@@ -15,8 +15,19 @@ use crate::policy::limiter::{Algorithm, FixedWindow, Meter, Rule, Usage, UsesMet
 /// Work on a whole ledger is done this many buckets at a time, so that no request waits long for its lock.
 const SLICE: usize = 64;
 
+/// What a request asks of a counter.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub enum Demand {
+    /// It is admitted if the cost fits.
+    Cost(u64),
+    /// It is admitted if anything is left, and then the whole estimate is taken.
+    Estimate(u64),
+    /// It is always admitted, and what does not fit is a debt.
+    Incurred(u64),
+}
+
 pub trait Ledger: Send {
-    fn admit(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool);
+    fn admit(&mut self, key: u64, now: Micros, demand: Demand, confirm: &mut dyn FnMut(Verdict) -> bool);
     /// Without a `turn`, the latest charges are given back.
     fn refund(&mut self, key: u64, now: Micros, turn: Option<Micros>, cost: u64);
     /// Frees the idle keys in the next slice of buckets. Returns true if that completed a pass over the ledger.
@@ -88,6 +99,13 @@ struct Round {
     heap_kept: usize,
 }
 
+impl Demand {
+    pub fn cost(self) -> u64 {
+        let (Self::Cost(cost) | Self::Estimate(cost) | Self::Incurred(cost)) = self;
+        cost
+    }
+}
+
 impl<M: Meter> Keyed<M> {
     fn next_slice(&mut self) -> Range<usize> {
         let start = self.round.next_bucket;
@@ -135,14 +153,14 @@ impl<M: Meter> Keyed<M> {
     }
 
     #[inline(never)]
-    fn admit_newcomer(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool) {
+    fn admit_newcomer(&mut self, key: u64, now: Micros, demand: Demand, confirm: &mut dyn FnMut(Verdict) -> bool) {
         if !self.allowance.claim_key(self.growth()) {
             let overflow = self.overflow.get_or_insert_with(|| self.meter.fresh(now));
-            decide(&self.meter, overflow, now, cost, confirm);
+            decide(&self.meter, overflow, now, demand, confirm);
             return;
         }
         let mut state = self.meter.fresh(now);
-        if decide(&self.meter, &mut state, now, cost, confirm) {
+        if decide(&self.meter, &mut state, now, demand, confirm) {
             self.insert(key, state);
         } else {
             self.allowance.change_keys(1, 0);
@@ -154,23 +172,31 @@ fn decide<M: Meter>(
     meter: &M,
     state: &mut M::State,
     now: Micros,
-    cost: u64,
+    demand: Demand,
     confirm: &mut dyn FnMut(Verdict) -> bool,
 ) -> bool {
-    let verdict = meter.judge(state, now, cost);
-    let charged = confirm(verdict) && verdict.admitted;
-    if charged {
-        meter.charge(state, now, verdict.wait, cost);
+    let verdict = match demand {
+        Demand::Cost(cost) => meter.judge(state, now, cost),
+        Demand::Estimate(cost) => meter.judge(state, now, 1).after_estimate(cost),
+        Demand::Incurred(_) => Verdict { admitted: true, ..Verdict::default() },
+    };
+    if !(confirm(verdict) && verdict.admitted) {
+        return false;
     }
-    charged
+    match demand {
+        Demand::Cost(cost) => meter.charge(state, now, verdict.wait, cost),
+        Demand::Estimate(cost) => meter.charge_on_credit(state, now, verdict.wait, cost),
+        Demand::Incurred(cost) => meter.overdraw(state, now, cost),
+    }
+    true
 }
 
 impl<M: Meter> Ledger for Keyed<M> {
-    fn admit(&mut self, key: u64, asked_at: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool) {
+    fn admit(&mut self, key: u64, asked_at: Micros, demand: Demand, confirm: &mut dyn FnMut(Verdict) -> bool) {
         let now = self.clock(asked_at);
         match self.states.find_mut(key, |entry| entry.0 == key) {
-            Some((_, state)) => _ = decide(&self.meter, state, now, cost, confirm),
-            None => self.admit_newcomer(key, now, cost, confirm),
+            Some((_, state)) => _ = decide(&self.meter, state, now, demand, confirm),
+            None => self.admit_newcomer(key, now, demand, confirm),
         }
     }
 

@@ -21,6 +21,7 @@ use siphasher::sip::SipHasher13;
 pub use allowance::Allowance;
 pub use block::Block;
 pub use copy::{NamedTable, Sink};
+pub use ledger::Demand;
 pub use remote::CounterCall;
 use shard::Shard;
 
@@ -85,8 +86,17 @@ impl Table {
 
     /// Decides on a request, and charges it if it is admitted and `confirm` returns true. The key stays locked during
     /// `confirm`, which may call other tables. To avoid deadlock, all callers must lock tables in the same order.
-    pub fn admit(&self, key: KeyHash, now: Micros, cost: u64, mut confirm: impl FnMut(Verdict) -> bool) {
-        self.shard(key).lock().admit(key.0, now, cost, &mut confirm);
+    pub fn decide(&self, key: KeyHash, now: Micros, demand: Demand, mut confirm: impl FnMut(Verdict) -> bool) {
+        self.shard(key).lock().admit(key.0, now, demand, &mut confirm);
+    }
+
+    pub fn admit(&self, key: KeyHash, now: Micros, cost: u64, confirm: impl FnMut(Verdict) -> bool) {
+        self.decide(key, now, Demand::Cost(cost), confirm);
+    }
+
+    /// Takes `cost` whatever is left.
+    pub fn overdraw(&self, key: KeyHash, now: Micros, cost: u64) {
+        self.decide(key, now, Demand::Incurred(cost), |_| true);
     }
 
     /// The verdict on a cost of one, which is not charged.
@@ -97,16 +107,6 @@ impl Table {
             false
         });
         seen
-    }
-
-    /// Takes `most`, or what is left if that is less.
-    pub fn take_up_to(&self, key: KeyHash, now: Micros, most: u64) {
-        let (mut shard, mut cost) = (self.shard(key).lock(), 0);
-        shard.admit(key.0, now, 1, &mut |verdict| {
-            cost = most.min(verdict.left_before(1));
-            false
-        });
-        shard.admit(key.0, now, cost, &mut |_| cost > 0);
     }
 
     pub fn refund(&self, key: KeyHash, now: Micros, turn: Micros, cost: u64) {

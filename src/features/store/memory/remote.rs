@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{KeyHash, Table};
+use super::{Demand, KeyHash, Table};
 use crate::base::clock::{from_wall_time, wall_time};
 use crate::net::rpc::{self, Frame, Service};
 use crate::policy::Micros;
@@ -24,7 +24,7 @@ pub struct CounterCall {
 
 #[derive(Serialize, Deserialize)]
 enum Operation {
-    Take { cost: u64 },
+    Take(Demand),
     Refund { turn: Option<Micros>, cost: u64 },
     Forget,
 }
@@ -44,8 +44,8 @@ pub(super) struct RemoteTable {
 
 impl RemoteTable {
     /// Charges the cost if it is admitted. `None` if the other process is gone, or has no such limit.
-    pub fn take(&self, key: u64, now: Micros, cost: u64) -> Option<Verdict> {
-        let CounterReply { admitted, wait, remaining, reset } = self.call(key, now, Operation::Take { cost })?;
+    pub fn take(&self, key: u64, now: Micros, demand: Demand) -> Option<Verdict> {
+        let CounterReply { admitted, wait, remaining, reset } = self.call(key, now, Operation::Take(demand))?;
         Some(Verdict { admitted, wait, remaining, reset })
     }
 
@@ -68,7 +68,7 @@ impl Table {
     pub fn answer(&self, call: &CounterCall) -> Option<CounterReply> {
         let (key, now, mut reply) = (KeyHash(call.key), from_wall_time(call.time), None);
         match call.operation {
-            Operation::Take { cost } => self.admit(key, now, cost, |Verdict { admitted, wait, remaining, reset }| {
+            Operation::Take(demand) => self.decide(key, now, demand, |Verdict { admitted, wait, remaining, reset }| {
                 reply = Some(CounterReply { admitted, wait, remaining, reset });
                 true
             }),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::block::Counters;
 use super::copy::Changes;
-use super::ledger::Ledger;
+use super::ledger::{Demand, Ledger};
 use super::remote::RemoteTable;
 use crate::policy::Micros;
 use crate::policy::limiter::{Rule, Usage, Verdict};
@@ -33,27 +33,27 @@ impl Shard {
     }
 
     #[inline]
-    pub fn admit(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool) {
+    pub fn admit(&mut self, key: u64, now: Micros, demand: Demand, confirm: &mut dyn FnMut(Verdict) -> bool) {
         if self.changes.is_some() {
-            return self.admit_and_note(key, now, cost, confirm);
+            return self.admit_and_note(key, now, demand, confirm);
         }
-        self.ledger_for(key).admit(key, now, cost, confirm);
+        self.ledger_for(key).admit(key, now, demand, confirm);
     }
 
     #[inline(never)]
-    fn admit_and_note(&mut self, key: u64, now: Micros, cost: u64, confirm: &mut dyn FnMut(Verdict) -> bool) {
+    fn admit_and_note(&mut self, key: u64, now: Micros, demand: Demand, confirm: &mut dyn FnMut(Verdict) -> bool) {
         let mut is_charged = false;
         if let Some(successor) = &self.successor
-            && let Some(verdict) = successor.take(key, now, cost)
+            && let Some(verdict) = successor.take(key, now, demand)
         {
             is_charged = confirm(verdict) && verdict.admitted;
             if verdict.admitted && !is_charged {
-                successor.refund(key, now, Some(now + verdict.wait), cost);
+                successor.refund(key, now, Some(now + verdict.wait), demand.cost());
             }
             // It is charged here too, so that this shard can carry on if the take-over fails.
-            self.ledger_for(key).admit(key, now, cost, &mut |_| is_charged);
+            self.ledger_for(key).admit(key, now, demand, &mut |_| is_charged);
         } else {
-            self.ledger_for(key).admit(key, now, cost, &mut |verdict| {
+            self.ledger_for(key).admit(key, now, demand, &mut |verdict| {
                 is_charged = confirm(verdict) && verdict.admitted;
                 is_charged
             });
@@ -89,7 +89,7 @@ impl Shard {
         let (at, mut usages) = (self.current.clock(now), Vec::new());
         for key in keys {
             let usage = self.ledger_for(key).copy(Some(key), at);
-            usages.push((Some(key), usage.unwrap_or(Usage::Units { units: 0.0, at })));
+            usages.push((Some(key), usage.unwrap_or(Usage::of(0.0, at))));
         }
         usages.extend(self.current.copy(None, at).map(|usage| (None, usage)));
         Counters { rule: self.rule, at, usages }

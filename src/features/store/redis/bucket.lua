@@ -2,6 +2,7 @@
 -- A state is the debt in ticks, as of the time that it was loaded for.
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 local pack, unpack_at = struct.pack, struct.unpack
+local LONGEST_DEBT = 3660 * 86400e6
 
 local bucket = {}
 
@@ -17,13 +18,22 @@ function bucket.save(state)
   return pack('<d', state.debt)
 end
 
+local function deepest_debt(rule)
+  return 2 * rule.burst * rule.per_token + (rule.leaky and 0 or rule.patience)
+end
+
 function bucket.export(rule, state)
-  return state.debt / rule.per_token
+  local lawful = min(state.debt, deepest_debt(rule))
+  return lawful / rule.per_token, nil, nil, (state.debt - lawful) / rule.per_token
 end
 
 function bucket.import(rule, units)
-  local deepest = 2 * rule.burst * rule.per_token + (rule.leaky and 0 or rule.patience)
-  return { debt = min(floor(units * rule.per_token + 0.5), deepest) }
+  return { debt = min(floor(units * rule.per_token + 0.5), deepest_debt(rule)) }
+end
+
+function bucket.overdraw(rule, state, _, cost)
+  local most = max(min(LONGEST_DEBT * rule.per_micro, 2 ^ 62), deepest_debt(rule))
+  state.debt = min(state.debt + floor(cost * rule.per_token + 0.5), most)
 end
 
 function bucket.judge(rule, state, _, cost)

@@ -2,7 +2,7 @@
 -- given, replaces the server's clock. Each key is read once and written at most once.
 --
 -- A stored value is the rule that it was charged under, the time, and the algorithm's own state.
-local TAKE, TAKE_IF_FREE, REFUND, RESET, REFUND_LATEST = 1, 2, 4, 5, 6
+local TAKE, TAKE_IF_FREE, REFUND, RESET, REFUND_LATEST, TAKE_ON_CREDIT, OVERDRAW = 1, 2, 4, 5, 6, 7, 8
 local RULE_BYTES, ASK_BYTES = 33, 59
 local DAY = 86400e6
 local METERS = { bucket, bucket, fixed_window, sliding_window }
@@ -40,8 +40,11 @@ local function account_of(key, saved, rule, used_if_lost)
   end
   -- What was used is carried over to a new rule, and to the present when the clock was set back.
   if account.rule ~= rule or time > now then
-    local units, at, log = account.rule.meter.export(account.rule, account.state, time)
+    local units, at, log, overdraft = account.rule.meter.export(account.rule, account.state, time)
     account.state = rule.meter.import(rule, units, at, now, time == now and log or nil)
+    if overdraft and overdraft > 0 then
+      rule.meter.overdraw(rule, account.state, now, overdraft)
+    end
     account.rule, account.is_changed = rule, true
   end
   return account
@@ -57,12 +60,18 @@ end
 local replies, group, group_size, is_group_admitted = {}, {}, 0, true
 local function settle_group()
   for member = 1, group_size do
-    local index, account, cost, most, admitted, wait, remaining, reset = unpack(group[member], 1, 8)
-    local taken = 0
-    if most and admitted and is_group_admitted then
-      taken = min(most, cost + remaining)
-      account.rule.meter.charge(account.rule, account.state, now, wait, taken)
-      account.is_changed = true
+    local index, account, action, cost, most, admitted, wait, remaining, reset = unpack(group[member], 1, 9)
+    local meter, taken = account.rule.meter, 0
+    if admitted and action == TAKE_ON_CREDIT then
+      remaining = max(0, remaining + 1 - cost)
+      if is_group_admitted then
+        taken, account.is_changed = cost, true
+        local charge = meter.charge_on_credit or meter.charge
+        charge(account.rule, account.state, now, wait, cost)
+      end
+    elseif admitted and action <= TAKE_IF_FREE and is_group_admitted then
+      taken, account.is_changed = min(most, cost + remaining), true
+      meter.charge(account.rule, account.state, now, wait, taken)
     end
     local restored = account.was_restored and 1 or 0
     replies[index] = pack('<ddddddd', admitted and 1 or 0, wait, remaining or 0, reset or wait, taken, now, restored)
@@ -84,13 +93,17 @@ for index, key in ipairs(KEYS) do
   elseif action == REFUND_LATEST then
     rule.meter.refund_latest(rule, account.state, now, cost)
     account.is_changed = true
+  elseif action == OVERDRAW then
+    rule.meter.overdraw(rule, account.state, now, cost)
+    account.is_changed = true
   elseif action == RESET then
     account.state, account.is_changed = rule.meter.import(rule, 0, now, now), true
   end
-  local admitted, wait, remaining, reset = rule.meter.judge(rule, account.state, now, cost)
-  is_group_admitted = is_group_admitted and (admitted or action ~= TAKE)
+  local needed = (action == TAKE_ON_CREDIT or action == OVERDRAW) and 1 or cost
+  local admitted, wait, remaining, reset = rule.meter.judge(rule, account.state, now, needed)
+  is_group_admitted = is_group_admitted and (admitted or (action ~= TAKE and action ~= TAKE_ON_CREDIT))
   group_size = group_size + 1
-  group[group_size] = { index, account, cost, action <= TAKE_IF_FREE and argument, admitted, wait, remaining, reset }
+  group[group_size] = { index, account, action, cost, argument, admitted, wait, remaining, reset }
 end
 settle_group()
 

@@ -1,5 +1,7 @@
 -- The fixed window; see policy/limiter/fixed_window.rs. A state is the earliest window that can still be charged.
+-- One that is overdrawn is stored with a fourth number.
 local fixed_window = {}
+local MONTH = 30 * 86400e6
 
 function fixed_window.rule(_, count, length, max_wait)
   return { count = count, length = length, max_wait = max_wait }
@@ -32,17 +34,32 @@ local function window_at(rule, time, used)
   return { start = start, finish = start + rule.length, used = used }
 end
 
+local function later(rule, state, windows)
+  local used = state.is_overdrawn and max(0, state.used - windows * rule.count) or 0
+  local window = window_at(rule, state.finish + (windows - 1) * rule.length, used)
+  while rule.length == 0 and windows > 1 do
+    window, windows = window_at(rule, window.finish, used), windows - 1
+  end
+  window.is_overdrawn = used > rule.count
+  return window
+end
+
 function fixed_window.load(rule, saved, position, _, now)
-  local start, finish, used = unpack_at('<ddd', saved, position)
-  return now < finish and { start = start, finish = finish, used = used } or window_at(rule, now, 0)
+  local start, finish, used, after = unpack_at('<ddd', saved, position)
+  local state = { start = start, finish = finish, used = used, is_overdrawn = after <= #saved }
+  while state.is_overdrawn and now >= state.finish do
+    state = later(rule, state, rule.length == 0 and 1 or floor((now - state.start) / rule.length))
+  end
+  return now < state.finish and state or window_at(rule, now, 0)
 end
 
 function fixed_window.save(state)
-  return pack('<ddd', state.start, state.finish, state.used)
+  return pack('<ddd', state.start, state.finish, state.used) .. (state.is_overdrawn and pack('<d', 1) or '')
 end
 
-function fixed_window.export(_, state)
-  return state.used, state.start
+function fixed_window.export(rule, state)
+  local overdraft = state.is_overdrawn and state.used - rule.count or 0
+  return state.used - overdraft, state.start, nil, overdraft
 end
 
 function fixed_window.import(rule, units, at, now)
@@ -54,7 +71,8 @@ local function window_with(rule, state, cost)
   if state.used + cost <= rule.count then
     return state.start, state.finish, state.used + cost
   end
-  return state.finish, window_at(rule, state.finish).finish, cost
+  local window = later(rule, state, state.is_overdrawn and floor((state.used + cost - 1) / rule.count) or 1)
+  return window.start, window.finish, window.used + cost
 end
 
 function fixed_window.judge(rule, state, now, cost)
@@ -68,11 +86,25 @@ end
 
 function fixed_window.charge(rule, state, _, _, cost)
   state.start, state.finish, state.used = window_with(rule, state, cost)
+  state.is_overdrawn = false
+end
+
+function fixed_window.overdraw(rule, state, _, cost)
+  local before = state.is_overdrawn and state.used or min(state.used, rule.count)
+  local most = rule.count * (floor(LONGEST_DEBT / (rule.length == 0 and MONTH or rule.length)) + 1)
+  state.used = min(before + ceil(cost), most, 2 ^ 39 - 1)
+  state.is_overdrawn = state.used > rule.count
+end
+
+function fixed_window.charge_on_credit(rule, state, now, wait, cost)
+  fixed_window.charge(rule, state, now, wait, 1)
+  fixed_window.overdraw(rule, state, now, min(cost, rule.count) - 1)
 end
 
 function fixed_window.refund(rule, state, _, turn, cost)
   if state.start <= turn and turn < state.finish then
     state.used = max(0, state.used - min(cost, rule.count))
+    state.is_overdrawn = state.is_overdrawn and state.used > rule.count
   end
 end
 
@@ -80,7 +112,10 @@ function fixed_window.refund_latest(rule, state, now, cost)
   fixed_window.refund(rule, state, now, now, cost)
 end
 
-function fixed_window.idle_in(_, state, now)
+function fixed_window.idle_in(rule, state, now)
+  if state.is_overdrawn then
+    return later(rule, state, ceil(state.used / rule.count)).start - now
+  end
   return max(0, (state.used == 0 and state.start or state.finish) - now)
 end
 

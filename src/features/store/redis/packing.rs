@@ -13,6 +13,8 @@ pub fn put_request(out: &mut Vec<u8>, request: &StoreRequest, joins_group: bool)
         Action::Refund { turn } => (4, turn),
         Action::Reset => (5, 0),
         Action::RefundLatest => (6, 0),
+        Action::TakeOnCredit => (7, 0),
+        Action::Overdraw => (8, 0),
     };
     put(out, &[joins_group.into(), action], &[request.cost, argument, request.used_if_lost]);
     put_rule(out, &request.rule);

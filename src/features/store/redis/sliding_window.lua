@@ -72,6 +72,14 @@ function sliding_window.charge(rule, state, now, wait, cost)
   end
 end
 
+function sliding_window.overdraw(rule, state, now, cost)
+  local turn = max(now, last_entry(state) or now)
+  forget_until(state, turn - rule.length)
+  local debt = max(0, ceil(cost) - max(0, rule.count - state.total))
+  local wait = min(turn - now + ceil(debt * rule.length / rule.count), max(LONGEST_DEBT, turn - now))
+  sliding_window.charge(rule, state, now, wait, ceil(cost))
+end
+
 function sliding_window.refund(rule, state, now, turn, cost)
   local position = #state.log + 1
   while position > 1 and unpack_at('<d', state.log, position - ENTRY) >= turn do

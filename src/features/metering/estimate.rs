@@ -1,0 +1,35 @@
+//! What is reserved for a request before it is sent.
+
+use crate::config::limits::Counts;
+use crate::features::phases::{Exchange, Role};
+use crate::features::rate_limit::{Charge, Limit};
+use crate::policy::metering::Tokens;
+
+#[derive(Clone, Copy)]
+pub struct Estimate {
+    pub cost: u64,
+    /// The request itself, or the config, says that it may cost this much. So it passes only if that much is left.
+    pub is_bound: bool,
+}
+
+pub fn reserving_charge<'a>(limit: &'a Limit, exchange: &Exchange) -> Option<Charge<'a>> {
+    let Estimate { cost, is_bound } = estimate(limit, exchange)?;
+    let mut charge = limit.charge_for(exchange.routed(), cost)?;
+    charge.reserve(cost, is_bound);
+    Some(charge)
+}
+
+/// `None` if the limit does not count this request.
+pub fn estimate(limit: &Limit, exchange: &Exchange) -> Option<Estimate> {
+    let (cost, is_bound) = match limit.config.counts.as_ref().filter(|_| exchange.route.config.cost > 0)? {
+        Counts::Reported { reserve, .. } => (*reserve, true),
+        Counts::Bytes { unit } => ((exchange.request_body.size() + limit.usual_answer()).div_ceil(*unit), false),
+        Counts::ModelTokens(_) if matches!(exchange.role, Role::Part) => return None,
+        Counts::ModelTokens(weights) => {
+            let call = exchange.request.model_call.as_ref()?;
+            let output = call.cap().unwrap_or_else(|| limit.usual_answer().saturating_mul(call.choices.max(1)));
+            (weights.cost(Tokens { input: call.input, cached: 0, output }), call.cap().is_some())
+        }
+    };
+    Some(Estimate { cost: cost.saturating_mul(exchange.route.config.cost).max(1), is_bound })
+}

@@ -1,0 +1,15 @@
+//! Limits that count what a request really cost. An estimate is reserved before the request is sent, and the real cost
+//! is settled when the answer has ended.
+
+mod decoder;
+mod estimate;
+mod model_call;
+mod pending;
+mod reading;
+mod usage_chunk;
+
+use estimate::estimate;
+pub use estimate::reserving_charge;
+pub use model_call::{ReadModelRequest, is_declined};
+pub use pending::Pending;
+pub use usage_chunk::HideUsageChunk;

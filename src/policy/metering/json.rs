@@ -1,0 +1,235 @@
+//! Scans JSON that arrives in pieces, in constant memory. A parser would have to hold each string whole.
+//!
+//! It checks nothing, and skips what lies between documents. So it also reads JSON lines, and the `data:` lines of an
+//! event stream.
+
+use smallvec::SmallVec;
+
+/// No more of a key, a number or a string is kept.
+const MAX_KEPT_BYTES: usize = 128;
+/// Below this depth, objects are read as if they were arrays.
+const MAX_DEPTH: usize = u128::BITS as usize;
+
+/// A `path` has one name for each object around the value. Arrays do not show in it.
+pub trait Visitor {
+    /// What a key means to this visitor. The default is for the keys that mean nothing.
+    type Name: Copy + Default;
+
+    /// `depth` is the number of objects around this key's own.
+    fn name(&self, key: &[u8], depth: usize) -> Self::Name;
+
+    /// A number, `true`, `false` or `null`.
+    fn scalar(&mut self, path: &[Self::Name], text: &[u8]);
+
+    fn wants_string(&self, path: &[Self::Name]) -> bool;
+
+    fn string(&mut self, path: &[Self::Name], text: &Text);
+
+    /// An outermost object has ended.
+    fn end_of_object(&mut self) {}
+}
+
+/// What is known of a string.
+#[derive(Default)]
+pub struct Text {
+    /// Its first bytes, without any escapes.
+    pub start: SmallVec<[u8; MAX_KEPT_BYTES]>,
+    pub has_space: bool,
+    /// In hundredths of a token.
+    weight: u64,
+}
+
+/// About how many hundredths of a token each byte makes in the tokenizers of today's models.
+const WEIGHTS: [u8; 256] = {
+    let (mut weights, mut byte) = ([0; 256], 0);
+    while byte < 256 {
+        weights[byte] = match byte as u8 {
+            b'a'..=b'z' | b' ' => 22,
+            b'A'..=b'Z' => 45,
+            b'0'..=b'9' => 55,
+            0..0x80 => 60,
+            // The first byte of a character stands for all of it.
+            0x80..0xc0 => 0,
+            0xc0..0xe0 => 35,
+            0xe0..0xf0 => 80,
+            0xf0.. => 150,
+        };
+        byte += 1;
+    }
+    weights
+};
+const ESCAPE_WEIGHT: u64 = 60;
+
+impl Text {
+    /// An estimate of its length in tokens.
+    pub fn tokens(&self) -> u64 {
+        if self.weight == 0 { 0 } else { ((self.weight + 50) / 100).max(1) }
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
+        self.start.extend_from_slice(&bytes[..bytes.len().min(MAX_KEPT_BYTES - self.start.len())]);
+    }
+
+    fn weigh(&mut self, bytes: &[u8]) {
+        self.keep(bytes);
+        self.has_space = self.has_space || bytes.contains(&b' ');
+        self.weight += bytes.iter().map(|byte| u64::from(WEIGHTS[usize::from(*byte)])).sum::<u64>();
+    }
+
+    fn clear(&mut self) {
+        self.start.clear();
+        (self.has_space, self.weight) = (false, 0);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Key,
+    Wanted,
+    Skipped,
+}
+
+#[derive(Clone, Copy)]
+enum Position {
+    BetweenValues,
+    InScalar,
+    InString(Role),
+    AfterBackslash(Role),
+    /// With the number of hex digits that are still to come.
+    InCodePoint(Role, u8),
+}
+
+pub struct Scanner<V: Visitor> {
+    pub visitor: V,
+    position: Position,
+    depth: usize,
+    /// A bit for each depth, set if that container is an object.
+    objects: u128,
+    expects_key: bool,
+    path: SmallVec<[V::Name; 16]>,
+    text: Text,
+}
+
+impl<V: Visitor> Scanner<V> {
+    pub fn new(visitor: V) -> Self {
+        let (position, path, text) = (Position::BetweenValues, SmallVec::new(), Text::default());
+        Self { visitor, position, depth: 0, objects: 0, expects_key: false, path, text }
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8]) {
+        while let Some((&first, rest)) = bytes.split_first() {
+            bytes = match self.position {
+                Position::BetweenValues => self.read_structure(bytes),
+                Position::InScalar => self.read_scalar(bytes),
+                Position::InString(role) => self.read_string(bytes, role),
+                Position::AfterBackslash(role) => {
+                    self.text.weight += ESCAPE_WEIGHT;
+                    self.position =
+                        if first == b'u' { Position::InCodePoint(role, 4) } else { Position::InString(role) };
+                    rest
+                }
+                Position::InCodePoint(role, left) => {
+                    self.position =
+                        if left > 1 { Position::InCodePoint(role, left - 1) } else { Position::InString(role) };
+                    rest
+                }
+            };
+        }
+    }
+
+    /// Reports a string that was cut off, since its text has been sent all the same.
+    pub fn finish(&mut self) {
+        if let Position::InString(role) | Position::AfterBackslash(role) | Position::InCodePoint(role, _) =
+            self.position
+        {
+            self.end_string(role);
+        }
+    }
+
+    /// Each of these returns the bytes that it has not read.
+    fn read_structure<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        for (index, byte) in bytes.iter().enumerate() {
+            match byte {
+                b'{' | b'[' => self.open(*byte == b'{'),
+                _ if self.depth == 0 => {}
+                b'}' | b']' => self.close(),
+                b',' => self.expects_key = self.is_in_object(),
+                b':' | b' ' | b'\t' | b'\r' | b'\n' => {}
+                b'"' if self.expects_key => return self.read_string(&bytes[index + 1..], Role::Key),
+                b'"' => {
+                    let role = if self.visitor.wants_string(&self.path) { Role::Wanted } else { Role::Skipped };
+                    return self.read_string(&bytes[index + 1..], role);
+                }
+                _ => return self.read_scalar(&bytes[index..]),
+            }
+        }
+        &[]
+    }
+
+    fn read_scalar<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let end = bytes.iter().position(|byte| byte.is_ascii_whitespace() || b",:]}\"{[".contains(byte));
+        let (scalar, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
+        self.text.keep(scalar);
+        self.position = Position::InScalar;
+        if end.is_some() {
+            if !self.expects_key {
+                self.visitor.scalar(&self.path, &self.text.start);
+            }
+            self.text.clear();
+            self.position = Position::BetweenValues;
+        }
+        rest
+    }
+
+    fn read_string<'a>(&mut self, bytes: &'a [u8], role: Role) -> &'a [u8] {
+        let end = memchr::memchr2(b'"', b'\\', bytes);
+        let plain = &bytes[..end.unwrap_or(bytes.len())];
+        match role {
+            Role::Key => self.text.keep(plain),
+            Role::Wanted => self.text.weigh(plain),
+            Role::Skipped => {}
+        }
+        match end.map(|end| bytes[end]) {
+            None => self.position = Position::InString(role),
+            Some(b'\\') => self.position = Position::AfterBackslash(role),
+            Some(_) => self.end_string(role),
+        }
+        end.map_or(&[], |end| &bytes[end + 1..])
+    }
+
+    fn end_string(&mut self, role: Role) {
+        match (role, self.path.len()) {
+            (Role::Key, length @ 1..) => self.path[length - 1] = self.visitor.name(&self.text.start, length - 1),
+            (Role::Wanted, _) => self.visitor.string(&self.path, &self.text),
+            _ => {}
+        }
+        self.text.clear();
+        (self.position, self.expects_key) = (Position::BetweenValues, false);
+    }
+
+    fn is_in_object(&self) -> bool {
+        (1..=MAX_DEPTH).contains(&self.depth) && self.objects >> (self.depth - 1) & 1 == 1
+    }
+
+    fn open(&mut self, is_object: bool) {
+        if self.depth < MAX_DEPTH {
+            self.objects = self.objects & !(1 << self.depth) | u128::from(is_object) << self.depth;
+        }
+        self.depth += 1;
+        self.expects_key = self.is_in_object();
+        if self.expects_key {
+            self.path.push(V::Name::default());
+        }
+    }
+
+    fn close(&mut self) {
+        if self.is_in_object() {
+            self.path.pop();
+            if self.path.is_empty() {
+                self.visitor.end_of_object();
+            }
+        }
+        self.depth -= 1;
+        self.expects_key = false;
+    }
+}
