@@ -39,7 +39,7 @@ const TOP_KEYS: Places = &[
     (Outside("it acts on connections, before there is a route"), "listen clients drain_delay drain_timeout"),
     (Outside("it picks a limit's key, and refuses nobody"), "jwt"),
     (Outside("it supplies the same keys from elsewhere"), "include rules_from kubernetes fleet"),
-    (Outside("it reports"), "admin access_log alerts forecast request_id rate_limit_headers"),
+    (Outside("it reports"), "admin access_log access_log_secret tracing alerts forecast request_id rate_limit_headers"),
     (Outside("it sets the process up"), "workers dns_servers"),
 ];
 
