@@ -91,6 +91,7 @@ metrics! {
     store_calls: HistogramVec "store_call_duration_seconds" ["store"] "Round trips that carried rate limit decisions.";
     store_failures: IntCounterVec "store_failures_total" ["store"] "Calls to a store that failed or timed out.";
     flag_enabled: GaugeVec "flag_enabled" ["flag"] "1 while a flag is on.";
+    quota_saves: IntCounterVec "quota_saves_total" ["result"] "Attempts to save the counters of long limits in `state_dir`.";
     reloads: IntCounterVec "config_reloads_total" ["result"] "Attempts to reload the config.";
     config_valid: GaugeVec "config_last_reload_successful" [] "0 while the file holds a config that could not be loaded.";
     connections: GaugeVec "connections" [] "Open client connections.";

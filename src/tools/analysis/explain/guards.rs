@@ -55,6 +55,7 @@ pub fn limit(limit: &Limit, routed: Routed, cost: u64) -> String {
         (config.warm_up.is_some(), "warms up"),
         (config.scale_with_load.is_some(), "scales with load"),
         (config.auto_tune.is_some(), "tunes itself"),
+        (limit.is_saved(), "saved across restarts"),
         (config.shadow, "in shadow"),
     ];
     facts.extend(options.into_iter().filter(|(is_on, _)| *is_on).map(|(_, words)| words.to_owned()));
