@@ -5,6 +5,7 @@ mod collapse;
 mod copies;
 mod fill;
 mod freshness;
+mod range;
 mod validation;
 
 use std::rc::Rc;
@@ -112,6 +113,7 @@ impl RouteCache {
         let request = exchange.request;
         if request.method != Method::GET
             || !is_servable(exchange)
+            || request.headers.contains_key(RANGE)
             || headers::has_item(&request.headers, &CACHE_CONTROL, "no-store")
         {
             return (next.call(exchange).await, CacheResult::Bypass);
@@ -229,9 +231,10 @@ impl RouteCache {
 
 impl Lookup {
     fn serve(&self, wanted: Freshness, exchange: &Exchange) -> Option<Response> {
-        let mut response = self.copy.clone().filter(|_| self.freshness == wanted)?.response(exchange.now());
-        validation::answer_conditions(&exchange.request.headers, &mut response);
-        Some(response)
+        let (copy, request) = (self.copy.as_ref().filter(|_| self.freshness == wanted)?, exchange.request);
+        let mut response = copy.clone().response(exchange.now());
+        validation::answer_conditions(&request.headers, &mut response);
+        if request.method == Method::GET { range::cut(&request.headers, response, copy) } else { Some(response) }
     }
 }
 
@@ -241,8 +244,8 @@ fn finish(leader: Option<Leader>, outcome: Outcome) {
     }
 }
 
-/// Ranges and the other conditions are left to the upstream.
+/// `If-Match` and `If-Unmodified-Since` are for the upstream alone to judge.
 fn is_servable(exchange: &Exchange) -> bool {
-    let is_for_upstream = |name| name == RANGE || name == IF_MATCH || name == IF_UNMODIFIED_SINCE;
+    let is_for_upstream = |name| name == IF_MATCH || name == IF_UNMODIFIED_SINCE;
     is_plain_read(exchange) && !exchange.request.headers.keys().any(is_for_upstream)
 }

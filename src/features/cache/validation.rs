@@ -20,7 +20,7 @@ pub fn refresh(stored: &mut HeaderMap, confirmation: &HeaderMap) {
     stored.remove(DATE);
     // The stored body has not changed, so neither may the headers that describe its bytes.
     let fixed = [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE, ETAG];
-    for name in confirmation.keys().filter(|name| !fixed.contains(name)) {
+    for name in confirmation.keys().filter(|name| !fixed.contains(name) && *name != "content-md5") {
         stored.remove(name);
         for value in confirmation.get_all(name) {
             stored.append(name, value.clone());
@@ -44,6 +44,6 @@ fn is_held_by_client(request: &HeaderMap, response: &HeaderMap) -> bool {
         return response.get(ETAG).is_some_and(|tag| content::matching_tag(request, tag).is_some())
             || headers::has_item(request, &IF_NONE_MATCH, "*");
     }
-    date(request, IF_MODIFIED_SINCE)
-        .is_some_and(|held| date(response, LAST_MODIFIED).is_some_and(|modified| modified <= held))
+    let modified = || date(response, LAST_MODIFIED).or_else(|| date(response, DATE));
+    date(request, IF_MODIFIED_SINCE).is_some_and(|held| modified().is_some_and(|modified| modified <= held))
 }

@@ -88,3 +88,47 @@ routes:
         assert_eq!((&*answer.text(), answer.all("x-request-id")), ("1", vec![id]));
     }
 }
+
+#[test]
+fn each_side_of_a_split_has_its_own_copies() {
+    let side = |name: &'static str| Upstream::answering(move |_| response(200, &["Cache-Control: public"], name));
+    let (old, new) = (side("old"), side("new"));
+    let split = format!(
+        "split: [{{upstream: '{old}', weight: 1}}, {{upstream: '{new}', weight: 1}}], split_by: 'header:X-User'"
+    );
+    let gateway = start(&format!(
+        "routes: {{plain: {{{split}}}, cached: {{prefix: /cached, {split}, cache: 1h}}, stale: {{prefix: /stale, {split}, fallback: [stale: 1h]}}}}"
+    ));
+    let sides_at = |path| -> Vec<String> {
+        (0..40).map(|user| gateway.get_with(path, &[&format!("X-User: {user}")]).text()).collect()
+    };
+    let sides = sides_at("/plain");
+    assert!((1..40).contains(&count(&sides, "old".to_owned())));
+    assert_eq!((sides_at("/cached"), old.hits() + new.hits()), (sides.clone(), 42));
+    sides_at("/stale");
+    old.set_status(500);
+    new.set_status(500);
+    assert_eq!(sides_at("/stale"), sides);
+}
+
+#[test]
+fn a_cached_redirect_names_the_gateway_and_not_the_upstream() {
+    let upstream = Upstream::scripted(|wire, _| {
+        let location = format!("Location: http://{}/new", wire.0.get_ref().local_addr().unwrap());
+        wire.message().unwrap();
+        wire.write(response(301, &[&location], ""));
+    });
+    let gateway =
+        start(&format!("routes: {{all: {{prefix: /shop, strip_prefix: true, upstream: '{upstream}', cache: 1h}}}}"));
+    let [miss, hit] = [(); 2].map(|()| gateway.get("/shop/old").header("location").unwrap().to_owned());
+    assert!(miss.ends_with("/shop/new") && miss == hit, "{miss} {hit}");
+    assert_eq!(upstream.connections(), 1);
+}
+
+#[test]
+fn tracing_does_not_keep_equal_requests_from_sharing_a_copy() {
+    let (upstream, collector) = (numbering(), Upstream::named(""));
+    let gateway = super::caching(&upstream, "1h", &format!("tracing: {{otlp: '{collector}', sample: 100%}}"));
+    assert!(super::is_cached(&gateway, "/a"));
+    assert!(upstream.last().header("traceparent").is_some());
+}

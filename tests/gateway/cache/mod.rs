@@ -139,7 +139,7 @@ fn other_kinds_of_request_reach_the_upstream() {
     let upstream = numbering();
     let gateway = caching(&upstream, "1h", "");
     gateway.get("/a");
-    assert_eq!(gateway.get_with("/a", &["Range: bytes=0-0"]).text(), "2");
+    assert_eq!(gateway.get_with("/a", &["If-Unmodified-Since: now"]).text(), "2");
     assert_eq!(gateway.get_with("/a", &["If-Match: \"x\""]).text(), "3");
     assert_eq!(gateway.send("GET /a", &[], b"a query").text(), "4");
     assert_eq!(gateway.send("OPTIONS /a", &[], b"").text(), "5");
@@ -181,6 +181,49 @@ fn a_write_or_a_purge_drops_copies() {
     assert_eq!(read(), ["5", "6"]);
     assert_eq!(gateway.admin("DELETE /api/cache", "").status, 200);
     assert_eq!(read(), ["7", "8"]);
+}
+
+#[test]
+fn a_write_drops_the_copies_that_its_response_points_to_on_the_same_host() {
+    let upstream = numbering();
+    let gateway = caching(&upstream, "1h", "");
+    for (header, is_dropped) in [
+        ("Location:/items/7", true),
+        ("Content-Location:http://localhost/items/7", true),
+        ("Location:http://other.test/items/7", false),
+        ("Location:/items/7&Status:302", false),
+    ] {
+        let before = gateway.get("/items/7").text();
+        gateway.send(&format!("POST /items?{header}"), &[], b"new");
+        assert_eq!(gateway.get("/items/7").text() != before, is_dropped, "{header}");
+    }
+}
+
+#[test]
+fn one_range_is_served_from_a_whole_copy() {
+    let upstream = Upstream::answering(|request| {
+        if request.header("range").is_some() {
+            response(206, &[], "upstream's")
+        } else {
+            response(200, &["ETag: \"v1\""], "0123456789")
+        }
+    });
+    let gateway = caching(&upstream, "1h", "");
+    assert_eq!(gateway.get_with("/a", &["Range: bytes=0-1"]).text(), "upstream's");
+    assert_eq!(gateway.get("/a").text(), "0123456789");
+    for (headers, body, range) in [
+        (&["Range: bytes=2-4"][..], "234", Some("bytes 2-4/10")),
+        (&["Range: bytes=8-"], "89", Some("bytes 8-9/10")),
+        (&["Range: bytes=8-99", "If-Range: \"v1\""], "89", Some("bytes 8-9/10")),
+        (&["Range: bytes=-99"], "0123456789", Some("bytes 0-9/10")),
+        (&["Range: bytes=2-4", "If-Range: \"v0\""], "upstream's", None),
+        (&["Range: bytes=10-"], "upstream's", None),
+        (&["Range: bytes=4-2"], "upstream's", None),
+        (&["Range: bytes=0-1,4-5"], "upstream's", None),
+    ] {
+        let answer = gateway.get_with("/a", headers);
+        assert_eq!((answer.status, &*answer.text(), answer.header("content-range")), (206, body, range), "{headers:?}");
+    }
 }
 
 #[test]

@@ -70,6 +70,11 @@ impl Copy {
         self.terms.age.saturating_add(self.delay + now).saturating_sub(self.received())
     }
 
+    pub fn body(self: Arc<Self>) -> Bytes {
+        let body_starts = self.body_starts;
+        Bytes::from_owner(BodyOwner(self)).slice(body_starts..)
+    }
+
     pub fn response(self: Arc<Self>, now: Micros) -> Response {
         let age = self.age(now);
         let (status, body_starts, bytes) = (self.status, self.body_starts, Bytes::from_owner(BodyOwner(self)));
