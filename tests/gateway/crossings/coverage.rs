@@ -74,7 +74,7 @@ const ROUTE_KEYS: Places = &[
     (Outside("it edits the response at the same step as `response_headers`"), "success_headers response_cookies"),
     (Outside("it removes headers at the same step as `request_headers`, for every upstream"), "pass_request_headers"),
     (Outside("it refuses nobody, and a preflight's answer holds nothing of an upstream's"), "cors"),
-    (Column(Way::Stale), "cache"),
+    (Column(Way::Cached), "cache"),
     (Outside("it changes how an answer is encoded, and refuses nobody"), "compress"),
     (Outside("it says when a try has failed"), "timeout"),
 ];
