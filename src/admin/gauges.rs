@@ -4,6 +4,7 @@ use super::Admin;
 use crate::base::clock;
 use crate::config::concurrency::PRIORITIES;
 use crate::features::phases::Components;
+use crate::policy::SECOND;
 use crate::providers::ingresses;
 use crate::runtime::Snapshot;
 use crate::telemetry::metrics::{METRICS, NO_LABELS};
@@ -24,6 +25,10 @@ pub fn update(Admin { gateway, worker_pool, .. }: &Admin) {
         let good = ingresses.problems.values().filter(|problems| problems.is_empty()).count();
         METRICS.ingresses.with_label_values(&["good"]).set(good as f64);
         METRICS.ingresses.with_label_values(&["troubled"]).set((ingresses.problems.len() - good) as f64);
+    }
+    METRICS.certificate_expiry.reset();
+    for (host, status) in gateway.certificates() {
+        METRICS.certificate_expiry.with_label_values(&[host]).set((status.expires_at.unwrap_or(0) / SECOND) as f64);
     }
     METRICS.forecast.reset();
     for (route, outlook) in gateway

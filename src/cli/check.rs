@@ -27,7 +27,7 @@ pub fn load(path: &Path) -> anyhow::Result<(Source, Config)> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (_, config) = load(&args.config)?;
+    let (source, config) = load(&args.config)?;
     let counts = [
         (RoutePlan::compile_all(&config).len(), "route"),
         (config.upstreams.len(), "upstream"),
@@ -35,7 +35,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         (config.circuit_breakers.len(), "circuit breaker"),
         (config.flags.len(), "flag"),
     ];
-    let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
+    let if_any = [(source.includes.paths().count(), "included file"), (config.acme_hosts.len(), "ACME certificate")];
+    let counts = counts.into_iter().chain(if_any.into_iter().filter(|(count, _)| *count > 0));
+    let counts: Vec<_> =
+        counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })).collect();
     let tracing = config.tracing.as_ref().map(|tracing| format!("; traces {tracing}")).unwrap_or_default();
     Ok(writeln!(std::io::stdout(), "{} is valid: {}{tracing}", args.config.display(), counts.join(", "))?)
 }

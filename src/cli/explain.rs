@@ -12,6 +12,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let explanation = explain::run(&check::load(&args.file.config)?.1, &args.question)?;
-    output::print(&explanation.text, &explanation.notes)
+    let (_, config) = check::load(&args.file.config)?;
+    let explanation = explain::run(&config, &args.question)?;
+    output::print(&config.secret_files.hide_in(explanation.text), &explanation.notes)
 }

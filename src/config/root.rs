@@ -23,7 +23,9 @@ use super::routes::{self, Defaults, Route};
 use super::scope::Named;
 use super::sources::{RuleSource, RuleSources};
 use super::stores::{Store, StoreKeys};
-use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Switch, Syntax};
+use super::syntax::{
+    As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, SecretFiles, Section, Switch, Syntax,
+};
 use super::tracing::{Tracing, TracingSwitch};
 use super::upstreams::Upstream;
 use super::values::{DurationOrZero, Networks, Secret, Whole};
@@ -154,6 +156,8 @@ pub struct Config {
     /// The hosts that get a certificate through `acme`.
     #[serde(skip)]
     pub acme_hosts: BTreeSet<String>,
+    #[serde(skip)]
+    pub secret_files: SecretFiles,
 }
 
 impl Section for Config {
@@ -163,6 +167,7 @@ impl Section for Config {
         routes::complete(&mut self, field);
         acme::complete(&mut self, field);
         self.note_provenance(field);
+        self.secret_files = field.reader.secret_files.borrow().clone();
         for (name, (server, provenance)) in field.scope().url_upstreams.take() {
             self.upstreams.insert(name.clone(), Upstream::of(vec![server]));
             self.provenance.upstreams.insert(name, provenance);

@@ -19,6 +19,8 @@ use crate::upstream::breaker::{Breaker, Circuit};
 pub struct Server {
     pub origin: Origin,
     pub base_path: String,
+    /// Without any secret.
+    pub shown_url: String,
     pub address: Address,
     /// The address as text, for logs and metrics.
     pub name: String,
@@ -58,6 +60,7 @@ impl Server {
         Arc::new(Self {
             origin: endpoint.origin.clone(),
             base_path: endpoint.base_path.clone(),
+            shown_url: endpoint.to_string(),
             id: NEXT_ID.fetch_add(1, Relaxed),
             fingerprint: balance::stable_hash(address.to_string().as_bytes()),
             name: address.to_string(),

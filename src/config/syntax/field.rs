@@ -107,6 +107,11 @@ impl Field {
         }
     }
 
+    /// Whether some of the value comes from the environment or a file.
+    pub fn is_expanded(&self) -> bool {
+        matches!(&self.node.value, Value::Scalar { text, .. } if self.text().is_some_and(|value| value != **text))
+    }
+
     fn secret_file(&self, path: &str) -> Result<Option<String>, String> {
         self.reader.secret_files.borrow_mut().read(self.folder().join(path), &mut self.reader.files.borrow_mut())
     }

@@ -29,6 +29,7 @@ pub mod yaml;
 pub use combinators::{Choice, Located, Map, NeedsOne, NonEmpty, OneOf, Required, Switch};
 pub use field::{Field, Reader};
 pub use schemars::{JsonSchema, Schema, SchemaGenerator};
+pub use secret_files::SecretFiles;
 pub use section::{As, Group, Plain, Section, annotation_keys, built_in, read_group};
 pub use serde::Deserialize;
 

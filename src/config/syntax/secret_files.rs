@@ -14,7 +14,7 @@ const SHORTEST_HIDDEN: usize = 4;
 type Content = Result<Option<String>, String>;
 
 /// Each file is read once in a load, so that all of its uses agree.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SecretFiles(HashMap<PathBuf, Content>);
 
 impl SecretFiles {
@@ -32,7 +32,7 @@ impl SecretFiles {
         self.0.entry(path).or_insert_with_key(read).clone()
     }
 
-    /// Some parsers repeat their input in their errors.
+    /// For text that may repeat a value, such as a parser's error.
     pub fn hide_in(&self, mut message: String) -> String {
         for secret in self.0.values().flatten().flatten().map(|secret| secret.trim()) {
             if secret.len() >= SHORTEST_HIDDEN {

@@ -239,7 +239,9 @@ impl Syntax for UpstreamName {
             return field.reference("upstream", &field.scope().upstreams);
         }
         let server = field.read::<ServerUrl>()?;
-        let (name, provenance) = (server.to_string(), Provenance::clone(&field.node.position.provenance));
+        // URLs that differ only in their secrets must not share a name.
+        let name = if server.has_secret_path { format!("{server}#{}", field.path()) } else { server.to_string() };
+        let provenance = Provenance::clone(&field.node.position.provenance);
         field.scope().url_upstreams.borrow_mut().entry(name.clone()).or_insert((server, provenance));
         Some(name)
     }

@@ -17,6 +17,8 @@ pub struct Server {
     pub origin: Origin,
     /// What is put before each request's path. It is empty, or starts with a slash and does not end with one.
     pub base_path: String,
+    /// The URL was written with `${…}`, so its path may hold a token, as a webhook's does.
+    pub has_secret_path: bool,
     pub weight: u32,
 }
 
@@ -34,14 +36,18 @@ impl Server {
     }
 
     pub fn at(origin: Origin) -> Self {
-        Self { origin, base_path: String::new(), weight: 1 }
+        Self { origin, base_path: String::new(), has_secret_path: false, weight: 1 }
+    }
+
+    pub fn shown_path(&self) -> &str {
+        if self.has_secret_path { "/..." } else { &self.base_path }
     }
 }
 
-/// As the file writes its URL.
+/// Its URL, without any secret.
 impl fmt::Display for Server {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}{}", self.origin, self.base_path)
+        write!(out, "{}{}", self.origin, self.shown_path())
     }
 }
 
@@ -143,7 +149,10 @@ impl Syntax for ServerUrl {
 
     fn read(field: &Field) -> Option<Server> {
         let text = field.text()?;
-        let Some(path) = text.trim().strip_prefix("unix:") else { return field.parse_secret(Server::of_url) };
+        let Some(path) = text.trim().strip_prefix("unix:") else {
+            let server = field.parse_secret(Server::of_url)?;
+            return Some(Server { has_secret_path: field.is_expanded() && !server.base_path.is_empty(), ..server });
+        };
         // A socket such as Docker's gives control of the machine.
         if !field.node.position.provenance.is_trusted() {
             return field.error("rules from a source cannot name Unix sockets");

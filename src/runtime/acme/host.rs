@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use super::client::Client;
+use super::order::{self, ChallengeFailed};
 use super::record::{Failure, Record};
 use super::shared::SharedRecords;
-use super::{CertificateStatus, Context, date, order, wall_clock};
+use super::{CertificateStatus, Context, date, wall_clock};
 use crate::base::clock;
 use crate::config::tls::acme::ChallengeKind;
 use crate::policy::renewal::{self, Backoff};
@@ -105,22 +106,22 @@ impl Host {
                     format!("{error:#}").replace(char::is_control, " ").chars().take(MAX_REASON_CHARS).collect();
                 let backoff =
                     Backoff::after_failure(self.record.backoff(), client.asked_wait(), wall_clock(), fastrand::f64());
-                Record { certificate: self.record.certificate.clone(), failure: Some(Failure { reason, backoff }) }
+                // A firewall may block either port.
+                let next_challenge = match kind {
+                    _ if !error.is::<ChallengeFailed>() => kind,
+                    ChallengeKind::Http => ChallengeKind::TlsAlpn,
+                    ChallengeKind::TlsAlpn => ChallengeKind::Http,
+                };
+                let failure = Some(Failure { reason, backoff, next_challenge });
+                Record { certificate: self.record.certificate.clone(), failure }
             }
         }
     }
 
-    /// Begins with the kind that worked last, and changes after each failure, since either port may be blocked.
     fn challenge_kind(&self) -> ChallengeKind {
-        let snapshot = self.context.gateway.snapshot.load();
-        if !snapshot.config.listeners.iter().any(|listener| listener.tls.is_none() && !listener.decides) {
-            return ChallengeKind::TlsAlpn;
-        }
-        let kinds = match self.record.certificate.as_ref().map(|certificate| certificate.issued.challenge) {
-            Some(ChallengeKind::TlsAlpn) => [ChallengeKind::TlsAlpn, ChallengeKind::Http],
-            Some(ChallengeKind::Http) | None => [ChallengeKind::Http, ChallengeKind::TlsAlpn],
-        };
-        kinds[self.record.backoff().map_or(0, |backoff| backoff.failures as usize % 2)]
+        let listeners = &self.context.gateway.snapshot.load().config.listeners;
+        let serves_plain_http = listeners.iter().any(|listener| listener.tls.is_none() && !listener.decides);
+        if serves_plain_http { self.record.next_challenge() } else { ChallengeKind::TlsAlpn }
     }
 
     async fn adopt_if_newer(&mut self, record: Record) {
@@ -139,7 +140,7 @@ impl Host {
             let message = format!("{host} has a new certificate, valid until {}", date(dates.not_after));
             events::notice(Kind::Certificate, &host, message);
         }
-        if let Some(Failure { reason, backoff }) = &self.record.failure {
+        if let Some(Failure { reason, backoff, .. }) = &self.record.failure {
             let next_try = date(backoff.retry_at);
             let message = format!("cannot get a certificate for {host}, and will try again at {next_try}: {reason}");
             events::trouble(Kind::Certificate, &host, message);

@@ -1,5 +1,6 @@
 //! One order for one host's certificate (RFC 8555).
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
@@ -13,15 +14,28 @@ use crate::config::tls::covers;
 
 const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(120));
 
+/// In an order's error, this says that the other kind of challenge may do better.
+#[derive(Debug)]
+pub struct ChallengeFailed(ChallengeKind);
+
+impl fmt::Display for ChallengeFailed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self.0 {
+            ChallengeKind::Http => "the HTTP-01 challenge on port 80 failed",
+            ChallengeKind::TlsAlpn => "the TLS-ALPN-01 challenge on port 443 failed",
+        })
+    }
+}
+
 pub async fn place(context: &Context, client: &Client, host: &str, kind: ChallengeKind) -> anyhow::Result<Certificate> {
     let account = context.account.lock().await.open(&context.settings, client).await?;
     let mut order = account.new_order(&NewOrder::new(&[Identifier::Dns(host.to_owned())])).await?;
-    if let Some(answering) = accept_challenge(context, &mut order, host, kind).await? {
+    if let Some(answering) = accept_challenge(context, &mut order, host, kind).await.context(ChallengeFailed(kind))? {
         let validated = await_validation(&mut order).await;
         if let Some(relay) = &context.relay {
             relay.withdraw(answering.challenge()).await;
         }
-        validated.with_context(|| format!("the {} failed", description(kind)))?;
+        validated.context(ChallengeFailed(kind))?;
     }
 
     let key = order.finalize().await?;
@@ -48,8 +62,7 @@ async fn accept_challenge(
         ChallengeKind::Http => ChallengeType::Http01,
         ChallengeKind::TlsAlpn => ChallengeType::TlsAlpn01,
     };
-    let offered = authorization.challenge(wanted);
-    let mut offered = offered.with_context(|| format!("the authority offers no {}", description(kind)))?;
+    let mut offered = authorization.challenge(wanted).context("the authority does not offer it")?;
     let key_authorization = offered.key_authorization().as_str().to_owned();
     let challenge = Challenge { kind, host: host.to_owned(), token: offered.token.clone(), key_authorization };
     let answering = challenge.clone().start_answering()?;
@@ -71,11 +84,4 @@ async fn await_validation(order: &mut Order) -> anyhow::Result<()> {
         return Err(problem.into());
     }
     bail!("the authority gave no reason")
-}
-
-fn description(kind: ChallengeKind) -> &'static str {
-    match kind {
-        ChallengeKind::Http => "HTTP-01 challenge on port 80",
-        ChallengeKind::TlsAlpn => "TLS-ALPN-01 challenge on port 443",
-    }
 }

@@ -25,6 +25,8 @@ pub struct Record {
 pub struct Failure {
     pub reason: String,
     pub backoff: Backoff,
+    /// The kind of challenge to use in the next order.
+    pub next_challenge: ChallengeKind,
 }
 
 /// A certificate as it is stored. The chain and the key are in PEM form.
@@ -85,6 +87,14 @@ impl Record {
 
     pub fn backoff(&self) -> Option<Backoff> {
         self.failure.as_ref().map(|failure| failure.backoff)
+    }
+
+    pub fn next_challenge(&self) -> ChallengeKind {
+        match (&self.failure, &self.certificate) {
+            (Some(failure), _) => failure.next_challenge,
+            (None, Some(certificate)) => certificate.issued.challenge,
+            (None, None) => ChallengeKind::Http,
+        }
     }
 
     /// The later certificate wins, so a gateway that has failed can never take a certificate from the others.

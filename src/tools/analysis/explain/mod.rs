@@ -2,6 +2,7 @@
 
 mod auth;
 mod guards;
+mod https;
 mod question;
 mod release;
 mod routing;
@@ -22,6 +23,7 @@ use crate::config::plan::{
     BreakerPlan, BulkheadPlan, DestinationPlan, Guard, RoutePlan, StepPlan, TargetPlan, UpstreamPlan,
 };
 use crate::config::routes::TROUBLES;
+use crate::features::https::redirect;
 use crate::http::Cause;
 use crate::http::routing::client::Standing;
 use crate::http::routing::keys::Routed;
@@ -46,6 +48,7 @@ pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
     if host.is_empty() && config.routes.values().any(|route| !route.hosts.is_empty()) {
         out.notes.push("The request has no host, so routes with a `host` are passed over.".to_owned());
     }
+    out.certificate(config, &request);
     let is_preflight = request.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
         && matches!(rules.destination(&request), Destination::Preflight);
     match (request.defect, rules.find(&request)) {
@@ -54,6 +57,7 @@ pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
         }
         _ if request.is_for_gateway() => out.refusal(Cause::Unsupported),
         (Some(cause), _) => out.refusal(cause),
+        _ if let Some(answer) = redirect(&request) => out.redirect_to_https(answer),
         _ if is_preflight => out.line("answer", "204: the gateway answers a CORS preflight itself, before any limit"),
         (None, Ok(route)) => out.route(&rules, &rules.routes[route], &mut request),
         (None, Err(Miss::WrongMethod(allowed))) => {

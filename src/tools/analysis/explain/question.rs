@@ -12,6 +12,7 @@ use http::{HeaderName, HeaderValue, Method, Uri, Version};
 use crate::config::Config;
 use crate::config::jwt::Keys;
 use crate::config::keys::KeyPart;
+use crate::config::listeners::Listener;
 use crate::features::auth::providers::jwt::Verifier;
 use crate::http::headers::bearer_token;
 use crate::http::routing::{Peer, Request, keys};
@@ -60,22 +61,26 @@ impl Question {
         let target = format!("{}?{}", url.path(), url.query().unwrap_or_default());
         (head.method, head.uri, head.version) = (self.method.clone(), target.parse()?, Version::HTTP_10);
         let https = url.scheme_str() == Some("https");
-        let peer = Peer { listener: self.listener(config, https, url.port_u16())?, ..Peer::new(self.ip, https, None) };
+        let listener = self.listener(config, https, url.port_u16())?;
+        let peer = Peer {
+            listener: listener.map(|listener| listener.name.clone()),
+            redirect_port: listener.and_then(|listener| listener.redirect_port),
+            ..Peer::new(self.ip, https, None)
+        };
         let mut request = Request::new(head, Rc::new(peer), &config.trusted_proxies);
         request.body_fields = keys::body_fields(&request, self.data.as_deref().unwrap_or_default().as_bytes(), parts);
         request.claims = claims(&request, config, notes);
         Ok(request)
     }
 
-    fn listener(&self, config: &Config, https: bool, port: Option<u16>) -> Result<Option<Arc<str>>> {
+    fn listener<'a>(&self, config: &'a Config, https: bool, port: Option<u16>) -> Result<Option<&'a Listener>> {
         let mut listeners = config.listeners.iter().filter(|listener| !listener.decides);
         if let Some(name) = &self.listener {
             let named = listeners.find(|listener| *listener.name == **name);
-            return Ok(Some(named.with_context(|| format!("no listener is named `{name}`"))?.name.clone()));
+            return Ok(Some(named.with_context(|| format!("no listener is named `{name}`"))?));
         }
         let port = port.unwrap_or(if https { 443 } else { 80 });
-        let best = listeners.min_by_key(|listener| (listener.address.port() != port, listener.tls.is_some() != https));
-        Ok(best.map(|listener| listener.name.clone()))
+        Ok(listeners.min_by_key(|listener| (listener.address.port() != port, listener.tls.is_some() != https)))
     }
 }
 

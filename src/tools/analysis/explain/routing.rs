@@ -35,7 +35,7 @@ pub fn servers(upstream: &Upstream) -> String {
 }
 
 pub fn base_paths(upstream: &Upstream) -> Option<String> {
-    let paths: BTreeSet<&str> = upstream.servers.iter().map(|server| &*server.base_path).collect();
+    let paths: BTreeSet<&str> = upstream.servers.iter().map(|server| server.shown_path()).collect();
     let paths: Vec<&str> = paths.into_iter().map(|path| if path.is_empty() { "/" } else { path }).collect();
     upstream.has_base_path().then(|| format!("under {}", paths.join(" or ")))
 }
