@@ -43,7 +43,7 @@ fn a_broken_file_is_refused_with_its_line() {
 #[test]
 fn what_cannot_be_read_may_have_held_a_rule_and_closes_its_block() {
     let (yaml, notes) = nginx(
-        "include mime.types; gzip on;
+        "include mime.types; slice 1m;
         server { listen 80;
           location /a { include office-only.conf; return 200; }
           location /b { include none/*.conf; return 200; }
@@ -54,7 +54,8 @@ fn what_cannot_be_read_may_have_held_a_rule_and_closes_its_block() {
     );
     let gateway = serve(yaml);
     assert_eq!(["/a", "/b", "/c", "/d", "/e"].map(|path| gateway.get(path).status), [403, 200, 403, 501, 404]);
-    for note in ["1: `gzip`: not carried over", "3: `include`: cannot read office-only.conf", "4: `include`: no file"] {
+    for note in ["1: `slice`: not carried over", "3: `include`: cannot read office-only.conf", "4: `include`: no file"]
+    {
         assert!(notes.contains(&format!("nginx.conf:{note}")), "{note}\n{notes}");
     }
 }
@@ -77,7 +78,7 @@ fn certificates_are_carried_over_and_a_port_can_be_chosen() {
     };
     assert!(imported("shop.pem", &[]).0.unwrap().contains("/shop.key"));
     let (yaml, notes) = imported("gone.pem", &[]);
-    assert!(!yaml.unwrap().contains("listen") && notes.contains("nginx.conf:2: `listen`: not carried over"), "{notes}");
+    assert!(!yaml.unwrap().contains("0.0.0.0:443") && notes.contains("nginx.conf:2: `listen`: "), "{notes}");
     assert_eq!(serve(imported("shop.pem", &["--port", "80"]).0).get("/").status, 204);
 }
 
@@ -111,6 +112,57 @@ fn mutated_configs_import_or_are_refused_with_their_file() {
         }
     }
     assert!(imported > 100, "{imported}");
+}
+
+#[test]
+fn harmless_directives_are_quiet_and_a_repeated_warning_is_given_once() {
+    let (_, notes) = nginx(
+        "user www; pid /run/nginx.pid; worker_processes auto; events { worker_connections 512; }
+        http { sendfile on; types { text/csv csv; } log_format short $status; keepalive_timeout 65; access_log off;
+          proxy_http_version 1.1; proxy_buffering off; proxy_buffers 8 16k; proxy_intercept_errors off;
+          server { root /srv; location /a { proxy_pass http://app; proxy_bind 10.0.0.1; }
+            location /b { proxy_pass http://app; proxy_bind 10.0.0.2; } location / { return 204; } } }",
+    );
+    let expected = ["X-Accel-Redirect", "X-Forwarded-For", "nginx.conf:4: `proxy_bind`: the system chooses"];
+    assert_eq!(notes.lines().count(), expected.len(), "{notes}");
+    assert!(expected.iter().all(|text| notes.contains(text)) && notes.contains("(also at line 5)"), "{notes}");
+}
+
+#[test]
+#[ignore = "needs nginx: run scripts/test"]
+fn every_directive_of_the_proxy_module_is_known() {
+    // A directive's name is a string in nginx's program, and nginx calls any other name unknown.
+    let binary = std::fs::read(program("nginx")).unwrap();
+    let strings = binary.split(|byte| *byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
+    let is_name = |text: &&str| text.starts_with("proxy_") && text.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+    let (folder, mut known) = (Folder::new(), 0);
+    for name in strings.filter(is_name) {
+        folder.write(
+            "nginx.conf",
+            format!("events {{}} http {{ server {{ location / {{ {name} 1; proxy_pass http://127.0.0.1:1; }} }} }}"),
+        );
+        let mut test = folder.command(program("nginx"), &["-t", "-e", "stderr", "-c", "nginx.conf", "-p"]);
+        if !String::from_utf8_lossy(&test.arg(folder.path("")).output().unwrap().stderr).contains("unknown directive") {
+            let (_, notes) = import(&folder, &["nginx", "nginx.conf"]);
+            assert!(!notes.contains("not carried over"), "{notes}");
+            known += 1;
+        }
+    }
+    assert!(known > 55, "{known}");
+}
+
+#[test]
+fn variables_that_multiply_are_cut_short() {
+    let doubling = "set $a $a$a$request_uri; ".repeat(200);
+    let splitting: String = (0..40).map(|number| format!("if ($arg_a{number}) {{ set $b 1$b; }} ")).collect();
+    let (yaml, notes) = nginx(format!(
+        "map $c $c {{ default $c; }} server {{ location /a {{ {doubling} proxy_pass http://app$a; }}
+         location /b {{ {splitting} return 200 $b; }} location /c {{ proxy_pass http://$c; }}
+         location /d {{ rewrite ^ /d last; }} }}"
+    ));
+    let gateway = serve(yaml);
+    assert_eq!(["/a", "/b", "/c", "/d"].map(|path| gateway.get(path).status), [501; 4]);
+    assert!(notes.contains("more than 256 routes") && notes.contains("in a circle"), "{notes}");
 }
 
 #[test]

@@ -1,5 +1,9 @@
 //! The same requests go to real nginx and to the gateway on the imported config, and must fare alike.
 
+mod auth;
+mod messages;
+mod variables;
+
 use std::net::SocketAddr;
 
 use crate::support::*;
@@ -7,15 +11,26 @@ use crate::support::*;
 struct Pair {
     nginx: FrontProxy,
     gateway: Gateway,
+    /// Each of nginx's addresses, with the gateway's that stands for it.
+    listeners: Vec<(SocketAddr, SocketAddr)>,
     upstreams: [Upstream; 2],
     notes: String,
 }
 
-/// Says who it is, and what it was sent.
+/// Each proxy writes these to suit its own connections, or to name itself.
+const OWN_HEADERS: [&str; 8] =
+    ["connection", "content-length", "date", "expires", "proxy-status", "server", "via", "x-request-id"];
+
+/// Says who it is, and what it was sent. A request can ask for a status with `X-Status`, and for headers with `X-Reply`.
 fn echo(name: &'static str) -> Upstream {
     Upstream::answering(move |request| {
         let headers = ["host", "x-tenant"].map(|header| request.header(header).unwrap_or_default());
-        response(200, &[], format!("{name} {} {headers:?}", request.first_line.rsplit_once(' ').unwrap().0))
+        let status = request.header("x-status").map_or(200, |status| status.parse().unwrap());
+        response(
+            status,
+            &request.all("x-reply"),
+            format!("{name} {} {headers:?}", request.first_line.rsplit_once(' ').unwrap().0),
+        )
     })
 }
 
@@ -23,19 +38,38 @@ fn sample(name: &str) -> String {
     std::fs::read_to_string(format!("{ROOT}/tests/gateway/configs/nginx/{name}")).unwrap()
 }
 
+/// A pair on one `server` block that holds `lines`.
+fn server(lines: &str) -> Pair {
+    Pair::on(&format!("server {{ listen @LISTEN@; {lines} }}"))
+}
+
+/// The headers of `message` as sorted lines, without those in `ignored` and [`OWN_HEADERS`].
+fn header_lines(message: &Message, ignored: &[&str]) -> Vec<String> {
+    let mut headers: Vec<_> = message.headers.iter().map(|(name, value)| (name.to_lowercase(), value)).collect();
+    headers.retain(|(name, _)| !OWN_HEADERS.contains(&&**name) && !ignored.contains(&&**name));
+    headers.sort_by_key(|(name, _)| name.clone());
+    headers.iter().map(|(name, value)| format!("{name}: {value}")).collect()
+}
+
 impl Pair {
     fn on(http: &str) -> Self {
         let (folder, port, upstreams) = (Folder::new(), free_port(), [echo("app"), echo("other")]);
-        let listen = format!("127.0.0.1:{port}");
-        let http = http.replace("@LISTEN@", &listen).replace("@INNER@", &format!("127.0.0.1:{}", free_port()));
+        let [listen, inner] = [port, free_port()].map(|port| format!("127.0.0.1:{port}"));
+        let http = format!("absolute_redirect off; {http}").replace("@LISTEN@", &listen).replace("@INNER@", &inner);
         let http = http.replace("@APP@", &upstreams[0].address.to_string());
         std::fs::create_dir(folder.path("snippets")).unwrap();
         folder.write("snippets/hidden.conf", "location ~ /\\. { deny all; }").write("snippets/off.bak", "deny all;");
+        folder.write("users", "ann:{PLAIN}secret\n");
         let nginx = FrontProxy::nginx(&folder, port, &http.replace("@OTHER@", &upstreams[1].address.to_string()));
         let output = folder.tidegate(&["import", "nginx", "nginx.conf"]);
         let [yaml, notes] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
         assert!(yaml.contains(&listen), "{yaml}{notes}");
-        Self { nginx, gateway: start(&yaml.replace(&listen, "127.0.0.1:0")), upstreams, notes }
+        let written = yaml.lines().filter_map(|line| line.trim().strip_prefix("address: ")?.parse().ok());
+        let anywhere = |yaml: String, address| yaml.replace(&format!("address: {address}\n"), "address: 127.0.0.1:0\n");
+        let mut gateway = folder.start(&[&listen, &inner].into_iter().fold(yaml.clone(), anywhere));
+        let listeners: Vec<(SocketAddr, SocketAddr)> = written.zip(gateway.listeners.clone()).collect();
+        gateway.address = listeners.iter().find(|(theirs, _)| *theirs == nginx.address).unwrap().1;
+        Self { nginx, gateway, listeners, upstreams, notes }
     }
 
     fn addresses(&self) -> [SocketAddr; 2] {
@@ -47,12 +81,36 @@ impl Pair {
     fn agree(&self, from: u8, line: &str, headers: &[&str], body: &[u8]) -> u16 {
         let [theirs, ours] = self.addresses().map(|address| {
             let answer = wire_from(from, address).send(line, headers, body);
-            let place =
-                answer.header("location").map(|url| url.replace(&format!("http://localhost:{}", address.port()), ""));
+            let place = answer.header("location").map(str::to_owned);
             (answer.status, place, (answer.status == 200).then(|| answer.text()))
         });
         assert_eq!(theirs, ours, "{line} from {from} with {headers:?}\n{}", self.notes);
         ours.0
+    }
+
+    /// Checks that the client and the upstream see the same from both, and returns the gateway's answer.
+    #[track_caller]
+    fn same(&self, line: &str, headers: &[&str]) -> Message {
+        let [(theirs, their_request), (ours, our_request)] = self.addresses().map(|address| {
+            let before = self.upstreams.each_ref().map(Upstream::hits);
+            let answer = Wire::to(address).send(line, headers, b"");
+            let called = self.upstreams.iter().zip(before).find(|(upstream, before)| upstream.hits() > *before);
+            (answer, called.map(|(upstream, _)| upstream.last()))
+        });
+        let context = format!("{line} with {headers:?}\n{}", self.notes);
+        // The gateway always sends these, and nginx only where its config says so.
+        let mut added = vec!["x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"];
+        added.retain(|name| their_request.as_ref().is_none_or(|request| request.header(name).is_none()));
+        let is_proxied = their_request.is_some();
+        let [their_request, our_request] = [their_request, our_request].map(|sent| Some(header_lines(&sent?, &added)));
+        assert_eq!(their_request, our_request, "{context}");
+        // An upstream's body names it and the path that it got. The proxies' own pages differ.
+        let seen = |answer: &Message| {
+            let headers = header_lines(answer, if is_proxied { &[] } else { &["content-type"] });
+            (answer.status, headers, (is_proxied || answer.status == 200).then(|| answer.text()))
+        };
+        assert_eq!(seen(&theirs), seen(&ours), "{context}");
+        ours
     }
 
     #[track_caller]
@@ -151,7 +209,6 @@ fn hosts_reach_the_same_servers_and_an_inner_port_stays_inside() {
         statuses.filter(|statuses| *statuses != [200, 200]).collect::<Vec<_>>(),
         [[200, 404], [200, 404], [410, 410]]
     );
-    assert!(pair.notes.contains("nginx.conf:22: `server`: left out: it listens elsewhere"), "{}", pair.notes);
 }
 
 #[test]
@@ -159,23 +216,33 @@ fn hosts_reach_the_same_servers_and_an_inner_port_stays_inside() {
 fn a_location_that_loses_an_access_rule_is_closed() {
     let pair = Pair::on(
         r#"server { listen @LISTEN@;
-        auth_basic "Staff"; auth_basic_user_file users;
+        auth_basic "Staff"; auth_basic_user_file missing;
         location /inherited { proxy_pass http://@APP@; }
         location /open { auth_basic off; proxy_pass http://@APP@;
             location ~ /\.(?!well-known) { deny all; }
-            location ~ \.php$ { auth_basic "Code"; proxy_pass http://@APP@; }
+            location ~ \.php$ { auth_basic $host; proxy_pass http://@APP@; }
             location /open/asks { auth_request /no; proxy_pass http://@APP@; }
-            location /open/if { if ($http_x_token != "s3cret") { return 401; } proxy_pass http://@APP@; }
+            location /open/if { if ($cookie_token != "s3cret") { return 401; } proxy_pass http://@APP@; }
+            location /open/role { auth_request /role; proxy_pass http://@APP@; }
         }
         location = /no { return 401; }
+        location = /role { internal; proxy_set_header X-Status 403; proxy_pass http://@OTHER@; }
         }"#,
     );
     assert_eq!(pair.run(1, 1, "/open/page", &[]), [200]);
-    for path in ["/inherited", "/open/.env", "/open/a.php", "/open/a%2ephp", "/open/asks", "/open%2fasks", "/open/if"] {
+    for path in "/inherited /open/.env /open/a.php /open/a%2ephp /open/asks /open%2fasks /open/if /open/role".split(' ')
+    {
         let [theirs, ours] = pair.addresses().map(|address| Wire::to(address).get(path).status);
         assert!(matches!(theirs, 401 | 403) && ours == 403, "{path}: {theirs} and {ours}");
     }
-    for note in ["4: `auth_basic`", "7: `location`", "8: `auth_basic`", "9: `auth_request`", "10: `if`"] {
+    for note in [
+        "4: `auth_basic`",
+        "7: `location`",
+        "8: `auth_basic`",
+        "9: `auth_request`",
+        "10: `if`",
+        "14: `proxy_set_header`",
+    ] {
         let is_named = |line: &str| line.contains(&format!("nginx.conf:{note}")) && line.contains("is closed");
         assert!(pair.notes.lines().any(is_named), "{note}\n{}", pair.notes);
     }
@@ -204,17 +271,16 @@ fn a_client_cannot_pick_its_address_where_nginx_would_not_let_it() {
 #[ignore = "needs nginx: run scripts/test"]
 fn a_location_that_loses_a_protection_is_closed() {
     let lost = [
-        ("proxy_pass_request_headers off;", 501),
-        ("proxy_pass_request_body off;", 501),
         ("proxy_set_body fixed;", 501),
-        ("proxy_method GET;", 501),
-        ("proxy_cookie_path / \"/; Secure\";", 501),
-        ("proxy_cookie_domain example.com shop.example.com;", 501),
-        ("proxy_cookie_flags ~ secure;", 501),
+        ("proxy_method POST;", 405),
+        ("proxy_cookie_path ~^/(.*) \"/$1; Secure\";", 501),
+        ("proxy_cookie_domain example.com $host;", 501),
+        ("proxy_cookie_flags session secure;", 501),
         ("add_header Content-Security-Policy \"script-src 'nonce-$request_id'\";", 501),
         ("proxy_set_header Host $hostname;", 501),
         ("try_files $uri =404;", 501),
-        ("if ($http_user_agent ~ bot) { return 200; }", 403),
+        ("if ($time_iso8601 ~ ^2) { return 200; }", 403),
+        ("if ($http_x_forwarded_for) { return 403; }", 403),
         ("if ($cookie_guest) { proxy_pass http://@OTHER@; }", 403),
         ("set_real_ip_from 127.0.0.2; limit_req zone=one;", 403),
         ("set_real_ip_from 127.0.0.2; real_ip_header X-Forwarded-For; deny 10.0.0.1;", 403),
@@ -229,7 +295,12 @@ fn a_location_that_loses_a_protection_is_closed() {
     for (number, (lines, status)) in lost.into_iter().enumerate() {
         assert_eq!(pair.gateway.get(&format!("/{number}/")).status, status, "{lines}");
     }
-    assert_eq!(pair.notes.matches("is closed").count(), lost.len() - 2, "{}", pair.notes);
+    assert_eq!(
+        pair.notes.matches("is closed").count() + pair.notes.matches(" line ").count(),
+        lost.len() - 2,
+        "{}",
+        pair.notes
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod blame;
 mod buffering;
 mod credentials;
+mod edits;
 mod expectations;
 mod heads;
 mod unix_sockets;

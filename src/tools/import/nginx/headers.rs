@@ -1,91 +1,138 @@
-//! What nginx adds to, and keeps out of, the messages that it passes on.
+//! The headers that an upstream gets: `proxy_set_header` and `proxy_pass_request_headers`.
 
 use serde_json::{Value, json};
 
 use super::Obstacle;
-use super::notes::Notes;
+use super::auth::CONSUMER;
+use super::proxying::Destination;
+use super::real_ip::RealIp;
+use super::request::Request;
 use super::scope::Scope;
 use super::syntax::Directive;
+use super::text::Text;
 
-/// Headers that Tidegate sets or passes on by itself.
-const AUTOMATIC: [&str; 6] =
-    ["connection", "upgrade", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-request-id"];
-/// Directives that hide or harden part of a message and have no equivalent, each with the value that turns it off.
-const LOST_EDITS: [(&str, &str); 19] = [
-    ("proxy_pass_request_headers", "on"),
-    ("proxy_pass_request_body", "on"),
-    ("proxy_set_body", "$request_body"),
-    ("proxy_method", "$request_method"),
-    ("proxy_cookie_path", "off"),
-    ("proxy_cookie_domain", "off"),
-    ("proxy_cookie_flags", "off"),
-    ("set_cookie_flag", "off"),
-    ("more_set_headers", "off"),
-    ("more_set_input_headers", "off"),
-    ("more_clear_input_headers", "off"),
-    ("more_clear_headers", "off"),
-    ("security_headers", "off"),
-    ("header_filter_by_lua", "off"),
-    ("body_filter_by_lua", "off"),
-    ("js_header_filter", "off"),
-    ("js_body_filter", "off"),
-    ("proxy_ssl_crl", "off"),
-    ("proxy_ssl_conf_command", "off"),
-];
-/// The name prefixes of response headers that protect the client.
-const PROTECTIVE: [&str; 9] = [
-    "content-security-policy",
-    "strict-transport-security",
-    "x-frame-options",
-    "x-content-type-options",
-    "content-disposition",
-    "referrer-policy",
-    "permissions-policy",
-    "cross-origin-",
-    "cache-control",
-];
+/// The gateway sets these to suit its own connection. `Host` is dealt with apart.
+const NOT_EDITED: [&str; 6] = ["host", "connection", "upgrade", "content-length", "transfer-encoding", "te"];
+/// Rails and others hand a file over to nginx when they get these. Without them they send it themselves.
+const FILE_OFFERS: [&str; 2] = ["x-sendfile-type", "x-accel-mapping"];
 /// Up to this many dashes, every mix of dashes and underscores in a name is removed. Beyond it, the only variant
 /// removed is the one with underscores throughout.
 const MAX_DASHES_VARIED: usize = 4;
 
-/// A directive without which the upstream or the client would get something that nginx kept from it.
-pub fn lost_edit<'a>(scope: &Scope<'a>) -> Option<&'a Directive> {
-    for name in scope.names() {
-        let Some((_, idle)) = LOST_EDITS.iter().find(|(start, _)| name.starts_with(start)) else { continue };
-        if let Some(edit) = scope.all(name).iter().find(|edit| edit.arg(0) != *idle) {
-            return Some(edit);
-        }
+/// A value in a route's `request_headers` or `response_headers`. `None` if a variable has no equivalent.
+pub fn header_value(text: &Text, request: &mut Request) -> Option<Value> {
+    if let Some(literal) = text.as_literal() {
+        return Some(literal.into());
     }
-    None
+    let name = text.as_variable().unwrap_or_default();
+    let part = match (name, name.split_once('_')) {
+        ("remote_addr", _) => "ip".to_owned(),
+        ("request_method", _) => "method".to_owned(),
+        (CONSUMER, _) => "consumer".to_owned(),
+        (_, Some(("http", header))) if header != "host" => format!("header:{}", header.replace('_', "-")),
+        (_, Some(("arg", field))) => format!("query:{field}"),
+        (_, Some(("cookie", cookie))) => format!("cookie:{cookie}"),
+        _ => return Some(json!({"template": text.template(&mut request.captured)?})),
+    };
+    Some(json!({"from": part}))
 }
 
-pub fn add_request_edits(scope: &Scope, route: &mut Value, notes: &Notes) {
+pub fn set_host<'a>(
+    destination: &Destination,
+    scope: &Scope<'a>,
+    request: &mut Request<'a>,
+    upstream: &mut Value,
+    route: &mut Value,
+) -> Result<(), Obstacle<'a>> {
+    let Some(header) = scope.all("proxy_set_header").iter().find(|line| line.arg(0).eq_ignore_ascii_case("host"))
+    else {
+        upstream["host"] = destination.name().into();
+        return Ok(());
+    };
+    let host = request.expand(header.arg(1));
+    // This is what an http:// server gets anyway.
+    if host.as_variable() == Some("http_host") && destination.scheme != "https" {
+        return Ok(());
+    }
+    match header_value(&host, request) {
+        Some(Value::String(host)) => upstream["host"] = host.into(),
+        Some(value) => route["request_headers"]["set"]["host"] = value,
+        None => return Err(Obstacle::new(header, "without it the upstream would get whatever Host the client sends")),
+    }
+    Ok(())
+}
+
+pub fn add_request_edits(scope: &Scope, real_ip: &RealIp, request: &mut Request, route: &mut Value) {
+    let passes_headers = !scope.is("proxy_pass_request_headers", "off");
+    if !passes_headers {
+        route["pass_request_headers"] = false.into();
+    }
     let mut removed = Vec::new();
     // nginx drops a client's `X_User`, which a CGI or WSGI server would read as `X-User`.
-    let drops_underscores = scope.one("underscores_in_headers").is_none_or(|allowed| allowed.arg(0) != "on");
+    let drops_underscores = !scope.is("underscores_in_headers", "on");
     for header in scope.all("proxy_set_header") {
-        let (name, value) = (header.arg(0).to_ascii_lowercase(), header.arg(1));
-        if name == "host" || name == "connection" || (AUTOMATIC.contains(&&*name) && value.starts_with('$')) {
+        let name = header.arg(0).to_ascii_lowercase();
+        if NOT_EDITED.contains(&&*name) || (passes_headers && is_automatic(&name, header, real_ip, request)) {
             continue;
         }
-        if value == format!("$http_{}", name.replace('-', "_")) {
-            continue;
+        let value = request_value(&name, header, request);
+        if value.as_ref().is_some_and(|value| value["from"] == "ip") && !real_ip.holds_in(scope) {
+            request.notes.add(header, "the address may differ, because this `set_real_ip_from` is not carried over");
         }
-        if value.contains('$') {
-            notes.add(header, format_args!("{name} holds a variable; it is removed, so that no client sets it"));
-        }
-        // The gateway itself drops such spellings of the forwarding headers.
-        if drops_underscores && name != "x-real-ip" && !name.starts_with("x-forwarded-") {
+        // The gateway itself drops such spellings of the forwarding headers, and of those that it fills in.
+        let is_fixed = value.as_ref().is_none_or(Value::is_string);
+        if drops_underscores && is_fixed && name != "x-real-ip" && !name.starts_with("x-forwarded-") {
             removed.extend(spellings_with_underscores(&name));
         }
-        if value.is_empty() || value.contains('$') {
-            removed.push(name);
-        } else {
-            route["request_headers"]["set"][name] = value.into();
+        match value {
+            Some(value) => append(&mut route["request_headers"]["set"][name], value),
+            None => removed.push(name),
         }
+    }
+    if route.get("replace_prefix").is_some() && passes_headers {
+        removed.push("x-forwarded-prefix".to_owned());
     }
     if !removed.is_empty() {
         route["request_headers"]["remove"] = removed.into();
+    }
+}
+
+/// `None` if the header is not to be sent.
+fn request_value(name: &str, header: &Directive, request: &mut Request) -> Option<Value> {
+    if FILE_OFFERS.contains(&name) {
+        request.notes.add(header, "it is removed, so that the upstream sends files itself and not by X-Accel-Redirect");
+        return None;
+    }
+    let text = request.expand(header.arg(1));
+    let value = header_value(&text, request);
+    if value.is_none() {
+        request.notes.add(header, format_args!("the variable in {name} has no equivalent, so the header is removed"));
+    }
+    value.filter(|_| !text.is_empty())
+}
+
+/// Whether the gateway sends this header by itself.
+fn is_automatic(name: &str, header: &Directive, real_ip: &RealIp, request: &Request) -> bool {
+    let value = header.arg(1);
+    match (name, value) {
+        ("x-forwarded-for", "$proxy_add_x_forwarded_for") | ("x-request-id", "$request_id") => true,
+        ("x-forwarded-proto", "$scheme") => !real_ip.trusts_any(),
+        ("x-forwarded-for" | "x-forwarded-proto" | "x-forwarded-host", _)
+            if value.starts_with("$http_x_forwarded_") || request.definitions.is_map(value) =>
+        {
+            request.notes.add(header, format_args!("{name} is passed on only from the proxies in `trusted_proxies`"));
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Adds a value to a header, which has one or a list.
+pub fn append(values: &mut Value, value: Value) {
+    match values {
+        Value::Null => *values = value,
+        Value::Array(earlier) => earlier.push(value),
+        earlier => *earlier = json!([earlier.take(), value]),
     }
 }
 
@@ -102,50 +149,4 @@ fn spellings_with_underscores(name: &str) -> Vec<String> {
         }
     }
     spellings.split_off(1)
-}
-
-/// The upstream's headers that the client does not get.
-pub fn hide_response_headers(scope: &Scope, route: &mut Value) {
-    let mut hidden: Vec<&str> = scope.all("proxy_hide_header").iter().map(|header| header.arg(0)).collect();
-    let is_passed =
-        |name: &str| scope.all("proxy_pass_header").iter().any(|line| line.arg(0).eq_ignore_ascii_case(name));
-    if scope.one("server_tokens").is_some_and(|tokens| tokens.arg(0) == "off") && !is_passed("Server") {
-        hidden.push("Server");
-    }
-    let is_internal = |location: &&Directive| location.block.iter().any(|inner| inner.name == "internal");
-    if scope.of_server("location").iter().any(is_internal) && !is_passed("X-Accel-Redirect") {
-        hidden.push("X-Accel-Redirect");
-    }
-    if !hidden.is_empty() {
-        route["response_headers"]["remove"] = hidden.into();
-    }
-}
-
-pub fn add_response_headers<'a>(scope: &Scope<'a>, route: &mut Value) -> Result<(), Obstacle<'a>> {
-    if let Some(expires) = scope.one("expires") {
-        // An upstream's `no-store` or `private` is replaced in nginx too.
-        let forbids_reuse = expires.arg(0) == "epoch" || expires.arg(0).starts_with('-');
-        expires.is_handled.set(forbids_reuse);
-        if forbids_reuse {
-            route["response_headers"]["set"]["cache-control"] = json!(["no-cache"]);
-        }
-    }
-    for header in scope.all("add_header") {
-        let (name, has_variable) = (header.arg(0).to_ascii_lowercase(), header.arg(1).contains('$'));
-        if has_variable && PROTECTIVE.iter().any(|start| name.starts_with(start)) {
-            return Err(Obstacle::new(
-                header,
-                format!("{name} protects the client, and its variable has no equivalent"),
-            ));
-        }
-        if has_variable || name == "content-length" {
-            header.is_handled.set(false);
-            continue;
-        }
-        match &mut route["response_headers"]["set"][name] {
-            Value::Array(values) => values.push(header.arg(1).into()),
-            unset => *unset = json!([header.arg(1)]),
-        }
-    }
-    Ok(())
 }

@@ -11,7 +11,7 @@ use crate::policy::{HOUR, MILLISECOND};
 
 impl<'a> Importer<'a> {
     pub(super) fn add_limits(&mut self, scope: &Scope<'a>, route: &mut Value) -> Result<(), Obstacle<'a>> {
-        let is_dry = |name| scope.one(name).is_some_and(|dry_run| dry_run.arg(0) == "on");
+        let is_dry = |name| scope.is(name, "on");
         let status = |name| scope.one(name).map_or(503, |status| status.arg(0).parse().unwrap_or(0));
         let (rate_status, flight_status) = (status("limit_req_status"), status("limit_conn_status"));
         let (mut by_rate, mut in_flight) = (Vec::new(), Vec::new());

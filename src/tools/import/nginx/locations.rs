@@ -1,11 +1,13 @@
 //! Orders a server's locations so that the first match is the one that nginx would choose.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::rc::Rc;
 
 use regex_lite::Regex;
 
 use super::notes::Notes;
+use super::request::Request;
 use super::scope::Scope;
 use super::syntax::Directive;
 
@@ -26,6 +28,10 @@ pub struct Location<'a> {
     pub text: String,
     /// Its regular expression had to be replaced by one that matches more.
     pub is_widened: bool,
+    /// Those of the enclosing locations, and then its own.
+    pub regexes: Vec<String>,
+    /// Some request has been followed into it.
+    pub is_reached: Cell<bool>,
     pub inner: Vec<Rc<Location<'a>>>,
 }
 
@@ -37,14 +43,36 @@ pub struct LocationMatch<'a> {
     pub adds_slash: bool,
 }
 
+impl LocationMatch<'_> {
+    /// The text that a path must start with, and whether that must be all of it. `None` for a regular expression.
+    pub fn plain_path(&self) -> Option<(&str, bool)> {
+        let Location { kind, text, .. } = &*self.location;
+        match kind {
+            _ if self.adds_slash => Some((text.strip_suffix('/')?, true)),
+            Kind::Regex => None,
+            _ => Some((if text.is_empty() { "/" } else { text }, *kind == Kind::Exact)),
+        }
+    }
+}
+
 impl<'a> Location<'a> {
     /// The server itself, which answers where no location does.
     pub fn root(server: &'a Directive, scope: Scope<'a>, notes: &Notes) -> Rc<Self> {
-        let inner = scope.own("location").iter().filter_map(|inner| Self::read(inner, &scope, notes)).collect();
-        Rc::new(Self { directive: server, scope, kind: Kind::Prefix, text: String::new(), is_widened: false, inner })
+        let inner = scope.own("location").iter().filter_map(|inner| Self::read(inner, &scope, &[], notes)).collect();
+        let (text, regexes, is_reached) = Default::default();
+        Rc::new(Self {
+            directive: server,
+            scope,
+            kind: Kind::Prefix,
+            text,
+            is_widened: false,
+            regexes,
+            is_reached,
+            inner,
+        })
     }
 
-    fn read(directive: &'a Directive, outer: &Scope<'a>, notes: &Notes) -> Option<Rc<Self>> {
+    fn read(directive: &'a Directive, outer: &Scope<'a>, regexes: &[String], notes: &Notes) -> Option<Rc<Self>> {
         let written = directive.args.concat();
         let modifiers = [
             ("=", Kind::Exact),
@@ -66,12 +94,32 @@ impl<'a> Location<'a> {
             }
         };
         let scope = outer.enter(&directive.block);
-        let inner = scope.own("location").iter().filter_map(|inner| Self::read(inner, &scope, notes)).collect();
-        Some(Rc::new(Self { directive, scope, kind, text, is_widened, inner }))
+        let regexes: Vec<_> = regexes.iter().chain((kind == Kind::Regex).then_some(&text)).cloned().collect();
+        let inner =
+            scope.own("location").iter().filter_map(|inner| Self::read(inner, &scope, &regexes, notes)).collect();
+        Some(Rc::new(Self { directive, scope, kind, text, is_widened, regexes, is_reached: false.into(), inner }))
     }
 
     pub fn is_prefix(&self) -> bool {
         matches!(self.kind, Kind::Prefix | Kind::FinalPrefix)
+    }
+
+    /// Whether it is a regular expression that no route can stand for.
+    pub fn is_unusable(&self) -> bool {
+        self.is_widened || (self.kind == Kind::Regex && self.inner.iter().any(|inner| inner.kind != Kind::Regex))
+    }
+
+    /// Defines the variables that its regular expressions capture.
+    pub fn capture(&self, request: &mut Request) {
+        for regex in self.regexes.iter().filter_map(|regex| Regex::new(regex).ok()) {
+            request.capture(&request.path.clone(), &regex);
+        }
+    }
+
+    /// The regular expressions inside this one, and then itself.
+    fn with_nested(self: &Rc<Self>) -> Vec<&Rc<Self>> {
+        let inner = self.inner.iter().filter(|_| !self.is_unusable());
+        inner.flat_map(Self::with_nested).chain([self]).collect()
     }
 
     /// Adds the nested locations to `out`, then this one, and stops once `out` has more than `most`. nginx prefers an
@@ -105,7 +153,7 @@ impl<'a> Location<'a> {
                 prefix.list(if prefix.kind == Kind::FinalPrefix { outer } else { &regexes }, out, most);
             }
         }
-        out.extend(regexes.into_iter().chain(late).chain([self]).map(entry));
+        out.extend(regexes.into_iter().flat_map(Self::with_nested).chain(late).chain([self]).map(entry));
     }
 
     fn redirects_to(&self, inner: &Self) -> bool {
@@ -117,7 +165,7 @@ impl<'a> Location<'a> {
 }
 
 /// Returns the expression if Tidegate supports it. Otherwise returns a broader one, and `true`.
-pub fn usable_regex(written: &str) -> (String, bool) {
+fn usable_regex(written: &str) -> (String, bool) {
     if Regex::new(written).is_ok() && written.trim() == written {
         return (written.to_owned(), false);
     }

@@ -2,8 +2,13 @@
 //! its line. If leaving it out would change who gets in or what the upstream is sent, the location is closed.
 
 mod access;
+mod auth;
+mod caching;
+mod comparisons;
+mod directives;
 mod headers;
 mod includes;
+mod journey;
 mod keys;
 mod limits;
 mod locations;
@@ -11,11 +16,18 @@ mod notes;
 mod output;
 mod proxying;
 mod real_ip;
+mod request;
+mod response_edits;
 mod routes;
 mod scope;
+mod script;
 mod servers;
 mod sockets;
 mod syntax;
+mod text;
+mod times;
+mod upstreams;
+mod variables;
 
 use std::path::Path;
 
@@ -28,9 +40,11 @@ use output::Output;
 use real_ip::RealIp;
 use scope::Scope;
 use syntax::Directive;
+use variables::Definitions;
 
 struct Importer<'a> {
     http: &'a [Directive],
+    definitions: &'a Definitions<'a>,
     notes: &'a Notes,
     /// The folder that relative paths start from.
     folder: &'a Path,
@@ -41,6 +55,7 @@ struct Importer<'a> {
 }
 
 /// Why a location is closed.
+#[derive(Clone, PartialEq)]
 struct Obstacle<'a> {
     directive: &'a Directive,
     why: String,
@@ -67,12 +82,14 @@ pub fn import(path: &Path, port: Option<u16>) -> Result<Imported> {
     let scope = Scope::default().enter(http);
     let chosen = sockets::choose(&scope, port, includes::folder_of(path), &notes);
     let chosen = chosen.with_context(|| path.display().to_string())?;
+    let definitions = Definitions::of(http);
     let mut importer = Importer {
         http,
+        definitions: &definitions,
         notes: &notes,
         folder: includes::folder_of(path),
         real_ip: &chosen.real_ip,
-        output: Output::default(),
+        output: Output::new(&chosen.listeners),
         server_label: String::new(),
     };
     importer.add_servers(&scope, &chosen)?;
@@ -93,6 +110,8 @@ fn respond(status: u16) -> Value {
 fn merged(base: &Value, more: &Value) -> Value {
     let Some(members) = more.as_object().filter(|_| base.is_object()) else { return more.clone() };
     let mut all = base.clone();
-    members.iter().for_each(|(name, value)| all[name] = merged(&base[name], value));
+    for (name, value) in members {
+        all[name] = merged(&base[name], value);
+    }
     all
 }

@@ -1,35 +1,67 @@
-//! What was not carried over, each with its file and line. A note quotes no header or body: it may be a secret.
+//! What will be different, each with its file and line. A note quotes no header or body: it may be a secret.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
+use super::directives;
 use super::syntax::{Directive, Place};
 
 #[derive(Default)]
-pub struct Notes(RefCell<BTreeSet<(Place, String)>>);
+pub struct Notes {
+    /// Each text, with the places that it is about.
+    specific: RefCell<BTreeMap<String, BTreeSet<Place>>>,
+    /// What holds for most locations, with the first of them.
+    defaults: RefCell<BTreeMap<&'static str, Place>>,
+}
 
 impl Notes {
     pub fn add(&self, directive: &Directive, text: impl Display) {
         directive.is_handled.set(true);
-        self.0.borrow_mut().insert((directive.at.clone(), format!("`{}`: {text}", directive.name)));
+        let text = format!("`{}`: {text}", directive.name);
+        self.specific.borrow_mut().entry(text).or_default().insert(directive.at.clone());
     }
 
-    /// Unhandled directives come first, so that the more important notes are the last on the screen.
+    pub fn add_default(&self, directive: &Directive, text: &'static str) {
+        let mut defaults = self.defaults.borrow_mut();
+        let first = defaults.entry(text).or_insert_with(|| directive.at.clone());
+        *first = directive.at.clone().min(first.clone());
+    }
+
+    /// The general notes come first, so that the more important ones are the last on the screen.
     pub fn into_lines(self, config: &[Directive]) -> Vec<String> {
         let unhandled = Self::default();
         unhandled.add_unhandled(config);
-        let notes = unhandled.0.take().into_iter().chain(self.0.take());
-        notes.map(|(at, text)| format!("{at}: {text}").replace(char::is_control, " ")).collect()
+        let defaults = self
+            .defaults
+            .take()
+            .into_iter()
+            .map(|(text, at)| format!("{at}: `proxy_pass`, here and elsewhere: {text}"));
+        let lines = defaults.chain(unhandled.specific_lines()).chain(self.specific_lines());
+        lines.map(|line| line.replace(char::is_control, " ")).collect()
+    }
+
+    fn specific_lines(&self) -> Vec<String> {
+        let mut notes: Vec<_> = self.specific.take().into_iter().map(|(text, places)| (places, text)).collect();
+        notes.sort();
+        notes.into_iter().filter_map(|(places, text)| line(places, &text)).collect()
     }
 
     fn add_unhandled(&self, directives: &[Directive]) {
         for directive in directives {
             if directive.is_handled.get() {
-                self.add_unhandled(&directive.block)
-            } else {
-                self.add(directive, "not carried over")
+                self.add_unhandled(&directive.block);
+            } else if let Some(difference) = directives::difference(directive) {
+                self.add(directive, difference);
             }
         }
     }
+}
+
+fn line(mut places: BTreeSet<Place>, text: &str) -> Option<String> {
+    let first = places.pop_first()?;
+    let brief = |at: &Place| if at.file == first.file { format!("line {}", at.line) } else { at.to_string() };
+    let others: Vec<String> = places.iter().map(brief).collect();
+    let also = if others.is_empty() { String::new() } else { format!(" (also at {})", others.join(", ")) };
+    Some(format!("{first}: {text}{also}"))
 }

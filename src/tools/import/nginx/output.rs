@@ -1,23 +1,44 @@
-//! The config being written. It gets only valid routes, and only the upstreams and limits that they refer to.
+//! The config being written. It gets only valid routes, and only the upstreams, limits and auth providers that they refer to.
 
 use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
+use super::sockets::{Listener, PLACEHOLDER_ADDRESS};
 use crate::tools::import::{checked, free_name};
 
 /// Each section, with the key by which a route refers to it.
-const SECTIONS: [(&str, &str); 3] =
-    [("upstreams", "upstream"), ("rate_limits", "rate_limits"), ("in_flight_limits", "in_flight_limits")];
+const SECTIONS: [(&str, &str); 4] = [
+    ("auth", "auth"),
+    ("upstreams", "upstream"),
+    ("rate_limits", "rate_limits"),
+    ("in_flight_limits", "in_flight_limits"),
+];
 
-#[derive(Default)]
 pub struct Output {
+    listener_names: Vec<String>,
     /// By section and name, each with the name that was wanted for it.
     defined: HashMap<(&'static str, String), (String, Value)>,
     routes: Map<String, Value>,
 }
 
 impl Output {
+    pub fn new(listeners: &[Listener]) -> Self {
+        let listener_names = listeners.iter().map(|listener| listener.name.clone()).collect();
+        Self { listener_names, defined: HashMap::new(), routes: Map::new() }
+    }
+
+    pub fn listeners(&self) -> usize {
+        self.listener_names.len()
+    }
+
+    /// Fails with what `tidegate check` would say of the route.
+    pub fn check(&self, route: &Value) -> Result<(), String> {
+        let listeners = self.listener_names.iter().map(|name| json!({"name": name, "address": PLACEHOLDER_ADDRESS}));
+        let settings = json!({"listen": Value::from_iter(listeners)});
+        checked(&self.config_of(settings, Map::from_iter([("route".to_owned(), route.clone())]))).map(drop)
+    }
+
     /// Returns the name that it got, and whether `wanted` already had a different definition.
     pub fn define(&mut self, section: &'static str, wanted: &str, value: Value) -> (String, bool) {
         let (definition, is_variant) = ((wanted.to_owned(), value), std::cell::Cell::new(false));
@@ -32,7 +53,7 @@ impl Output {
     /// Adds all of them or none.
     pub fn add_routes(&mut self, wanted: &str, routes: Vec<Value>) -> Result<(), String> {
         for route in &routes {
-            checked(&self.config_of(json!({}), Map::from_iter([("route".to_owned(), route.clone())])))?;
+            self.check(route)?;
         }
         for route in routes {
             self.add_route(wanted, route);

@@ -1,127 +1,158 @@
-//! `proxy_pass`, the `upstream` that it names, and what is done to a request on its way there.
+//! `proxy_pass`: where a request goes, and with which path.
 
 use serde_json::{Value, json};
 
-use super::locations::Location;
+use super::journey::Journey;
+use super::request::Request;
 use super::scope::Scope;
 use super::syntax::Directive;
-use super::{Importer, Obstacle, absolute_path, headers, keys};
-use crate::config::pattern::parse_host;
+use super::text::{Piece, Text};
+use super::{Importer, Obstacle, directives, headers, response_edits};
+use crate::config::parse_size;
+
+/// The URL of a `proxy_pass`.
+pub struct Destination {
+    pub scheme: String,
+    /// A host and port, the name of an `upstream`, or `unix:PATH`.
+    pub host: String,
+    /// What follows the host.
+    pub path: Text,
+}
+
+impl Destination {
+    pub fn read<'a>(pass: &'a Directive, request: &mut Request<'a>) -> Result<Self, Obstacle<'a>> {
+        let url = request.expand(pass.arg(0));
+        let unknown = || Obstacle::new(pass, "its server depends on the request in a way that no route can test");
+        let (scheme, rest) = url.start().split_once("://").ok_or_else(unknown)?;
+        let (host, separator) = match rest.strip_prefix("unix:") {
+            Some(socket) => (socket.find(':').map(|end| &rest[..end + "unix:".len()]), ":"),
+            None => (rest.find(['/', '?']).map(|end| &rest[..end]), ""),
+        };
+        let length = host.map_or(rest.len(), |host| host.len() + separator.len());
+        let path = url.after(scheme.len() + "://".len() + length);
+        if host.is_none() && !path.pieces().first().is_none_or(starts_path) {
+            return Err(unknown());
+        }
+        Ok(Self { scheme: scheme.to_ascii_lowercase(), host: host.unwrap_or(rest).to_owned(), path })
+    }
+
+    /// nginx's `$proxy_host`.
+    pub fn name(&self) -> &str {
+        let default_port = if self.scheme == "https" { ":443" } else { ":80" };
+        if self.host.starts_with("unix:") { "localhost" } else { self.host.trim_end_matches(default_port) }
+    }
+
+    fn port(&self) -> &str {
+        let written = self.host.rsplit_once(':').map(|(_, port)| port).filter(|port| port.parse::<u16>().is_ok());
+        written.unwrap_or(if self.scheme == "https" { "443" } else { "80" })
+    }
+}
+
+/// Whether a variable right after the host is sure to be no part of it.
+fn starts_path(piece: &Piece) -> bool {
+    match piece {
+        Piece::Literal(text) => text.starts_with('/'),
+        Piece::Variable(name) => name == "request_uri" || name == "uri",
+        Piece::Capture { regex, .. } => {
+            let mut groups = regex.split('(').skip(1).filter(|group| !group.starts_with('?') || group.contains('>'));
+            groups.all(|group| group.starts_with('/') || group.contains(">/"))
+        }
+    }
+}
 
 impl<'a> Importer<'a> {
     pub(super) fn add_proxying(
         &mut self,
-        location: &Location<'a>,
-        scope: &Scope<'a>,
+        journey: &Journey<'a>,
         pass: &'a Directive,
+        request: &mut Request<'a>,
         route: &mut Value,
     ) -> Result<(), Obstacle<'a>> {
-        if let Some(edit) = headers::lost_edit(scope) {
+        let scope = &journey.scope;
+        if let Some(edit) = directives::lost_protection(scope) {
             return Err(Obstacle::new(edit, "it may protect something, and has no equivalent"));
         }
-        let url = pass.arg(0).split_once("://").filter(|(_, rest)| !rest.contains('$') && !rest.starts_with("unix:"));
-        let (scheme, rest) = url.ok_or_else(|| Obstacle::new(pass, "variables and Unix sockets have no equivalent"))?;
-        let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let block = self.http.iter().find(|block| block.name == "upstream" && block.arg(0).eq_ignore_ascii_case(host));
-        let mut upstream =
-            block.map_or_else(|| json!({"servers": [format!("{scheme}://{host}")]}), |block| self.pool(block, scheme));
-        if scheme == "https" {
-            self.add_tls(scope, pass, &mut upstream);
-        }
-        let is_host = |header: &&&Directive| header.arg(0).eq_ignore_ascii_case("host");
-        match scope.all("proxy_set_header").iter().find(is_host).map(|header| (header, header.arg(1))) {
-            None | Some((_, "$proxy_host")) => upstream["host"] = host.into(),
-            Some((_, "$host" | "$http_host")) if scheme != "https" => {}
-            Some((header, value)) if matches!(value.split(':').next(), Some("$host" | "$http_host")) => {
-                self.notes.add(header, "this Host is not carried over")
-            }
-            Some((header, value)) if value.contains('$') => {
-                let own = scope.of_server("server_name").first().map(|names| names.arg(0));
-                let own = own.filter(|name| value == "$server_name" && parse_host(name).as_deref() == Ok(name));
-                let lost = || Obstacle::new(header, "without it the upstream would get whatever Host the client sends");
-                upstream["host"] = own.ok_or_else(lost)?.into();
-            }
-            Some((_, value)) => upstream["host"] = value.into(),
-        }
-        route["upstream"] = self.output.define("upstreams", host, upstream).0.into();
-        let replacement = self.rewritten_prefix(location)?.or((!path.is_empty()).then_some(path));
-        if let Some(replacement) = replacement {
-            route["replace_prefix"] = replacement.into();
-        }
-        if let Some(timeout) = scope.one("proxy_read_timeout").map(|timeout| timeout.arg(0)) {
-            route["timeout"] = format!("{timeout}{}", if timeout.parse::<u64>().is_ok() { "s" } else { "" }).into();
-        }
-        let most = scope.one("client_max_body_size").map_or("1m", |size| size.arg(0));
-        if most != "0" {
-            route["max_body_size"] = most.into();
-        }
-        headers::add_request_edits(scope, route, self.notes);
-        headers::hide_response_headers(scope, route);
+        check_method(scope, request)?;
+        let destination = Destination::read(pass, request)?;
+        request.variables.insert("proxy_host".to_owned(), Text::literal(destination.name()));
+        request.variables.insert("proxy_port".to_owned(), Text::literal(destination.port()));
+        let mut upstream = self.upstream_of(&destination, scope, pass, request)?;
+        headers::set_host(&destination, scope, request, &mut upstream, route)?;
+        route["upstream"] = self.output.define("upstreams", &destination.host, upstream).0.into();
+        add_path(journey, pass, &destination.path, request, route)?;
+        self.add_body_rules(journey, route);
+        headers::add_request_edits(scope, self.real_ip, request, route);
+        response_edits::hide_headers(scope, route);
+        response_edits::rewrite_locations(scope, pass, request, route);
+        response_edits::edit_cookies(scope, request, route)?;
+        directives::note_defaults(scope, pass, self.notes);
         Ok(())
     }
 
-    fn add_tls(&self, scope: &Scope, pass: &Directive, upstream: &mut Value) {
-        let verifies = scope.one("proxy_ssl_verify").is_some_and(|verify| verify.arg(0) == "on");
-        if !verifies {
-            self.notes.add(pass, "Tidegate verifies the server's certificate; for a private CA, add `tls: {ca}`");
+    fn add_body_rules(&self, journey: &Journey, route: &mut Value) {
+        let scope = &journey.scope;
+        if let Some(withheld) = scope.one("proxy_pass_request_body").filter(|body| body.arg(0) == "off") {
+            self.notes.add(withheld, "a request that has a body gets 413, instead of being sent on without it");
+            route["max_body_size"] = 0.into();
+            return;
         }
-        let files = [("cert", "proxy_ssl_certificate"), ("key", "proxy_ssl_certificate_key")];
-        for (key, name) in files.into_iter().chain(verifies.then_some(("ca", "proxy_ssl_trusted_certificate"))) {
-            if let Some(file) = scope.one(name) {
-                upstream["tls"][key] = absolute_path(self.folder, file).into();
-            }
+        // nginx holds a body of known length to the first of these limits, and a chunked one to the second.
+        let [sized, chunked] = [&journey.found, scope].map(|scope| scope.one("client_max_body_size"));
+        let written = |limit: Option<&'_ Directive>| limit.map_or("1m", |limit| limit.arg(0)).to_owned();
+        let bytes = |limit| parse_size(&written(limit)).ok().filter(|bytes| *bytes > 0).unwrap_or(u64::MAX);
+        let larger = if bytes(chunked) > bytes(sized) { chunked } else { sized };
+        if let Some(limit) = chunked.filter(|_| bytes(chunked) > bytes(sized)) {
+            self.notes.add(limit, "this applies to all bodies here; nginx applies it only to chunked ones");
         }
-        match scope.one("proxy_ssl_name") {
-            Some(name) if name.arg(0).contains('$') => name.is_handled.set(false),
-            Some(name) => upstream["tls"]["server_name"] = name.arg(0).into(),
-            None => {}
+        if written(larger) != "0" {
+            route["max_body_size"] = written(larger).into();
+        }
+        if !scope.is("proxy_request_buffering", "off") {
+            route["buffer_request"] = true.into();
         }
     }
+}
 
-    fn pool(&self, block: &Directive, scheme: &str) -> Value {
-        let (mut upstream, mut servers) = (json!({"servers": []}), Vec::new());
-        block.is_handled.set(true);
-        for line in &block.block {
-            match &*line.name {
-                "server" if line.has("down") => {}
-                "server" if line.has("backup") || line.arg(0).starts_with("unix:") => continue,
-                "server" => {
-                    // Without a port it is 80, whatever the scheme.
-                    let has_port = line.arg(0).rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
-                    let url = format!("{scheme}://{}{}", line.arg(0), if has_port { "" } else { ":80" });
-                    let weight = line.option("weight").and_then(|weight| weight.parse::<u32>().ok());
-                    servers.push(weight.map_or_else(|| json!(url), |weight| json!({"url": url, "weight": weight})));
-                    if line.args.len() > 1 + usize::from(weight.is_some()) {
-                        self.notes.add(line, "of its options, only `weight` is carried over");
-                    }
-                }
-                "least_conn" => upstream["balance"] = "least_loaded".into(),
-                "ip_hash" => upstream["hash_by"] = json!(["ip"]),
-                "hash" => upstream["hash_by"] = keys::read(line, self.http, self.notes).parts.into(),
-                "keepalive" | "zone" => {}
-                _ => continue,
-            }
-            line.is_handled.set(true);
-        }
-        if servers.len() > 1 {
-            // nginx tries the next server when one fails.
-            upstream["retries"] = (servers.len() - 1).min(10).into();
-        }
-        upstream["servers"] = servers.into();
-        upstream
+/// A route cannot change the method, so it takes only the requests whose method `proxy_method` would not change.
+fn check_method<'a>(scope: &Scope<'a>, request: &mut Request<'a>) -> Result<(), Obstacle<'a>> {
+    let Some(line) = scope.one("proxy_method").filter(|line| line.arg(0) != "$request_method") else { return Ok(()) };
+    if request.has_method(|method| method == line.arg(0) || (method, line.arg(0)) == ("HEAD", "GET")) {
+        return Ok(());
     }
+    Err(Obstacle { status: 405, ..Obstacle::new(line, "Tidegate does not change a request's method") })
+}
 
-    /// Only `rewrite ^/prefix/(.*)$ /other/$1 break` has an equivalent.
-    fn rewritten_prefix(&self, location: &Location<'a>) -> Result<Option<&'a str>, Obstacle<'a>> {
-        let rewrites = location.scope.own("rewrite");
-        let Some(rewrite) = rewrites.first() else { return Ok(None) };
-        let prefix = rewrite.arg(0).trim_start_matches('^').trim_end_matches('$').strip_suffix("(.*)");
-        let is_own_prefix =
-            location.is_prefix() && prefix.is_some_and(|prefix| prefix.replace('\\', "") == location.text);
-        let replacement = rewrite.arg(1).strip_suffix("$1").filter(|path| path.starts_with('/') && !path.contains('$'));
-        match replacement {
-            Some(replacement) if is_own_prefix && rewrite.arg(2) == "break" => Ok(Some(replacement)),
-            _ => Err(Obstacle::new(rewrite, "only one that replaces the location's prefix has an equivalent")),
-        }
+fn add_path<'a>(
+    journey: &Journey<'a>,
+    pass: &'a Directive,
+    path: &Text,
+    request: &mut Request<'a>,
+    route: &mut Value,
+) -> Result<(), Obstacle<'a>> {
+    let lost = || Obstacle::new(pass, "the path that it sends has no equivalent");
+    let replaces_prefix = !path.is_empty() && !pass.arg(0).contains('$') && !journey.has_new_path;
+    if replaces_prefix && !request.is_rewritten {
+        route["replace_prefix"] = path.start().into();
+        return Ok(());
     }
+    let url = match sent_url(journey, pass, path, request) {
+        Some(url) if url.as_variable() == Some("request_uri") => return Ok(()),
+        url => url.ok_or_else(lost)?,
+    };
+    let target = url.target(&mut request.captured).ok_or_else(lost)?;
+    route["rewrite"] = if target == json!({"to": target["to"]}) { target["to"].clone() } else { target };
+    Ok(())
+}
+
+/// The path and query that the upstream gets. `path` is the one in `pass`.
+pub fn sent_url(journey: &Journey, pass: &Directive, path: &Text, request: &Request) -> Option<Text> {
+    let has_variables = pass.arg(0).contains('$');
+    if has_variables && !path.is_empty() {
+        return Some(path.clone());
+    }
+    if path.is_empty() || journey.has_new_path {
+        return Some(if request.is_rewritten { request.url() } else { Text::variable("request_uri") });
+    }
+    let prefix = &journey.location.text;
+    request.path.start().starts_with(prefix).then(|| request.with_query(&path.then(&request.path.after(prefix.len()))))
 }

@@ -25,7 +25,7 @@ impl RealIp {
         proxies.sort();
         proxies.dedup();
         let header = scope.one("real_ip_header").map_or("x-real-ip", |header| header.arg(0)).to_ascii_lowercase();
-        let is_recursive = scope.one("real_ip_recursive").is_some_and(|recursive| recursive.arg(0) == "on");
+        let is_recursive = scope.is("real_ip_recursive", "on");
         if proxies.is_empty() { Self::default() } else { Self { proxies, header, is_recursive } }
     }
 
@@ -49,6 +49,10 @@ impl RealIp {
     /// Whether the config gives a request in `scope` the address that nginx would.
     pub fn holds_in(&self, scope: &Scope) -> bool {
         self.has_equivalent() && *self == Self::of(scope)
+    }
+
+    pub fn trusts_any(&self) -> bool {
+        !self.proxies.is_empty()
     }
 
     pub fn settings(&self) -> Value {

@@ -1,159 +1,211 @@
-//! Converts one location into a route, or into several if it depends on the client's address or the method.
+//! Converts one location into routes: one for each class of requests that it treats differently.
+
+use std::rc::Rc;
 
 use serde_json::{Value, json};
 
+use super::journey::{Journey, Site};
 use super::locations::{Kind, Location, LocationMatch};
+use super::request::{MAX_CLASSES, Request};
 use super::scope::Scope;
+use super::script::Answer;
 use super::syntax::Directive;
-use super::{Importer, Obstacle, access, headers, merged, respond};
+use super::text::Text;
+use super::{Importer, Obstacle, access, caching, merged, respond, response_edits};
+
+pub type Routes<'a> = Result<Vec<Value>, Obstacle<'a>>;
+
+/// What the routes of one block share.
+pub struct Origin<'a> {
+    pub block: &'a Directive,
+    pub name: String,
+    /// The keys that select the block's hosts and paths.
+    pub selection: Value,
+}
 
 impl<'a> Importer<'a> {
-    /// `place` holds the hosts. `root` is the location's server.
-    pub(super) fn add_location(&mut self, entry: &LocationMatch<'a>, root: &Location<'a>, place: &Value) {
-        let location = &*entry.location;
+    pub(super) fn add_location(
+        &mut self,
+        entry: &LocationMatch<'a>,
+        site: &Site<'a>,
+        start: &Request<'a>,
+        hosts: &Value,
+    ) {
+        let (location, mut request) = (&entry.location, start.clone());
         let text = &*location.text;
-        let conditions = match location.kind {
-            _ if entry.adds_slash => json!({"equals": text.strip_suffix('/')}),
-            Kind::Exact => json!({"equals": text}),
-            Kind::Regex if entry.under.len() > 1 => json!({"starts_with": entry.under, "regex": text}),
-            Kind::Regex => json!({"regex": text}),
-            _ => json!({"starts_with": if text.is_empty() { "/" } else { text }}),
+        let conditions = match entry.plain_path() {
+            Some((path, true)) => json!({"equals": path}),
+            Some((start, false)) => json!({"starts_with": start}),
+            None if entry.under.len() > 1 => json!({"starts_with": entry.under}),
+            None => json!({}),
         };
-        let (place, name) = (merged(place, &json!({"match": conditions})), format!("{} {text}", self.server_label));
-        let routes = if entry.adds_slash {
-            Ok(vec![json!({"respond": {"status": 301, "headers": {"location": text}}})])
-        } else {
-            self.routes_of(location, root)
-        };
-        let added = routes.and_then(|routes| {
-            let routes: Vec<_> = routes.iter().map(|route| merged(&place, route)).collect();
-            let name = if entry.adds_slash { format!("{name} slash") } else { name.clone() };
-            self.output.add_routes(&name, routes).map_err(|why| Obstacle::new(location.directive, why))
+        if let Some(start) = conditions["starts_with"].as_str() {
+            start.clone_into(&mut request.conditions.start);
+        }
+        if location.kind == Kind::Exact {
+            request.path = Text::literal(text);
+        }
+        request.conditions.regexes.extend(location.regexes.iter().cloned());
+        location.capture(&mut request);
+        let name = format!("{} {text}{}", self.server_label, if entry.adds_slash { " slash" } else { "" });
+        let origin =
+            Origin { block: location.directive, name, selection: merged(hosts, &json!({"match": conditions})) };
+        self.add_classes(&origin, &request, |importer, request| {
+            if entry.adds_slash {
+                let mut route = json!({"redirect": {"to": text.replace('{', "%7B"), "status": 301}});
+                response_edits::add_headers(&location.scope, request, &mut route)?;
+                Ok(vec![route])
+            } else if location.scope.one("internal").is_some() {
+                Ok(vec![respond(404)])
+            } else {
+                importer.routes_of(site, location, request)
+            }
         });
-        if let Err(obstacle) = added {
-            self.close(&name, &place, &obstacle, location.directive);
+    }
+
+    /// Adds what `routes_of` gives for each class of the requests in `start`. A class that has no route is closed.
+    pub(super) fn add_classes(
+        &mut self,
+        origin: &Origin<'a>,
+        start: &Request<'a>,
+        mut routes_of: impl FnMut(&mut Self, &mut Request<'a>) -> Routes<'a>,
+    ) {
+        let classes = start.classes(|request| routes_of(self, request));
+        let classes = classes.unwrap_or_else(|| vec![(start.clone(), Err(too_many_classes(origin.block)))]);
+        let mut kept: Vec<(Value, Routes)> = Vec::new();
+        for (request, routes) in classes {
+            let selection = merged(&origin.selection, &request.selection(self.output.listeners()));
+            // A class needs no routes of its own if the next one is wider and is treated in the same way.
+            while kept.pop_if(|(own, earlier)| *earlier == routes && merged(own, &selection) == *own).is_some() {}
+            kept.push((selection, routes));
+        }
+        let is_whole = kept.len() == 1;
+        for (selection, routes) in kept {
+            let added = routes.and_then(|routes| {
+                let routes = routes.iter().map(|route| merged(&selection, route)).collect();
+                self.output.add_routes(&origin.name, routes).map_err(|why| Obstacle::new(origin.block, why))
+            });
+            if let Err(obstacle) = added {
+                self.close(origin, &selection, &obstacle, is_whole);
+            }
         }
     }
 
-    pub(super) fn close(&mut self, name: &str, place: &Value, obstacle: &Obstacle, block: &Directive) {
-        let Obstacle { directive, why, status } = obstacle;
-        let what =
-            if directive.at == block.at { "it".to_owned() } else { format!("the {} at {}", block.name, block.at) };
-        self.notes.add(directive, format_args!("{why}; {what} is closed, and answers {status}"));
-        self.output.add_route(&format!("{name} closed"), merged(place, &respond(*status)));
+    fn close(&mut self, origin: &Origin, selection: &Value, obstacle: &Obstacle, is_whole: bool) {
+        let (Obstacle { directive, why, status }, block) = (obstacle, origin.block);
+        let place = if block.contains(directive) { String::new() } else { format!(" at {}", block.at) };
+        let extent = if is_whole { "" } else { " to some requests" };
+        self.notes
+            .add(directive, format_args!("{why}; the {}{place} is closed{extent}, and answers {status}", block.name));
+        if is_whole && block.name == "location" {
+            block.handle_own_lines();
+        }
+        let name = format!("{} closed", origin.name);
+        if self.output.add_routes(&name, vec![merged(selection, &respond(*status))]).is_err() {
+            // The class's own conditions are at fault, so all of the block's requests are refused.
+            let mut wider = merged(&origin.selection, &respond(*status));
+            wider["match"] = selection["match"].clone();
+            if let Some(listeners) = selection.get("listeners") {
+                wider["listeners"] = listeners.clone();
+            }
+            self.output.add_route(&name, wider);
+        }
     }
 
-    fn routes_of(&mut self, location: &Location<'a>, root: &Location<'a>) -> Result<Vec<Value>, Obstacle<'a>> {
-        let (scope, lost) = (&location.scope, |guard| Obstacle::guard(guard, "this rule cannot be applied"));
-        if let Some(condition) = access::lost_condition(scope) {
-            return Err(lost(condition));
+    pub(super) fn routes_of(
+        &mut self,
+        site: &Site<'a>,
+        first: &Rc<Location<'a>>,
+        request: &mut Request<'a>,
+    ) -> Routes<'a> {
+        let journey = site.follow(request, first)?;
+        // The request passes each checkpoint, but a route has one set of rules.
+        let mut limits = json!({});
+        if let Some(scope) = journey.checkpoints.iter().find(|scope| scope.has_any(&["limit_req", "limit_conn"])) {
+            self.add_limits(scope, &mut limits)?;
         }
-        if location.is_widened || (location.kind == Kind::Regex && !location.inner.is_empty()) {
-            location.directive.handle_whole();
-            let why = "look-around, back-references and locations inside a regular expression have no equivalent";
-            return Err(Obstacle::guard(location.directive, why));
-        }
-        if scope.one("internal").is_some() {
-            location.directive.block.iter().filter(|inner| inner.name != "location").for_each(Directive::handle_whole);
-            return Ok(vec![respond(404)]);
-        }
-        // `return` answers before any limit or access rule.
-        if let Some(answer) = scope.own("return").first().filter(|_| scope.own("rewrite").is_empty()) {
-            let mut route = fixed_answer(answer, scope)?;
-            headers::add_response_headers(scope, &mut route)?;
-            return Ok(vec![route]);
-        }
-        if let Some(guard) = access::lost_guard(scope) {
-            return Err(lost(guard));
-        }
-        let (verdicts, mut limited) =
-            (access::by_address(scope, self.real_ip.holds_in(scope)).map_err(lost)?, json!({}));
-        self.add_limits(scope, &mut limited)?;
-        let (refused, mut routes) = (merged(&respond(403), &limited), Vec::new());
-        let served = if verdicts.iter().any(|verdict| verdict.is_allowed) {
-            merged(&self.target(location, root)?, &limited)
-        } else {
-            refused.clone()
-        };
-        let only = scope.own("limit_except").first().copied();
-        if let Some(only) = only {
-            only.handle_whole();
-            if !matches!(&only.block[..], [rule] if rule.name == "deny" && rule.arg(0) == "all") {
-                self.notes.add(only, "the other methods are closed to everyone");
+        let guarded = access::the_one_with(&journey.checkpoints, &access::CREDENTIALS)?;
+        let is_either = guarded.and_then(|scope| scope.one("satisfy")).is_some_and(|satisfy| satisfy.arg(0) == "any");
+        let mut routes = Vec::new();
+        for verdict in access::by_address(&journey.checkpoints, self.real_ip, is_either)? {
+            let mut route = json!({});
+            if let Some(clients) = verdict.clients {
+                route["match"]["clients"] = clients.into();
             }
-        }
-        for verdict in verdicts {
-            let whom = verdict.clients.map_or_else(|| json!({}), |clients| json!({"match": {"clients": clients}}));
-            if verdict.is_allowed {
-                let methods = only.map_or_else(|| json!({}), |only| json!({"methods": only.args}));
-                routes.push(merged(&merged(&whom, &methods), &served));
+            // With `satisfy any`, an allowed address needs no credentials, and credentials make up for the address.
+            if verdict.is_allowed || is_either {
+                let variables = request.variables.clone();
+                if let Some(scope) = guarded.filter(|_| !(is_either && verdict.is_allowed)) {
+                    route["auth"] = self.auth_of(site, scope, request)?;
+                }
+                route = merged(&route, &self.target(&journey, request)?);
+                request.variables = variables;
+            } else {
+                route = merged(&route, &respond(403));
+                response_edits::add_headers(&journey.found, request, &mut route)?;
             }
-            routes.extend((!verdict.is_allowed || only.is_some()).then(|| merged(&whom, &refused)));
+            routes.push(merged(&route, &limits));
         }
         Ok(routes)
     }
 
-    fn target(&mut self, location: &Location<'a>, root: &Location<'a>) -> Result<Value, Obstacle<'a>> {
-        let scope = &self.named_fallback(location, root).unwrap_or(location).scope;
-        let Some(pass) = scope.own("proxy_pass").first() else {
-            let serves_files = scope.names().any(|name| matches!(name, "root" | "alias" | "try_files"));
-            return if location.text.is_empty() && !serves_files {
-                Ok(respond(404))
-            } else {
-                Err(Obstacle::new(location.directive, "only `proxy_pass` and `return` can answer"))
-            };
-        };
-        if let Some(answer) = location.scope.own("return").first() {
-            return Err(Obstacle::guard(answer, "it cannot be applied beside a `rewrite`"));
+    fn target(&mut self, journey: &Journey<'a>, request: &mut Request<'a>) -> Result<Value, Obstacle<'a>> {
+        let (scope, location) = (&journey.scope, &journey.location);
+        if let Some(answer) = &journey.answer {
+            return answer_route(answer, scope, request);
         }
-        if let Some(try_files) = scope.own("try_files").first() {
-            return Err(Obstacle::new(try_files, "it lets only requests for existing files through"));
-        }
+        let Some(pass) = journey.proxy_pass() else { return without_proxy(location) };
         let mut route = json!({});
-        self.add_proxying(location, scope, pass, &mut route)?;
-        headers::add_response_headers(scope, &mut route)?;
+        self.add_proxying(journey, pass, request, &mut route)?;
+        response_edits::add_headers(scope, request, &mut route)?;
+        caching::add_cache(scope, self.notes, &mut route);
+        caching::add_compression(scope, &mut route);
         Ok(route)
     }
-
-    /// The `@app` of `try_files $uri @app`, if it does nothing but proxy.
-    fn named_fallback<'l>(&self, location: &Location<'a>, root: &'l Location<'a>) -> Option<&'l Location<'a>> {
-        let try_files = location.directive.block.iter().find(|directive| directive.name == "try_files")?;
-        let name = try_files.args.last()?.strip_prefix('@')?;
-        let named = root.inner.iter().find(|named| named.kind == Kind::Named && named.text == name)?;
-        let is_guarded = |scope: &Scope| access::lost_guard(scope).is_some() || !scope.all("allow").is_empty();
-        let decides = |inner: &Directive| access::restricts(inner) || inner.name.starts_with("limit_");
-        if named.directive.block.iter().any(decides) || (is_guarded(&named.scope) && overrides_access(location)) {
-            return None;
-        }
-        named.directive.is_handled.set(true);
-        self.notes.add(try_files, format_args!("no file is served; every request goes to @{name}"));
-        Some(named)
-    }
 }
 
-/// Whether the location replaces its server's access rules with its own.
-fn overrides_access(location: &Location) -> bool {
-    let first_at = |rules: &[&Directive]| rules.first().map(|rule| rule.at.clone());
-    let mut kinds = location.scope.names().filter(|name| *name == "allow" || name.starts_with("auth_"));
-    kinds.any(|name| first_at(location.scope.all(name)) != first_at(location.scope.of_server(name)))
+pub fn too_many_classes(block: &Directive) -> Obstacle<'_> {
+    Obstacle::new(block, format!("its conditions would need more than {MAX_CLASSES} routes"))
 }
 
-pub fn fixed_answer<'a>(answer: &'a Directive, scope: &Scope) -> Result<Value, Obstacle<'a>> {
-    let (status, text) = answer.arg(0).parse().map_or((302, answer.arg(0)), |status: u16| (status, answer.arg(1)));
-    if status == 444 {
-        return Err(Obstacle::guard(answer, "closing the connection has no equivalent"));
+fn without_proxy<'a>(location: &Location<'a>) -> Result<Value, Obstacle<'a>> {
+    if location.text.is_empty() && !location.scope.has_any(&["root", "alias"]) {
+        return Ok(respond(404));
     }
-    if text.contains('$') {
-        return Err(Obstacle::new(answer, "variables have no equivalent"));
+    if let Some(pass) = location.directive.block.iter().find(|line| line.name.ends_with("_pass")) {
+        return Err(Obstacle::new(pass, "only `proxy_pass` is carried over"));
     }
-    let mut route = respond(status);
+    let why = match &location.text {
+        path if path.contains("acme-challenge") => "Tidegate serves no files, but gets certificates with `tls: acme`",
+        _ => "it has no `proxy_pass` or `return`, and Tidegate serves no files",
+    };
+    Err(Obstacle::new(location.directive, why))
+}
+
+pub fn answer_route<'a>(
+    answer: &Answer<'a>,
+    scope: &Scope<'a>,
+    request: &mut Request<'a>,
+) -> Result<Value, Obstacle<'a>> {
+    let Answer { directive, status, text } = answer;
+    if *status == 444 {
+        return Err(Obstacle::guard(directive, "closing the connection has no equivalent"));
+    }
+    let lost = || Obstacle::new(directive, "its variables have no equivalent");
+    let mut route = respond(*status);
     if matches!(status, 301..=303 | 307 | 308) {
-        route["respond"]["headers"]["location"] = text.into();
+        if let Some(url) = text.as_literal() {
+            route["respond"]["headers"]["location"] = url.into();
+        } else {
+            route = json!({"redirect": text.target(&mut request.captured).ok_or_else(lost)?});
+            route["redirect"]["status"] = json!(status);
+        }
     } else if !text.is_empty() && !matches!(status, 204 | 205 | 304) {
-        route["respond"]["body"] = text.into();
+        route["respond"]["body"] = text.as_literal().ok_or_else(lost)?.into();
         if let Some(media) = scope.one("default_type") {
             route["respond"]["headers"]["content-type"] = media.arg(0).into();
         }
     }
+    response_edits::add_headers(scope, request, &mut route)?;
     Ok(route)
 }

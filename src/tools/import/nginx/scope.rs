@@ -26,10 +26,6 @@ impl<'a> Scope<'a> {
         handled(self.0.last().and_then(|level| level.get(name)))
     }
 
-    pub fn of_server(&self, name: &str) -> &[&'a Directive] {
-        handled(self.0.get(1).and_then(|level| level.get(name)))
-    }
-
     pub fn all(&self, name: &str) -> &[&'a Directive] {
         self.0
             .iter()
@@ -40,6 +36,19 @@ impl<'a> Scope<'a> {
 
     pub fn one(&self, name: &str) -> Option<&'a Directive> {
         self.all(name).last().copied()
+    }
+
+    /// Like [`Self::all`], but the directives do not count as handled.
+    pub fn peek(&self, name: &str) -> &[&'a Directive] {
+        self.0.iter().rev().find_map(|level| level.get(name)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is(&self, name: &str, value: &str) -> bool {
+        self.one(name).is_some_and(|directive| directive.arg(0) == value)
+    }
+
+    pub fn has_any(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| !self.peek(name).is_empty())
     }
 
     /// The name of every directive in this block or an enclosing one.

@@ -1,50 +1,83 @@
-//! `server` blocks, and the hosts that each takes.
+//! `server` blocks, and the hosts and listeners that each takes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::locations::{Kind, Location, usable_regex};
+use super::journey::Site;
+use super::locations::{Kind, Location};
+use super::request::Request;
+use super::routes::{Origin, answer_route, too_many_classes};
 use super::scope::Scope;
-use super::sockets::Chosen;
+use super::script::Outcome;
+use super::sockets::{Chosen, Listener};
 use super::syntax::Directive;
-use super::{Importer, Obstacle, access, merged};
+use super::text::Text;
+use super::{Importer, access, merged, respond};
 use crate::config::pattern::parse_host;
 
 const MAX_ROUTES: usize = 5_000;
 
+/// The listeners for each server, by its index, and each list of hosts. No hosts stands for those that no server names.
+type Placements<'a> = BTreeMap<(usize, Vec<String>), Vec<&'a Listener>>;
+
 impl<'a> Importer<'a> {
-    pub(super) fn add_servers(&mut self, http: &Scope<'a>, chosen: &Chosen<'a>) -> Result<()> {
-        let (mut taken, mut lost_name) = (HashSet::new(), None);
-        let mut hosts = Vec::new();
-        for (index, server) in chosen.servers.iter().enumerate() {
-            let (own, pattern) = self.hosts_of(server);
-            hosts.push(own.into_iter().filter(|host| taken.insert(host.clone())).collect::<Vec<_>>());
-            lost_name = lost_name.or(pattern.filter(|_| index != chosen.default && access::restricts(server)));
+    pub(super) fn add_servers(&mut self, http: &Scope<'a>, chosen: &'a Chosen<'a>) -> Result<()> {
+        let mut placements = Placements::new();
+        for listener in &chosen.listeners {
+            self.place_servers(listener, &chosen.servers, &mut placements);
         }
-        // The default server's routes match any host, so its own names need listing only if a pattern could match them.
-        let names_default = lost_name.is_some() || taken.iter().any(|host| host.starts_with('*'));
-        let mut labels = HashSet::new();
-        for (index, (server, hosts)) in chosen.servers.iter().zip(hosts).enumerate() {
-            let label = hosts.first().filter(|_| chosen.servers.len() > 1).map_or("", String::as_str);
-            self.server_label = if labels.insert(label.to_owned()) { label.to_owned() } else { index.to_string() };
-            if !hosts.is_empty() && (index != chosen.default || names_default) {
-                self.add_server(server, http, &json!({"host": hosts}))?;
-            } else if index != chosen.default {
-                server.handle_whole();
-                self.notes.add(server, "left out: it has no name of its own that can be carried over");
+        let (has_several, mut labels) = (placements.len() > 1, HashMap::new());
+        let placed: HashSet<usize> = placements.keys().map(|(index, _)| *index).collect();
+        for ((index, hosts), listeners) in placements {
+            let server = chosen.servers[index];
+            let mut label = self.hosts_of(server).0.into_iter().next().unwrap_or_default();
+            if chosen.listeners.len() > listeners.len() {
+                label = format!("{label} {}", listeners[0].port);
             }
-            if index == chosen.default && lost_name.is_none() {
-                self.add_server(server, http, &json!({}))?;
+            if *labels.entry(label.clone()).or_insert(index) != index {
+                label = format!("{label} {index}");
             }
+            self.server_label = if has_several { label } else { String::new() };
+            let hosts = if hosts.is_empty() { json!({}) } else { json!({"host": hosts}) };
+            self.add_server(server, http, &hosts, Request::new(self.definitions, self.notes, listeners))?;
         }
-        if let Some(name) = lost_name {
-            let obstacle = Obstacle::guard(name, "its hosts would escape this server's rules by the default server");
-            self.notes.add(name, format_args!("{}, so hosts that no server names are closed", obstacle.why));
-            self.output.add_route("other hosts closed", super::respond(obstacle.status));
+        for index in
+            chosen.listeners.iter().flat_map(|listener| &listener.servers).filter(|index| !placed.contains(index))
+        {
+            chosen.servers[*index].handle_whole();
+            self.notes.add(chosen.servers[*index], "left out: it has no name of its own that can be carried over");
         }
         Ok(())
+    }
+
+    fn place_servers(&mut self, listener: &'a Listener, servers: &[&'a Directive], placements: &mut Placements<'a>) {
+        let (mut taken, mut lost_name, mut named) = (HashSet::new(), None, Vec::new());
+        for &index in &listener.servers {
+            let (mut hosts, pattern) = self.hosts_of(servers[index]);
+            hosts.retain(|host| taken.insert(host.clone()));
+            named.extend((!hosts.is_empty()).then_some((index, hosts)));
+            lost_name =
+                lost_name.or(pattern.filter(|_| index != listener.default && access::restricts(servers[index])));
+        }
+        // The default server's routes match any host, so its own names need listing only if a pattern could match them.
+        if lost_name.is_none() && !taken.iter().any(|host| host.starts_with('*')) {
+            named.retain(|(index, _)| *index != listener.default);
+        }
+        if let Some(name) = lost_name {
+            let text = "its hosts would escape this server's rules by the default server, so hosts that no server \
+                        names are closed";
+            self.notes.add(name, text);
+            let selection =
+                Request::new(self.definitions, self.notes, vec![listener]).selection(self.output.listeners());
+            self.output.add_route("other hosts closed", merged(&selection, &respond(403)));
+        } else {
+            named.push((listener.default, Vec::new()));
+        }
+        for placement in named {
+            placements.entry(placement).or_default().push(listener);
+        }
     }
 
     /// The server's hosts, and any `server_name` with a pattern that could not be converted.
@@ -69,31 +102,70 @@ impl<'a> Importer<'a> {
         (hosts, pattern)
     }
 
-    fn add_server(&mut self, server: &'a Directive, http: &Scope<'a>, place: &Value) -> Result<()> {
-        let (scope, mut entries) = (http.enter(&server.block), Vec::new());
+    fn add_server(
+        &mut self,
+        server: &'a Directive,
+        http: &Scope<'a>,
+        hosts: &Value,
+        mut start: Request<'a>,
+    ) -> Result<()> {
         let too_many = || format!("{}: more than {MAX_ROUTES} routes would be needed", server.at);
         ensure!(locations_in(server) <= MAX_ROUTES, too_many());
-        // The server's own `rewrite` and `return` come before any location.
-        for rewrite in scope.own("rewrite") {
-            let place = merged(place, &json!({"match": {"regex": usable_regex(rewrite.arg(0)).0}}));
-            let name = format!("{} rewrite", self.server_label);
-            self.close(&name, &place, &Obstacle::new(rewrite, "it has no equivalent outside a location"), rewrite);
+        let site = self.site(server, http);
+        let scope = &site.root.scope;
+        let name = scope.own("server_name").first().map_or("", |names| names.arg(0)).trim_start_matches('.');
+        start.variables.insert("server_name".to_owned(), Text::literal(&name.to_ascii_lowercase()));
+        let selection = merged(hosts, &json!({"match": {"starts_with": "/"}}));
+        let origin = Origin { block: server, name: format!("{} server", self.server_label), selection };
+
+        // The server's own `if`, `rewrite` and `return` come before any location.
+        let classes = start.classes(|request| access::check_readable(scope).and_then(|()| request.run(&server.block)));
+        for (request, outcome) in classes.unwrap_or_else(|| vec![(start, Err(too_many_classes(server)))]) {
+            match outcome {
+                Err(obstacle) => self.add_classes(&origin, &request, |_, _| Err(obstacle.clone())),
+                Ok(Outcome { answer: Some(answer), .. }) => {
+                    self.add_classes(&origin, &request, |_, request| Ok(vec![answer_route(&answer, scope, request)?]));
+                }
+                Ok(Outcome { restart, .. }) if request.is_rewritten => {
+                    self.add_classes(&origin, &request, |importer, request| {
+                        let location = site.find(request, restart.unwrap_or(server))?;
+                        importer.routes_of(&site, &location, request)
+                    });
+                }
+                Ok(_) => {
+                    for entry in &site.entries {
+                        ensure!(self.output.routes().max(site.entries.len()) <= MAX_ROUTES, too_many());
+                        self.add_location(entry, &site, &request, hosts);
+                    }
+                }
+            }
+            ensure!(self.output.routes() <= MAX_ROUTES, too_many());
         }
-        let root = Location::root(server, scope, self.notes);
+        self.note_unreached(&site.root);
+        Ok(())
+    }
+
+    fn site(&self, server: &'a Directive, http: &Scope<'a>) -> Site<'a> {
+        let (root, mut entries) = (Location::root(server, http.enter(&server.block), self.notes), Vec::new());
         root.list(&[], &mut entries, MAX_ROUTES);
-        if !root.scope.own("return").is_empty() {
-            entries.drain(..entries.len() - 1);
-        } else if root.inner.iter().any(|inner| inner.is_prefix() && inner.text == "/") {
+        if root.inner.iter().any(|inner| inner.is_prefix() && inner.text == "/") {
             entries.pop();
         }
-        for named in root.inner.iter().filter(|inner| inner.kind == Kind::Named) {
-            named.directive.is_handled.set(false);
+        Site { root, entries }
+    }
+
+    fn note_unreached(&self, outer: &Location) {
+        for location in &outer.inner {
+            let is_internal = location.kind == Kind::Named || location.scope.one("internal").is_some();
+            // One that is `internal` and nothing more is a way to refuse its paths.
+            let answers = location.directive.block.iter().any(|line| line.name != "internal");
+            if is_internal && answers && !location.is_reached.get() {
+                location.directive.handle_own_lines();
+                self.notes
+                    .add(location.directive, "left out: Tidegate follows no X-Accel-Redirect or `error_page` to it");
+            }
+            self.note_unreached(location);
         }
-        for entry in &entries {
-            ensure!(self.output.routes().max(entries.len()) <= MAX_ROUTES, too_many());
-            self.add_location(entry, &root, place);
-        }
-        Ok(())
     }
 }
 

@@ -32,6 +32,13 @@ pub struct Directive {
     pub is_handled: Cell<bool>,
 }
 
+/// Two lines that say the same are still two directives.
+impl PartialEq for Directive {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
 impl Directive {
     pub fn arg(&self, index: usize) -> &str {
         self.args.get(index).map_or("", String::as_str)
@@ -44,6 +51,18 @@ impl Directive {
     /// The value of `name=value`.
     pub fn option(&self, name: &str) -> Option<&str> {
         self.args.iter().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// Whether `other` is this directive, or is somewhere inside it.
+    pub fn contains(&self, other: &Self) -> bool {
+        self == other || self.block.iter().any(|inner| inner.contains(other))
+    }
+
+    /// Marks what is inside this block as handled, apart from nested locations.
+    pub fn handle_own_lines(&self) {
+        for line in self.block.iter().filter(|line| line.name != "location") {
+            line.handle_whole();
+        }
     }
 
     /// Marks this directive and all those inside it as handled.
