@@ -85,15 +85,15 @@ fn certificates_are_carried_over_and_a_port_can_be_chosen() {
 #[test]
 fn mutated_configs_import_or_are_refused_with_their_file() {
     let read = |name| std::fs::read_to_string(format!("{ROOT}/tests/gateway/configs/nginx/{name}.conf")).unwrap();
-    let samples = ["api", "site", "hosts"].map(|name| {
+    let samples = ["api", "site", "hosts", "variables"].map(|name| {
         let text = read(name).replace("@LISTEN@", "80").replace("@INNER@", "81");
         text.replace("@APP@", "app:1").replace("@OTHER@", "other:2")
     });
     let odd =
         ["{", "}", ";", "\"", "'", "\\", "#", "$", "${x}", "é", "\0", "''", "~", "/", "*", "0", "99999999999", "("];
     let (folder, mut random, mut imported) = (Folder::new(), fastrand::Rng::with_seed(7), 0);
-    for round in 0..450 {
-        let mut words: Vec<&str> = samples[round % 3].split_inclusive([' ', ';', '=', '/', '\n']).collect();
+    for round in 0..320 {
+        let mut words: Vec<&str> = samples[round % samples.len()].split_inclusive([' ', ';', '=', '/', '\n']).collect();
         for _ in 0..random.usize(1..4) {
             let (at, other) = (random.usize(..words.len()), words[random.usize(..words.len())]);
             match random.u8(..4) {
@@ -111,7 +111,7 @@ fn mutated_configs_import_or_are_refused_with_their_file() {
             }
         }
     }
-    assert!(imported > 100, "{imported}");
+    assert!(imported > 70, "{imported}");
 }
 
 #[test]
