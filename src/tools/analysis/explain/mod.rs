@@ -181,7 +181,9 @@ fn target(plan: &Plan, target: &TargetPlan, routed: Routed) -> String {
     facts.push(format!("timeout {}", length(*timeout)));
     facts.extend((upstream.retries.count > 0).then(|| format!("up to {} tries", upstream.retries.count + 1)));
     facts.extend(upstream.retries.per_try_timeout.map(|timeout| format!("{} for each try", length(timeout))));
+    facts.extend(upstream.retries.statuses.as_ref().map(|_| "retries no status but those listed".to_owned()));
     facts.extend((!upstream.outlier_detection).then(|| "no outlier detection".to_owned()));
+    facts.extend((!route.pass_request_headers).then(|| "gets none of the client's headers".to_owned()));
     facts.extend(header_edits(&route.request_headers, *is_main));
     facts.extend(header_edits(&upstream.request_headers, true));
     if !is_main {
