@@ -200,7 +200,8 @@ pub fn receive_descriptor(stream: &UnixStream) -> io::Result<OwnedFd> {
         Some(RecvAncillaryMessage::ScmRights(mut descriptors)) => descriptors.next(),
         _ => None,
     };
-    let descriptor = descriptor.ok_or_else(|| io::Error::other("a socket did not arrive"))?;
+    let descriptor =
+        descriptor.ok_or_else(|| io::Error::other("a socket did not arrive; is the limit on open files too low?"))?;
     // A child process that inherited a listening socket would keep its port open.
     fcntl_setfd(&descriptor, FdFlags::CLOEXEC)?;
     Ok(descriptor)

@@ -283,8 +283,9 @@ impl Gateway {
 
     /// This gateway's name in a fleet and in alerts.
     pub fn name(&self) -> String {
-        let given = self.snapshot.load().config.fleet.as_ref().and_then(|fleet| fleet.name.clone());
-        let port = self.listeners.borrow().admin.as_ref().map_or(0, |admin| admin.address.port());
+        let config = &self.snapshot.load().config;
+        let given = config.fleet.as_ref().and_then(|fleet| fleet.name.clone());
+        let port = self.listeners.borrow().admin.as_ref().map_or(config.admin.listen, |admin| admin.address).port();
         given.unwrap_or_else(|| format!("{}:{port}", rustix::system::uname().nodename().to_string_lossy()))
     }
 }

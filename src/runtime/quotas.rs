@@ -14,6 +14,7 @@ use crate::features::store::memory::{Block, NamedTable, Table};
 use crate::policy::limiter::Rule;
 use crate::policy::{Micros, SECOND};
 use crate::telemetry::events::{self, Kind};
+use crate::telemetry::metrics::METRICS;
 
 /// After a failure every counter is written again, which is too much to try each second.
 const RETRY_AFTER: Micros = 10 * SECOND;
@@ -72,11 +73,16 @@ impl State {
         }
         let (rules, tables): (Vec<_>, Vec<_>) = long_tables(&gateway.snapshot.load()).unzip();
         let contents = Some(tables.iter().map(|named| Arc::as_ptr(&named.table).addr()).zip(rules).collect());
+        let has_tables = !tables.is_empty();
         if self.contents != contents {
             self.journal.set_tables(tables);
             self.contents = contents;
         }
         let saved = self.journal.save();
+        if has_tables {
+            METRICS.quota_saves.with_label_values(&["success"]).inc_by(saved.is_ok().into());
+            METRICS.quota_saves.with_label_values(&["failure"]).inc_by(saved.is_err().into());
+        }
         match (std::mem::replace(&mut self.failed_at, saved.is_err().then(clock::now)), saved) {
             (None, Err(why)) => {
                 let message =

@@ -54,13 +54,9 @@ fn a_killed_gateway_has_saved_its_counts_and_its_resets() {
     assert_eq!(gateway.admin("DELETE /api/rate_limits/main/counter?key=bob", "").status, 200);
     gateway.statuses(7, "/", &[ANN]);
     // The next save may have begun before the last request, but the one after it cannot have.
-    for _ in 0..3 {
-        let before = saved_bytes(&folder);
-        eventually("it saves", || {
-            gateway.get_with("/", &[&format!("User: {}", fastrand::u64(..))]);
-            saved_bytes(&folder) != before
-        });
-    }
+    let saves = || gateway.metric("quota_saves_total", &["result=success"]);
+    let before = saves();
+    eventually("it saves twice", || saves() >= before + 2.0);
     gateway.process.kill();
     let gateway = folder.start(&limit_config(PER_USER, ""));
     assert_eq!([gateway.passes("/", &[ANN]), gateway.passes("/", &["User: bob"])], [13, 20]);
@@ -164,6 +160,17 @@ fn a_second_gateway_on_the_folder_serves_but_says_that_it_cannot_save() {
     assert_eq!(second.passes("/", &[ANN]), 20);
     stop(second);
     assert_eq!(restart(first, PER_USER).passes("/", &[ANN]), 13);
+}
+
+#[test]
+fn a_folder_that_cannot_be_written_is_reported_and_the_limit_still_holds() {
+    let folder = Folder::new();
+    std::fs::create_dir(folder.path("tidegate-state")).unwrap();
+    let gateway = folder.write("tidegate-state/quotas", "not a folder").start(&limit_config(PER_USER, ""));
+    gateway.await_log("quotas in memory will not outlast a restart: cannot write");
+    assert!(gateway.metric("quota_saves_total", &["result=failure"]) > 0.0);
+    assert_eq!(gateway.passes("/", &[ANN]), 20);
+    assert!(output_of(&mut folder.command(BINARY, &["explain", "GET", "/"])).contains("saved across restarts"));
 }
 
 #[test]

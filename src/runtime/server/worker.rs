@@ -81,6 +81,11 @@ pub fn spawn(
             Ok(runtime) => runtime,
             Err(error) => return drop(started.send(error)),
         };
+        // A process that could not accept on every listener must fail before it takes over.
+        let open = match runtime.block_on(async { watch_all(&listeners.borrow()) }) {
+            Ok(open) => open,
+            Err(error) => return drop(started.send(error)),
+        };
         drop(started);
         let snapshot = RefCell::new(Rc::new(Held(gateway.snapshot.load_full())));
         let (open_listeners, is_closing_some, has_freed_buffers, is_leaving) = Default::default();
@@ -95,7 +100,7 @@ pub fn spawn(
             has_freed_buffers,
             is_leaving,
         });
-        runtime.spawn_local(worker.clone().follow(listeners));
+        runtime.spawn_local(worker.clone().follow(listeners, open));
         runtime.spawn_local(worker.clone().tick());
         runtime.spawn_local(worker.clone().await_leaving());
         runtime.block_on(async {
@@ -107,6 +112,13 @@ pub fn spawn(
         });
     })?;
     has_started.recv().map_or(Ok(()), Err)
+}
+
+type Watched = (Rc<Acceptor>, config::Listener);
+
+fn watch_all(listeners: &Listeners) -> io::Result<Vec<Watched>> {
+    let clients = listeners.clients.iter();
+    clients.map(|listener| Ok((Rc::new(Acceptor::new(&listener.socket)?), listener.config.clone()))).collect()
 }
 
 impl Worker {
@@ -132,9 +144,8 @@ impl Worker {
         self.open_listeners.borrow().iter().any(|open| open.address == address && *open.name == *name)
     }
 
-    async fn follow(self: Rc<Self>, mut listeners: watch::Receiver<Listeners>) {
+    async fn follow(self: Rc<Self>, mut listeners: watch::Receiver<Listeners>, mut open: Vec<Watched>) {
         _ = self.gateway.phase.subscribe().wait_for(|phase| *phase != Phase::Starting).await;
-        let mut open: Vec<(Rc<Acceptor>, config::Listener)> = Vec::new();
         loop {
             let wanted = listeners.borrow_and_update().clients.clone();
             let mut old = std::mem::take(&mut open);

@@ -58,6 +58,18 @@ fn a_bad_config_or_a_busy_port_fails_only_the_new_process() {
 }
 
 #[test]
+fn a_new_process_that_has_too_few_open_files_for_its_listeners_does_not_take_over() {
+    let listeners: Vec<_> = (0..40).map(|_| format!("127.0.0.1:{}", free_port())).collect();
+    let old = limited_by(QUOTA, &format!("listen: {listeners:?}"));
+    // The first limit is too low to receive the sockets, and the second for each worker to have a copy of them.
+    for limit in ["30", "100"] {
+        let script = ["-c", "ulimit -n $1; exec \"$0\" run --take-over", BINARY, limit];
+        assert_eq!(Process::quiet(&mut old.folder.command("sh", &script)).wait().code(), Some(1));
+    }
+    assert_eq!(Wire::to(old.listeners[39]).get("/").status, 200);
+}
+
+#[test]
 fn a_new_process_that_dies_at_any_step_costs_no_count_and_no_write() {
     let upstream = Upstream::named("done");
     let limit = "defaults: {rate_limits: main}\nrate_limits: {main: {rate: 20/365d, key: ip}}";

@@ -1,5 +1,6 @@
 //! Replacing a running gateway with `tidegate run --take-over`.
 
+mod crossings;
 mod failures;
 mod under_load;
 
