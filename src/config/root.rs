@@ -51,8 +51,9 @@ pub struct Config {
     /// a restart.
     #[serde(with = "As::<Option<Whole<usize, 1, 1024>>>")]
     pub workers: Option<usize>,
-    /// The folder for the queue, ACME certificates, overrides, traffic history and the last good rules of each rule source. It is created
-    /// on first use. While a queue is open, a change needs a restart.
+    /// The folder for the queue, quotas, overrides, certificates, traffic history and other state that outlasts a
+    /// restart. Give each gateway its own, because `--take-over` finds the running gateway through it. While a queue is
+    /// open, a change needs a restart.
     #[serde(with = "As::<PathBuf>")]
     #[schemars(extend("default" = "tidegate-state"))]
     pub state_dir: PathBuf,
