@@ -53,7 +53,7 @@ pub async fn change(
     if method != Method::DELETE || earlier.is_none() {
         status::of(&kind, &name, &snapshot)?;
     }
-    check_version(&headers, earlier)?;
+    check_version(&headers, &version_of(earlier))?;
     let previous = earlier.map(|earlier| override_body::fields_of(earlier, now));
     let (change, ttl) =
         wanted(&method, [&kind, &name], previous.as_ref(), &body, &snapshot).map_err(Problem::bad_request)?;
@@ -92,9 +92,10 @@ fn version_of(made: Option<&Override>) -> String {
     made.map_or("none".to_owned(), |made| made.at.to_string())
 }
 
-fn check_version(headers: &HeaderMap, earlier: Option<&Override>) -> Result<(), Problem> {
+/// Refuses a request whose `If-Match` is not `current`.
+pub fn check_version(headers: &HeaderMap, current: &str) -> Result<(), Problem> {
     let expected = headers.get(IF_MATCH).map(|value| value.to_str().unwrap_or_default().trim_matches('"'));
-    if expected.is_none_or(|expected| expected == "*" || expected == version_of(earlier)) {
+    if expected.is_none_or(|expected| expected == "*" || expected == current) {
         return Ok(());
     }
     let detail = "This was changed in the meantime, so your change was not made. Look at it again first.";

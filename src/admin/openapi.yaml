@@ -23,6 +23,23 @@ x-parts:
       description: Its entry in /api/status, and `saved`, which is false if the change will not outlast a restart.
       content: {application/json: {schema: {type: object}}}
     default: *problem
+  overridden: &overridden
+    "200":
+      description: >-
+        Its entry in /api/status; `saved`, which is false if the change will not outlast a restart; the override's new
+        `version`; and `previous`, the body of the PUT that undoes the change, or null if a DELETE does. A dry run gives
+        only `effects` and the current `version`.
+      content: {application/json: {schema: {type: object}}}
+    default: *problem
+  dry-run: &dry-run {name: dry_run, in: query, description: "Change nothing, and say what would change.", schema: {type: boolean}}
+  conditions: &conditions
+    - *dry-run
+    - {name: If-Match, in: header, description: Answer 412 unless the override is still at this `version`., schema: {type: string}}
+  merge-patch: &merge-patch
+    required: true
+    description: The fields of a PUT. Those left out stay as they are, and null removes one.
+    content: {application/json: {schema: {type: object}}}
+  find-letters: &find-letters {name: find, in: query, description: "Only those whose #ID, route, method, path or reason contains this.", schema: {type: string}}
   text: &text
     "200": {description: Plain text., content: {text/plain: {schema: {type: string}}}}
   ttl: &ttl {type: string, description: "How long the override lasts; by default, until it is deleted.", examples: [15m]}
@@ -47,10 +64,16 @@ paths:
         - name: most
           in: query
           description: >-
-            Of routes, upstreams, limits, breakers and flags, list at most this many of each, and first as many that
-            need attention. `matches` counts them all.
+            Of routes, upstreams, limits, breakers and flags, list at most this many of each: those that most need
+            attention. `matches` counts them all.
           schema: {type: integer, minimum: 0}
-        - {name: find, in: query, description: Only names that contain this., schema: {type: string}}
+        - {name: find, in: query, description: "Only those whose name contains this. Routes also match by path, host or upstream, and upstreams by server.", schema: {type: string}}
+      responses: *object
+  /api/findings:
+    get:
+      operationId: findings
+      summary: "What is wrong and why: a `verdict`, the `recent` rates, and the `findings`, worst first"
+      parameters: [{name: most, in: query, description: Only this many. `count` counts them all., schema: {type: integer, minimum: 0}}]
       responses: *object
   /api/events:
     get:
@@ -62,7 +85,9 @@ paths:
     get:
       operationId: traffic
       summary: Requests by outcome, and p50, p99 and p99.9, for each second of the last ten minutes
-      parameters: [{name: after, in: query, description: Only seconds after this Unix time., schema: {type: integer, minimum: 0}}]
+      parameters:
+        - {name: after, in: query, description: Only seconds after this Unix time., schema: {type: integer, minimum: 0}}
+        - {name: route, in: query, description: Only this route beside the total., schema: {type: string}}
       responses: *list
   /api/forecast:
     get:
@@ -76,8 +101,10 @@ paths:
     post: {operationId: reload, summary: Read the config again; a bad one is answered 422 with its errors, responses: *object}
   /api/flags/{name}:
     parameters: [*name]
+    get: {operationId: flag, summary: Its live state and its override, responses: *object}
     put:
       operationId: overrideFlag
+      parameters: *conditions
       summary: Override a flag; `enabled` also sets its triggers aside
       requestBody:
         required: true
@@ -88,13 +115,16 @@ paths:
               additionalProperties: false
               anyOf: [{required: [enabled]}, {required: [percent]}]
               properties: {enabled: {type: boolean}, percent: {type: number, minimum: 0, maximum: 100}, ttl: *ttl}
-      responses: *changed
-    delete: {operationId: restoreFlag, summary: Back to the file, responses: *changed}
+      responses: *overridden
+    patch: {operationId: patchFlag, summary: Change part of the override, parameters: *conditions, requestBody: *merge-patch, responses: *overridden}
+    delete: {operationId: restoreFlag, summary: Back to the file, parameters: *conditions, responses: *overridden}
   /api/rate_limits/{name}:
     parameters: [*name]
+    get: {operationId: limit, summary: Its live state and its override, responses: *object}
     put:
       operationId: overrideLimit
-      summary: Override a limit; a burst that is not given keeps its proportion to the rate, and tiers keep theirs
+      parameters: *conditions
+      summary: Override a limit; a burst that is not given keeps its proportion to the rate
       requestBody:
         required: true
         content:
@@ -102,10 +132,15 @@ paths:
             schema:
               type: object
               additionalProperties: false
-              anyOf: [{required: [rate]}, {required: [burst]}]
-              properties: {rate: {type: string, examples: [100/s]}, burst: {type: integer, minimum: 1}, ttl: *ttl}
-      responses: *changed
-    delete: {operationId: restoreLimit, summary: Back to the file, responses: *changed}
+              anyOf: [{required: [rate]}, {required: [burst]}, {required: [tiers]}]
+              properties:
+                rate: {type: string, examples: [100/s]}
+                burst: {type: integer, minimum: 1}
+                tiers: {type: object, description: A rate for each tier that is to change., additionalProperties: {type: string}}
+                ttl: *ttl
+      responses: *overridden
+    patch: {operationId: patchLimit, summary: Change part of the override, parameters: *conditions, requestBody: *merge-patch, responses: *overridden}
+    delete: {operationId: restoreLimit, summary: Back to the file, parameters: *conditions, responses: *overridden}
   /api/rate_limits/{name}/counter:
     parameters:
       - *name
@@ -116,8 +151,10 @@ paths:
     delete: {operationId: resetCounter, summary: Give one caller a full allowance, responses: *object}
   /api/circuit_breakers/{name}:
     parameters: [*name]
+    get: {operationId: breaker, summary: Its live state and its override, responses: *object}
     put:
       operationId: forceBreaker
+      parameters: *conditions
       summary: Hold a breaker open or closed
       requestBody:
         required: true
@@ -128,8 +165,9 @@ paths:
               additionalProperties: false
               required: [state]
               properties: {state: {enum: [open, closed]}, ttl: *ttl}
-      responses: *changed
-    delete: {operationId: releaseBreaker, summary: Back to the file, responses: *changed}
+      responses: *overridden
+    patch: {operationId: patchBreaker, summary: Change part of the override, parameters: *conditions, requestBody: *merge-patch, responses: *overridden}
+    delete: {operationId: releaseBreaker, summary: Back to the file, parameters: *conditions, responses: *overridden}
   /api/circuit_breakers/{name}/reset:
     parameters: [*name]
     post: {operationId: resetBreaker, summary: "Close a breaker, clear its counts and end its override", responses: *changed}
@@ -176,9 +214,18 @@ paths:
   /api/queue/dead_letters:
     get:
       operationId: deadLetters
-      summary: Up to 1,000 requests that could not be delivered
-      parameters: [*after-id]
+      summary: Up to 1,000 requests that could not be delivered, each with the upstream's answer
+      parameters: [*after-id, *find-letters, {name: most, in: query, schema: {type: integer, minimum: 0}}]
       responses: *list
+  /api/queue/dead_letters/retry:
+    post:
+      operationId: retryDeadLetters
+      summary: Put them all back on the queue, except those that a later write has overtaken
+      parameters:
+        - *find-letters
+        - *dry-run
+        - {name: through, in: query, description: "Only IDs up to this one, which a dry run gives.", schema: {type: integer, minimum: 1}}
+      responses: *object
   /api/queue/dead_letters/{id}:
     parameters: [*id]
     delete: {operationId: dropDeadLetter, summary: Give the request up and erase it, responses: *object}

@@ -3,12 +3,12 @@
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use bytes::Bytes;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::Caller;
-use super::api::find;
+use super::api::{check_version, find};
 use super::{Admin, JsonResult, Problem};
 use crate::base::clock;
 use crate::config::routes::Route;
@@ -27,6 +27,7 @@ pub async fn put_canary(
     State(Admin { gateway, .. }): State<Admin>,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
+    headers: HeaderMap,
     body: Bytes,
 ) -> JsonResult {
     let snapshot = gateway.snapshot.load_full();
@@ -36,6 +37,7 @@ pub async fn put_canary(
     };
     let Command { state } = serde_json::from_slice(&body)
         .map_err(|why| Problem::bad_request(format!(r#"Send JSON such as {{"state": "paused"}}: {why}"#)))?;
+    check_version(&headers, live.status(clock::now()).progress.state.name())?;
     if !live.command(state, &gateway.operator(&caller.to_string()), clock::now()) {
         let detail = "This canary has finished, so it cannot be paused. The state `running` starts it afresh.";
         return Err(Problem::new(StatusCode::CONFLICT, detail));

@@ -38,7 +38,8 @@ impl Selection {
 
     /// By its upstreams, its hosts, its path as written, or a path that it would serve.
     pub fn finds_route(&self, route: &Route) -> bool {
-        route.upstreams().chain(&route.hosts).any(|name| self.finds(name))
+        let mirror = route.release.mirror.iter().filter_map(|mirror| mirror.target.upstream());
+        route.upstreams().chain(mirror).chain(&route.hosts).any(|name| self.finds(name))
             || self.finds(&path_of(route))
             || (self.find.starts_with('/') && covers(&route.pattern, &self.find))
     }

@@ -59,6 +59,7 @@ pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQ
         })),
         "stores": components.stores.iter().map(|(name, each)| (name, store(each))).collect::<Value>(),
         "overrides": snapshot.overrides.in_force().map(|(path, made)| (path, made_by(made))).collect::<Value>(),
+        "has_cache": snapshot.config.routes.values().any(|route| route.cache.is_some()),
         "queue": snapshot.queue_depths(),
         "fleet": snapshot.config.fleet.as_ref().map(|_| fleet(&gateway)),
     });
@@ -71,7 +72,7 @@ pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQ
     Ok(Json(status))
 }
 
-fn listings(select: &Selection, gateway: &Gateway, snapshot: &Snapshot) -> [(&'static str, Selected); 5] {
+fn listings(select: &Selection, gateway: &Gateway, snapshot: &Snapshot) -> [(&'static str, Selected); 6] {
     let (components, traffic, now) = (&snapshot.components, gateway.traffic.lock(), clock::now());
     let meters = &traffic.meters;
     let with_shedding = |mut status: Value, bulkhead: Option<&Arc<Bulkhead>>| {
@@ -89,6 +90,17 @@ fn listings(select: &Selection, gateway: &Gateway, snapshot: &Snapshot) -> [(&'s
             status["recent"] = traffic.recent_of(each.name()).as_ref().map(recent::requests).into();
             status
         },
+    );
+    let releases = select.of(
+        snapshot
+            .frontend
+            .routes
+            .iter()
+            .filter(|each| components.releases.of(each.name()).is_some())
+            .map(|each| (each.name(), each)),
+        |each| select.finds_route(&each.config),
+        |each| components.releases.canary(each.name()).is_some(),
+        |each| super::releases::add_to(json!({}), each.name(), &each.config, &components.releases),
     );
     let upstreams = select.of(
         named(&components.upstreams),
@@ -119,6 +131,7 @@ fn listings(select: &Selection, gateway: &Gateway, snapshot: &Snapshot) -> [(&'s
         ("rate_limits", limits),
         ("circuit_breakers", breakers),
         ("flags", flags),
+        ("releases", releases),
     ]
 }
 

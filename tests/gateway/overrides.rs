@@ -80,7 +80,7 @@ fn a_bad_value_is_named_and_changes_nothing() {
         let answer = gateway.admin(&format!("PUT /api/{path}"), &body.to_string());
         assert!(answer.status == status && answer.text().contains(named), "{path} {body}: {}", answer.text());
     }
-    assert!(gateway.metric("overrides", &[]) == 0.0 && !gateway.folder.path("tidegate-state").exists());
+    assert!(gateway.metric("overrides", &[]) == 0.0 && !gateway.folder.path("tidegate-state/overrides.json").exists());
 }
 
 #[test]
@@ -92,8 +92,10 @@ fn the_most_refused_callers_are_listed_with_secrets_masked_and_one_can_be_reset(
     for config in [guarded(&upstream), shared] {
         let gateway = start(&config);
         let (ann, counter) = (["X-User: <b>ann", "X-Api-Key: s3cret"], "/api/rate_limits/api/counter");
-        gateway.statuses(200, "/api", &ann);
-        (0..100).for_each(|caller| _ = gateway.statuses(11, "/api", &[&format!("X-User: {caller}")]));
+        for caller in 0..100 {
+            gateway.statuses(11, "/api", &[&format!("X-User: {caller}")]);
+            gateway.statuses(2, "/api", &ann);
+        }
         let top = gateway.status()["rate_limits"]["api"]["most_refused"][0].clone();
         assert!(
             top["caller"].as_str().unwrap().starts_with("header:x-user <b>ann, header:x-api-key sha256:")

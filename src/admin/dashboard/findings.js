@@ -17,6 +17,7 @@ const PANELS = {
   breaker_held_open: "breakers",
   canary_rolled_back: "releases",
   canary_waiting: "releases",
+  certificate: "certificates",
   dead_letters: "queue",
   fleet: "fleet",
   queue: "queue",

@@ -5,7 +5,7 @@ import { confirm } from "./confirm.js";
 import { h } from "./dom.js";
 import { notify } from "./notices.js";
 import { GROUPS } from "./outcomes.js";
-import { chosen, known } from "./state.js";
+import { chosen, known, MOST_LISTED } from "./state.js";
 import { button, cell, item, list, note, panel, pill, table } from "./widgets.js";
 import { clock, counted, dotted, percent, rate, withLocalTimes } from "./words.js";
 
@@ -20,6 +20,15 @@ export function reload() {
   confirm({ title: "Reload the config", verb: "Reload", plan: async () => ({ notes, run }) });
 }
 
+function emptyCache() {
+  const run = () => call("DELETE", "cache").then(() => notify("passed", "The cache is empty."));
+  const notes = [
+    "This gateway drops its cached responses, so its upstreams get more requests for a while.",
+    "It also drops the stale copies that fallbacks serve in an outage. That cannot be undone.",
+  ];
+  confirm({ title: "Empty the cache", verb: "Empty it", isDangerous: true, plan: async () => ({ notes, run }) });
+}
+
 /** @param {Status} status */
 export function describeGateway({ name, version, load, connections }) {
   const use = [`CPU ${percent(load.cpu)}`, `memory ${percent(load.memory)}`, counted(connections, "connection")];
@@ -27,7 +36,7 @@ export function describeGateway({ name, version, load, connections }) {
 }
 
 /** @param {Status} status */
-export function configPanel({ config: { file, version, last_reload }, stores, rules_from }) {
+export function configPanel({ config: { file, version, last_reload }, stores, rules_from, has_cache }) {
   const errors = last_reload?.errors ?? [];
   const config = item(
     `version ${version}`,
@@ -49,7 +58,23 @@ export function configPanel({ config: { file, version, last_reload }, stores, ru
       note(dotted(has_rules ? "its rules are in force" : "it has given no rules", error)),
     ),
   );
-  return panel("config", "Config and stores", button("Reload…", file, reload), list([config, storeItems, sourceItems]));
+  const tools = [has_cache && button("Empty the cache…", "all routes", emptyCache), button("Reload…", file, reload)];
+  return panel("config", "Config and stores", tools, list([config, storeItems, sourceItems]));
+}
+
+/** @param {Status} status */
+export function certificatesPanel({ certificates = {} }) {
+  const found = Object.entries(certificates).filter(([host]) => host.includes(chosen.find));
+  found.sort(([, a], [, b]) => Number(!a.error) - Number(!b.error));
+  const items = found.slice(0, MOST_LISTED).map(([host, { expires, next_order, error }]) => {
+    const state = error ? pill("failed", "failing") : expires ? pill("passed", "valid") : pill("idle", "being ordered");
+    return item(
+      host,
+      state,
+      note(dotted(expires && `expires ${clock(expires)}`, `next order ${clock(next_order)}`, error)),
+    );
+  });
+  return items.length > 0 && panel("certificates", "Certificates", note(counted(found.length, "host")), list(items));
 }
 
 /** @param {Status} status */

@@ -4,7 +4,7 @@ import { call, Refusal, token } from "./api.js";
 import { byId, h, show } from "./dom.js";
 import { findingsPanel } from "./findings.js";
 import { forecastPanel } from "./forecast.js";
-import { configPanel, describeGateway, eventsPanel, fleetPanel } from "./gateway.js";
+import { certificatesPanel, configPanel, describeGateway, eventsPanel, fleetPanel } from "./gateway.js";
 import { limitsPanel } from "./limits.js";
 import { queuePanel } from "./queue.js";
 import { releasesPanel } from "./releases.js";
@@ -30,12 +30,12 @@ function draw() {
     summary(report),
     findingsPanel(report),
     trafficPanel(),
-    status.releases && releasesPanel(status),
+    releasesPanel(status),
     routesPanel(status),
     eventsPanel(),
     queuePanel(status),
     h("div.column", {}, limitsPanel(status), flagsPanel(status)),
-    h("div.column", {}, breakersPanel(status), configPanel(status)),
+    h("div.column", {}, breakersPanel(status), configPanel(status), certificatesPanel(status)),
     h("div.column", {}, upstreamsPanel(status), forecastPanel()),
     fleetPanel(status),
   ]);

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { GROUPS, reasonsIn } from "./outcomes.js";
 import { choose, chooseAndRead, chosen, known, now, SPARKLINE_SECONDS } from "./state.js";
 import { button, cell, listed, note, panel, segments, table } from "./widgets.js";
-import { dotted, latency, number, rate, unixTime } from "./words.js";
+import { dotted, latency, number, percent, rate, unixTime } from "./words.js";
 
 const QUANTILES = ["p50", "p99", "p99.9"];
 /** A longer step from one second to the next means that the gateway was not running. */
@@ -88,7 +88,7 @@ function routeRow([name, { path, hosts, upstreams, priority, recent }]) {
   );
   const cells = GROUPS.map((group) => {
     const [count = 0, [why]] = [recent?.per_second[group], reasonsIn(group, recent)];
-    const reason = why && (group === "passed" ? `${rate(why.per_second)} ${why.text}` : why.text);
+    const reason = why && (group === "passed" ? `${percent(why.per_second / count)} ${why.text}` : why.text);
     return cell(group, count > 0 && [h(`b.${group}`, {}, rate(count)), note(reason)]);
   });
   const p99 = recent?.latency_ms?.[1];

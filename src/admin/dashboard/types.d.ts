@@ -164,6 +164,8 @@ interface Status {
   flags: Named<Flag>;
   matches: Record<Listing, number>;
   releases: Named<Release>;
+  has_cache: boolean;
+  certificates?: Named<{ expires: string | null; next_order: string; error: string | null }>;
   queue: Named<{ waiting: number; dead: number }>;
   fleet: Fleet | null;
   /** The seconds that each fault has left. */

@@ -2,8 +2,10 @@
 
 use super::words::some_of;
 use super::{Facts, Finding, Severity};
+use crate::base::clock;
 use crate::providers::ingresses;
 use crate::runtime::Phase;
+use crate::runtime::acme::{self, CertificateStatus};
 
 pub(super) fn config(Facts { gateway, snapshot, .. }: &Facts) -> Vec<Finding> {
     let mut found = Vec::new();
@@ -34,6 +36,31 @@ pub(super) fn stores(facts: &Facts) -> Vec<Finding> {
         }
     }
     found
+}
+
+pub(super) fn certificates(facts: &Facts) -> Vec<Finding> {
+    let mut found = Vec::new();
+    for (host, CertificateStatus { expires_at, next_order_at, error }) in facts.gateway.certificates() {
+        let Some(error) = error else { continue };
+        let (severity, effect) = match expires_at.filter(|time| *time > clock::wall_time(facts.now)) {
+            Some(time) => (Severity::Degraded, format!("The one in use expires at {}.", acme::date(time))),
+            None => (Severity::Failed, "It has no valid one, so HTTPS fails.".to_owned()),
+        };
+        let title = format!("No certificate can be obtained for {host}");
+        let detail = format!("{effect} The next try is at {}. The last error: {error}", acme::date(next_order_at));
+        let finding = Finding::new("certificate", &host, severity, title, detail);
+        found.push(finding.alerting("TidegateCertificateFailed", true));
+    }
+    found
+}
+
+pub(super) fn ingresses(facts: &Facts) -> Vec<Finding> {
+    let all = facts.snapshot.loaded.ingresses.iter().flat_map(|ingresses| ingresses.problems.iter());
+    let finding = |(name, problems): (&String, &Vec<String>)| {
+        let title = format!("Ingress {name} is not served as written");
+        Finding::new("ingress", name, Severity::Degraded, title, some_of(problems))
+    };
+    all.filter(|(_, problems)| !problems.is_empty()).map(finding).collect()
 }
 
 pub(super) fn fleet(Facts { gateway, snapshot, .. }: &Facts) -> Vec<Finding> {

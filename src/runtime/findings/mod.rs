@@ -5,6 +5,7 @@ mod auth;
 mod gateway;
 mod guards;
 mod overrides;
+mod releases;
 mod routes;
 mod upstreams;
 mod verdict;
@@ -29,6 +30,8 @@ use crate::telemetry::traffic::{Recent, Traffic};
 const CHECKS: &[fn(&Facts) -> Vec<Finding>] = &[
     gateway::config,
     gateway::stores,
+    gateway::certificates,
+    gateway::ingresses,
     auth::providers,
     upstreams::health,
     upstreams::waits,
@@ -38,6 +41,7 @@ const CHECKS: &[fn(&Facts) -> Vec<Finding>] = &[
     routes::outcomes,
     guards::flags,
     routes::queues,
+    releases::canaries,
     gateway::fleet,
     gateway::draining,
     overrides::in_force,
@@ -111,7 +115,8 @@ pub struct Report {
 
 pub fn report(gateway: &Gateway) -> Report {
     let (snapshot, traffic, now) = (gateway.snapshot.load(), gateway.traffic.lock(), clock::now());
-    let upstreams = snapshot.components.upstreams.iter();
+    let unused = releases::unused_upstreams(&snapshot, now);
+    let upstreams = snapshot.components.upstreams.iter().filter(|(name, _)| !unused.contains(name.as_str()));
     let waiting = upstreams.filter_map(|(name, upstream)| Some((&**name, Waiting::on(upstream, &snapshot, now)?)));
     let (recent, waiting) = (traffic.recent_routes(), waiting.collect());
     let facts = Facts { gateway, snapshot: &snapshot, traffic: &traffic, recent, waiting, now };
@@ -121,6 +126,9 @@ pub fn report(gateway: &Gateway) -> Report {
         // Sizes are compared roughly, so that the list does not shuffle with every small change.
         found.sort_by_key(|finding| Reverse(finding.size.checked_ilog(4)));
         findings.extend(found);
+    }
+    for finding in &mut findings {
+        releases::soften(finding, &unused);
     }
     findings.sort_by_key(|finding| finding.severity);
     Report { verdict: Verdict::of(&facts, &findings), findings }

@@ -6,9 +6,11 @@ use super::words::{counted, percent};
 use super::{Facts, Finding, Severity};
 use crate::telemetry::reasons::Group;
 
+const ABOUT_REQUESTS: [&str; 3] = ["route_rejecting", "unrouted", "waiting"];
+
 #[derive(Serialize)]
 pub struct Verdict {
-    /// That of the worst finding; `None` if there is none.
+    /// That of the worst finding. A notice counts only if it is about requests that were rejected or are waiting.
     pub severity: Option<Severity>,
     pub text: String,
 }
@@ -33,6 +35,7 @@ impl Verdict {
             }
             None => "Every request passes".to_owned(),
         };
-        Self { severity: findings.first().map(|finding| finding.severity), text }
+        let notice = findings.iter().find(|finding| ABOUT_REQUESTS.contains(&finding.kind));
+        Self { severity: worst.or(notice).map(|finding| finding.severity), text }
     }
 }

@@ -58,6 +58,15 @@ fn a_dry_run_shows_side_effects_and_of_eight_calls_with_one_version_one_is_made(
 }
 
 #[test]
+fn patches_that_arrive_together_lose_none_of_each_other() {
+    let gateway = start(RULES);
+    let patches = [r#"{"rate": "11/h"}"#, r#"{"burst": 3}"#, r#"{"tiers": {"pro": "51/h"}}"#];
+    assert_eq!(together(3, |index| gateway.admin("PATCH /api/rate_limits/api", patches[index]).status), [200; 3]);
+    let change = &gateway.status()["rate_limits"]["api"]["override"]["change"]["limit"];
+    assert_eq!(*change, json!({"rate": "11/h", "burst": 3, "tiers": {"pro": "51/h"}}));
+}
+
+#[test]
 fn the_suggestion_for_a_tuned_limit_doubles_the_tuned_rate() {
     let gateway = start(
         "

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-pub fn report(gateway: &Gateway) -> Value {
+fn report(gateway: &Gateway) -> Value {
     gateway.admin("GET /api/findings", "").json()
 }
 
@@ -49,6 +49,22 @@ fn each_answer_is_put_down_to_its_own_cause() {
     await_finding(&gateway, "part_missing", &["Route page", "reviews"], || _ = gateway.get("/page"));
     await_finding(&gateway, "upstream_failing", &["broken is failing", "answered 500"], || _ = gateway.get("/page"));
     assert!(report(&gateway)["verdict"]["text"].as_str().unwrap().ends_with("% degraded"));
+}
+
+#[test]
+fn what_cannot_be_reached_is_a_finding_before_any_request_needs_it() {
+    let nobody = Nobody::new();
+    let gateway = start(&format!(
+        "
+        auth: {{users: {{jwt: {{jwks_url: '{nobody}/keys', issuer: me, audience: shop}}}}}}
+        upstreams: {{search: {{servers: [consul: {{url: '{nobody}', service: search}}]}}}}
+        routes: {{all: {{upstream: search, auth: users}}}}
+        "
+    ));
+    await_finding(&gateway, "auth", &["keys of users", "every token is refused"], || {});
+    await_finding(&gateway, "registry", &["upstream search"], || {});
+    await_finding(&gateway, "servers_down", &["No address is known"], || {});
+    assert_eq!(report(&gateway)["verdict"]["severity"], "failed");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod changes;
 mod controls;
 mod findings;
+mod releases;
 
 use serde_json::json;
 
@@ -167,6 +168,7 @@ fn the_demos_buttons_make_trouble_and_only_the_demo_has_them() {
     page.await_text("#surge", "Start the surge");
     page.on("#slowdown", ".click()");
     page.await_text("#findings", "Route products falls back");
+    page.on("#slowdown", ".click()");
     demo.await_text("The service is back");
     page.await_text("#outage", "Start the outage");
     page.on("#outage", ".click()");
