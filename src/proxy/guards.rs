@@ -150,7 +150,8 @@ impl Builder<'_> {
                 FallbackAction::Stale(StaleStep { copies: self.copies(&plan.main)?, max_age: stale.max_age })
             }
             StepPlan::Queue { rate_limits, config } => {
-                let enqueue = Enqueue::new(components.queue.clone()?, config, main_upstream?, components);
+                let sides: Vec<_> = plan.config.main_upstreams().map(|name| &components.upstreams[name]).collect();
+                let enqueue = Enqueue::new(components.queue.clone()?, config, main_upstream?, &sides, components);
                 FallbackAction::Queue(self.rate_limits(rate_limits, enqueue))
             }
         })

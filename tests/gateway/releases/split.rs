@@ -80,3 +80,23 @@ fn a_queued_request_is_delivered_to_a_side_that_still_has_weight() {
     v1.await_hits(1);
     assert_eq!(v1.last().text(), "boots");
 }
+
+#[test]
+fn a_write_to_one_side_does_not_pass_a_write_that_was_queued_on_another() {
+    let (v1, v2) = (Upstream::named("v1"), Upstream::named("v2"));
+    let config = split(&v1, &v2, [0, 1], "methods: PUT, fallback: [queue: {}]", "state_dir: state");
+    let gateway = start(&config.replace("routes: {", "routes: {deleting: {methods: DELETE, upstream: v1}, "));
+    v2.set_status(503);
+    assert_eq!(gateway.send("PUT /orders/1", &[], b"boots").status, 202);
+    assert_eq!((gateway.send("DELETE /orders/1", &[], b"").status, v1.hits()), (503, 0));
+}
+
+#[test]
+fn each_side_has_its_own_cached_copies() {
+    let cacheable = |name| Upstream::answering(move |_| response(200, &["Cache-Control: public, max-age=600"], name));
+    let (v1, v2) = (cacheable("v1"), cacheable("v2"));
+    let gateway = start(&split(&v1, &v2, [1, 1], "cache: 1h, split_by: cookie:session", ""));
+    let sides = sides_of_users(&gateway, "/");
+    assert!((60..140).contains(&count(&sides, "v2".to_owned())) && sides == sides_of_users(&gateway, "/"));
+    assert_eq!((v1.hits(), v2.hits()), (1, 1));
+}

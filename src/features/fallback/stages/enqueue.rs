@@ -21,19 +21,22 @@ pub struct Enqueue {
     queue: Arc<Queue>,
     config: config::Queue,
     upstream: Arc<Upstream>,
-    /// The upstream's name, and those of the others that share a server with it.
+    /// The names of the route's upstreams, and of the others that share a server with one of them.
     upstream_names: Vec<String>,
 }
 
 impl Enqueue {
-    pub fn new(queue: Arc<Queue>, config: &config::Queue, upstream: Arc<Upstream>, components: &Components) -> Self {
-        let is_own = |origin: &Origin| upstream.config.servers.iter().any(|own| own.origin == *origin);
-        let shares_a_server = |other: &Upstream| {
-            other.config.servers.iter().any(|server| is_own(&server.origin))
-                || other.config.registries.iter().any(|registry| upstream.config.registries.contains(registry))
-        };
-        let same =
-            components.upstreams.iter().filter(|(_, other)| Arc::ptr_eq(other, &upstream) || shares_a_server(other));
+    /// `sides` are all the upstreams that the route may deliver to. Without a split or a canary, that is `upstream` alone.
+    pub fn new(
+        queue: Arc<Queue>,
+        config: &config::Queue,
+        upstream: Arc<Upstream>,
+        sides: &[&Arc<Upstream>],
+        components: &Components,
+    ) -> Self {
+        let is_reached =
+            |other: &Arc<Upstream>| sides.iter().any(|side| Arc::ptr_eq(side, other) || share_a_server(side, other));
+        let same = components.upstreams.iter().filter(|(_, other)| is_reached(other));
         Self { queue, config: config.clone(), upstream_names: same.map(|(name, _)| name.clone()).collect(), upstream }
     }
 
@@ -97,6 +100,12 @@ impl Stage for Enqueue {
         }
         Ok(response)
     }
+}
+
+fn share_a_server(one: &Upstream, other: &Upstream) -> bool {
+    let is_own = |origin: &Origin| one.config.servers.iter().any(|own| own.origin == *origin);
+    other.config.servers.iter().any(|server| is_own(&server.origin))
+        || other.config.registries.iter().any(|registry| one.config.registries.contains(registry))
 }
 
 /// A limit with a key and a rate under one a second. It is charged when the request is queued and not again on
