@@ -16,6 +16,7 @@ use crate::base::system::budget::{self, Purpose, Reservation};
 use crate::config::header_edits::HeaderEdits;
 use crate::config::plan::RoutePlan;
 use crate::config::routes::release as config;
+use crate::features::headers::forwarded;
 use crate::features::phases::{Components, Exchange, Role, RouteInfo, Stage};
 use crate::http::request_body::RequestBody;
 use crate::http::routing::Request;
@@ -129,7 +130,12 @@ impl<S: Stage + 'static> Mirror<S> {
             Err(reason) => return self.figures.note_dropped(reason),
         };
         self.route.get_or_init(|| exchange.route.clone());
-        let (mirror, request) = (self.clone(), request.copy());
+        let (mirror, mut request) = (self.clone(), request.copy());
+        // The mirror must be asked the same question, or it would answer 200 where the real upstream said 304.
+        if let Some(validators) = &exchange.cache.validators {
+            validators.apply(&mut request.headers);
+        }
+        forwarded::adapt_to_role(exchange.role, &request.method, &mut request.headers);
         tokio::task::spawn_local(async move {
             mirror.send(&request, body, status, latency).await;
             drop(place);

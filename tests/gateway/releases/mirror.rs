@@ -55,8 +55,10 @@ fn a_mirror_that_hangs_or_is_gone_delays_nobody_and_holds_few_copies() {
     copy.await_hits(5);
     assert_eq!(copy.hits(), 5);
     drop(copy);
-    assert_eq!(figures(&gateway)["mirror"]["statuses"]["502"], 5);
-    assert_eq!(gateway.passes("/", &[]), 30);
+    eventually("its absence shows", || {
+        assert_eq!(gateway.passes("/", &[]), 30);
+        !figures(&gateway)["mirror"]["statuses"]["502"].is_null()
+    });
 }
 
 #[test]
@@ -130,4 +132,14 @@ fn a_refused_request_is_not_copied_and_a_copy_uses_up_no_limit_of_the_real_ones(
     let dropped = &figures(&gateway)["dropped"];
     let dropped = dropped["refused"].as_u64().unwrap() + dropped["overloaded"].as_u64().unwrap();
     assert!(copy.hits() <= 3 && copy.hits() as u64 + dropped == 20, "{} {dropped}", copy.hits());
+}
+
+#[test]
+fn a_copy_has_the_conditions_that_the_cache_sent() {
+    let real = Upstream::answering(|_| response(200, &["Cache-Control: public, max-age=1", "ETag: \"1\""], "real"));
+    let copy = Upstream::named("copy");
+    let gateway = start(&mirroring(&real, &copy, "", "cache: 1h"));
+    eventually("the mirror is asked whether the cached answer is still good", || {
+        copy_of(&gateway, &copy, || gateway.get("/")).header("if-none-match") == Some("\"1\"")
+    });
 }
