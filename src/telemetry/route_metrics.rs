@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use http::StatusCode;
 use prometheus::{Histogram, IntCounter};
 
+use super::histogram;
 use super::metrics::METRICS;
 use super::reasons::ReasonCounts;
 use crate::policy::{Micros, SECOND};
@@ -91,14 +92,7 @@ impl RouteMetrics {
 
     /// Requests so far that took no longer than each of the histogram's bounds, and last, all of them.
     pub fn durations(&self) -> Vec<u64> {
-        let Some(metric) = self.duration.get().map(prometheus::core::Metric::metric) else { return Vec::new() };
-        let histogram = metric.get_histogram();
-        histogram
-            .get_bucket()
-            .iter()
-            .map(|bucket| bucket.cumulative_count())
-            .chain([histogram.get_sample_count()])
-            .collect()
+        self.duration.get().map(histogram::cumulative_counts).unwrap_or_default()
     }
 
     /// Requests so far, by status and outcome.

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::telemetry::metrics::DURATION_BUCKETS;
+use crate::telemetry::histogram;
 use crate::telemetry::reasons::{Group, Reason};
 use crate::telemetry::route_metrics::{Outcome, RouteMetrics};
 
@@ -128,15 +128,7 @@ impl Tally {
 
     /// p50, p99 and p99.9, estimated from the histogram.
     pub fn latency_ms(&self) -> Option<[f32; 3]> {
-        let all = *self.durations.last().filter(|all| **all > 0)?;
-        let quantile = |share: f64| {
-            let rank = share * all as f64;
-            let index = self.durations.partition_point(|count| (*count as f64) < rank);
-            let (from, below) =
-                index.checked_sub(1).map_or((0.0, 0), |lower| (DURATION_BUCKETS[lower], self.durations[lower]));
-            let to = DURATION_BUCKETS.get(index).copied().unwrap_or(from);
-            (1e3 * (from + (to - from) * (rank - below as f64) / (self.durations[index] - below) as f64)) as f32
-        };
-        Some([0.5, 0.99, 0.999].map(quantile))
+        let quantile = |share| Some(histogram::quantile_ms(&self.durations, share)? as f32);
+        Some([quantile(0.5)?, quantile(0.99)?, quantile(0.999)?])
     }
 }
