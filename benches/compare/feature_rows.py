@@ -12,6 +12,7 @@ from proofs import (
     falls_back_to,
     logged_every_request,
     refuses_strangers,
+    sent_a_twentieth_to_the_second_side,
     tells_callers_apart,
     traced_one_in_a_hundred,
 )
@@ -110,6 +111,12 @@ FEATURE_ROWS = {
     "tracing": beside_guarded(
         "One request in a hundred is traced. The spans go to the upstream, which discards them.",
         tidegate("tracing at 1%", Feature.TRACING, proof=traced_one_in_a_hundred),
+    ),
+    "split": beside_guarded(
+        "5% of the 10,000 callers go to a second upstream, which has its own breaker. The canary's errors are "
+        "being compared; it is too young for its latency to be.",
+        tidegate("a split", Feature.SIDES, Feature.SPLIT, proof=sent_a_twentieth_to_the_second_side),
+        tidegate("a canary", Feature.SIDES, Feature.CANARY, proof=sent_a_twentieth_to_the_second_side),
     ),
     "routes": beside_guarded(
         "10,000 routes; guarded has one.",

@@ -82,3 +82,9 @@ def traced_one_in_a_hundred(proxy: Proxy) -> None:
     # A request has two spans, and the last may not be sent yet.
     if spans < requests / 100:
         raise BenchmarkError(f"{spans} spans were exported for {requests} requests")
+
+
+def sent_a_twentieth_to_the_second_side(proxy: Proxy) -> None:
+    first, second = (side["requests"] for side in proxy.admin.status()["routes"]["all"]["split"])
+    if not 0.03 < second / (first + second) < 0.07:
+        raise BenchmarkError(f"the sides had {first} and {second} requests")

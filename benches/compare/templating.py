@@ -40,6 +40,10 @@ class Feature(StrEnum):
     DEGRADED = auto()
     STALE = auto()
     PARTS = auto()
+    SIDES = auto()
+    """A second upstream. It needs one of the next two."""
+    SPLIT = auto()
+    CANARY = auto()
     QUEUE = auto()
     CACHE = auto()
     GZIP = auto()

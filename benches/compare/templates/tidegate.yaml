@@ -18,6 +18,7 @@ upstreams:
     concurrency: adaptive                     # if adaptive
     concurrency: {limit: 6000, max_wait: 9s}  # if bulkhead
     idempotency_keys: true                    # if queue
+  next: http://127.0.0.1:{{upstream_port}}    # if sides
 
 stores:                            # if store
   main:                            # if store
@@ -40,12 +41,16 @@ circuit_breakers:
   service:
     failure_threshold: 5
     error_rate_threshold: 0.5
+  next: {failure_threshold: 5, error_rate_threshold: 0.5}  # if sides
 
 routes:
   all:
     prefix: /            # unless path_parameter
     path: /users/{user}  # if path_parameter
-    upstream: service
+    upstream: service    # unless split
+    split: [{upstream: service, weight: 95}, {upstream: next, weight: 5}]  # if split
+    canary: {upstream: next, steps: 5%, every: 1h}                         # if canary
+    split_by: ["{{key}}"]                                                  # if sides
     auth: callers  # if api_keys
     auth: callers  # if required_token
     rate_limits: [per-key]
