@@ -50,11 +50,12 @@ fn exit_codes_tell_failure_from_wrong_usage() {
 }
 
 #[test]
-fn the_demo_shows_a_limit_a_breaker_and_a_fallback() {
+fn the_demo_shows_a_limit_a_breaker_a_fallback_and_a_rollback() {
     let mut demo = Demo::start();
     demo.await_text("breaker: open");
     demo.await_text("Your turn");
-    let text = demo.shown.lock().clone();
+    let shown = demo.shown.lock().clone();
+    let (text, _) = shown.split_once("Rolled back: it failed").expect(&shown);
     let (before, after) = text.split_once("breaker: open").unwrap();
     assert!(
         before.contains("refused (429)")

@@ -22,7 +22,7 @@ fn block(page: &str, heading: &str, language: &str) -> String {
 }
 
 /// The config under a heading, moved to this machine: its URLs become `servers`, in the order of their first use.
-fn config(page: &str, heading: &str, servers: &[&dyn std::fmt::Display]) -> String {
+pub fn config(page: &str, heading: &str, servers: &[&dyn std::fmt::Display]) -> String {
     let config = block(page, heading, "yaml");
     let config = Regex::new(r"(0\.0\.0\.0|127\.0\.0\.1):(8080|8443|9901)").unwrap().replace_all(&config, "127.0.0.1:0");
     let mut urls = Vec::new();

@@ -44,7 +44,7 @@ impl Table {
     }
 
     /// The chance of this table, given its totals, if the canary's odds of a bad result are `odds_ratio` times the
-    /// stable side's. This is Fisher's noncentral hypergeometric distribution.
+    /// stable side's. This is the noncentral form of the distribution in Fisher's exact test.
     fn likelihood(self, odds_ratio: f64) -> f64 {
         let ((fewest, most), bad) = (self.range(), self.canary_bad + self.stable_bad);
         let (mut term, mut sum, mut observed) = (1.0, 0.0, 0.0);

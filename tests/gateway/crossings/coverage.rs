@@ -45,7 +45,8 @@ const TOP_KEYS: Places = &[
 
 const ROUTE_KEYS: Places = &[
     (Column(Way::Main), "upstream"),
-    (Outside("tests/gateway/releases crosses these with the guards"), "split split_by canary mirror"),
+    (Column(Way::Side), "split split_by canary"),
+    (Outside("no client gets its answer; tests/gateway/releases checks what it is sent"), "mirror"),
     (Column(Way::Fixed), "respond redirect"),
     (Column(Way::WebSocket), "upgrades"),
     (Column(Way::Part), "parts"),

@@ -124,7 +124,7 @@ impl Fixture {
         }
         let (is_good, fallback) = (message.status == 200, message.header("tidegate-fallback"));
         let is_served = match self.way {
-            Way::Main => is_good && tries == 1,
+            Way::Main | Way::Side => is_good && tries == 1,
             Way::Retry | Way::Hedge => is_good && tries == 2,
             Way::WebSocket => message.status == 101,
             Way::Fixed => message.text() == "fixed",
@@ -168,6 +168,7 @@ fn config(way: Way, servers: &Servers, settings: &str) -> String {
 fn settings_of(way: Way) -> (&'static str, &'static str) {
     match way {
         Way::Main | Way::WebSocket | Way::LimitService => ("upstream: target", "{}"),
+        Way::Side => ("split: [{upstream: primary, weight: 0}, {upstream: target}]", "{}"),
         Way::Retry => ("upstream: target", "retries: 1"),
         // A request is overdue after one try's share of the timeout.
         Way::Hedge => ("upstream: target", "{retries: 10, timeout: 11s, outlier_detection: false}"),

@@ -60,7 +60,7 @@ pub const GUARDS: &[Guard] = &[
             turn_flag_on(fixture, request);
         },
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream => Stops(Refused(503)),
+            Main | Side | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream => Stops(Refused(503)),
             FallbackFixed | Stale => Passes("a degraded request is charged only if it costs an upstream something"),
             Queued => Stops(Refused(429)),
             LimitService => Stops(Refused(403)),
@@ -74,7 +74,7 @@ pub const GUARDS: &[Guard] = &[
             routes: {fixed: {rate_limits: limit}}",
         trip: use_up_limit,
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Stale => Stops(Refused(429)),
+            Main | Side | Retry | Hedge | WebSocket | Stale => Stops(Refused(429)),
             Part | FallbackUpstream => Stops(Skipped),
             Fixed | FallbackFixed | Cached => NO_UPSTREAM,
             Queued => Stops(Held),
@@ -89,7 +89,7 @@ pub const GUARDS: &[Guard] = &[
             defaults: {rate_limits: limit}",
         trip: |_, request| request.headers.push("X-Key: a"),
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream | FallbackFixed | Stale | Queued => {
+            Main | Side | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream | FallbackFixed | Stale | Queued => {
                 Stops(Refused(503))
             }
             LimitService => Stops(Refused(403)),
@@ -102,7 +102,7 @@ pub const GUARDS: &[Guard] = &[
             routes: {guarded: {in_flight_limits: one}, direct: {in_flight_limits: one}}",
         trip: |fixture, _| fixture.occupy("/direct"),
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream | FallbackFixed | Stale => {
+            Main | Side | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream | FallbackFixed | Stale => {
                 Stops(Refused(429))
             }
             Queued => Stops(Held),
@@ -120,7 +120,7 @@ pub const GUARDS: &[Guard] = &[
             turn_flag_on(fixture, request);
         },
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream => Stops(Refused(503)),
+            Main | Side | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream => Stops(Refused(503)),
             FallbackFixed | Stale => STANDS_IN,
             Queued => Stops(Held),
             LimitService => ONLY_LIMITS,
@@ -131,7 +131,7 @@ pub const GUARDS: &[Guard] = &[
         settings: "routes: {guarded: {concurrency: 1}}",
         trip: |fixture, _| fixture.occupy("/guarded/other"),
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket => Stops(Refused(503)),
+            Main | Side | Retry | Hedge | WebSocket => Stops(Refused(503)),
             Part => StopsLate(Refused(503), PART_GOES_FIRST),
             Fixed | Cached => NO_UPSTREAM,
             FallbackUpstream | FallbackFixed | Stale => STANDS_IN,
@@ -150,7 +150,7 @@ pub const GUARDS: &[Guard] = &[
         settings: "{circuit_breakers: {own: {}}, routes: {guarded: {circuit_breaker: own}}}",
         trip: |fixture, _| set(fixture, "circuit_breakers/own", r#"{"state": "open"}"#),
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Part => Stops(Refused(503)),
+            Main | Side | Retry | Hedge | WebSocket | Part => Stops(Refused(503)),
             Fixed | Cached => NO_UPSTREAM,
             FallbackUpstream | FallbackFixed | Stale => STANDS_IN,
             Queued => Stops(Held),
@@ -168,7 +168,7 @@ pub const GUARDS: &[Guard] = &[
         settings: "{flags: {flag: {}}, routes: {guarded: {degrade_on: flag}}}",
         trip: turn_flag_on,
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Cached | Fixed | Part => Stops(Refused(503)),
+            Main | Side | Retry | Hedge | WebSocket | Cached | Fixed | Part => Stops(Refused(503)),
             FallbackUpstream | FallbackFixed | Stale => STANDS_IN,
             Queued => Stops(Held),
             LimitService => ONLY_LIMITS,
@@ -241,7 +241,7 @@ pub const GUARDS: &[Guard] = &[
             request.body = b"9\r\n123456789\r\n0\r\n\r\n".into();
         },
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Cached | FallbackUpstream | FallbackFixed | Stale | Queued => Stops(Refused(413)),
+            Main | Side | Retry | Hedge | WebSocket | Cached | FallbackUpstream | FallbackFixed | Stale | Queued => Stops(Refused(413)),
             Part => StopsLate(Refused(413), PART_GOES_FIRST),
             Fixed => Passes("the body is never read"),
             LimitService => ONLY_LIMITS,
@@ -270,7 +270,7 @@ pub const GUARDS: &[Guard] = &[
             request.method = "PUT";
         },
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Cached | Stale => Stops(Refused(503)),
+            Main | Side | Retry | Hedge | WebSocket | Cached | Stale => Stops(Refused(503)),
             FallbackUpstream => Stops(Skipped),
             Part => Passes("a part is fetched with a GET"),
             Fixed | FallbackFixed => NO_UPSTREAM,
@@ -289,7 +289,7 @@ fn shared_rate_limit(way: Way) -> Cell {
 
 fn callers_rate_limit(way: Way) -> Cell {
     match way {
-        Main | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream | FallbackFixed | Stale
+        Main | Side | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream | FallbackFixed | Stale
         | Queued => Stops(Refused(429)),
         LimitService => Stops(Refused(403)),
     }
@@ -297,7 +297,7 @@ fn callers_rate_limit(way: Way) -> Cell {
 
 fn upstream_unavailable(way: Way) -> Cell {
     match way {
-        Main | Retry | Hedge | WebSocket => Stops(Refused(503)),
+        Main | Side | Retry | Hedge | WebSocket => Stops(Refused(503)),
         Part | FallbackUpstream => Stops(Skipped),
         Fixed | FallbackFixed | Cached => NO_UPSTREAM,
         Stale => STANDS_IN,
@@ -308,7 +308,7 @@ fn upstream_unavailable(way: Way) -> Cell {
 
 fn before_any_way(way: Way, status: u16) -> Cell {
     match way {
-        Main | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream | FallbackFixed | Stale
+        Main | Side | Retry | Hedge | WebSocket | Cached | Fixed | Part | FallbackUpstream | FallbackFixed | Stale
         | Queued => Stops(Refused(status)),
         LimitService => ONLY_LIMITS,
     }

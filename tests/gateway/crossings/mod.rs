@@ -19,6 +19,8 @@ use crate::support::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Way {
     Main,
+    /// The second side of a split. A canary's side is built in the same way.
+    Side,
     Retry,
     Hedge,
     WebSocket,
@@ -35,8 +37,9 @@ enum Way {
     LimitService,
 }
 
-const WAYS: [Way; 12] = [
+const WAYS: [Way; 13] = [
     Way::Main,
+    Way::Side,
     Way::Retry,
     Way::Hedge,
     Way::WebSocket,

@@ -46,7 +46,7 @@ pub const SECRETS: &[Secret] = &[
         lines: &["X-Route-Key: secret-of-route"],
         is_from_client: false,
         cell: |way| match way {
-            Main | Retry | Hedge | WebSocket | Stale | Queued => Sent,
+            Main | Side | Retry | Hedge | WebSocket | Stale | Queued => Sent,
             Part | FallbackUpstream => Withheld,
             Fixed | FallbackFixed | Cached | LimitService => NoUpstream,
         },
@@ -111,7 +111,7 @@ pub const SECRETS: &[Secret] = &[
 
 fn sent(way: Way) -> Cell {
     match way {
-        Main | Retry | Hedge | WebSocket | Part | FallbackUpstream | Stale | Queued => Sent,
+        Main | Side | Retry | Hedge | WebSocket | Part | FallbackUpstream | Stale | Queued => Sent,
         Fixed | FallbackFixed | Cached | LimitService => NoUpstream,
     }
 }
@@ -123,7 +123,7 @@ fn withheld(way: Way) -> Cell {
 /// What becomes of a request that signs its connection in.
 fn signed_in(way: Way) -> Outcome {
     match way {
-        Main | Retry | WebSocket | Fixed | Part | FallbackUpstream | FallbackFixed | LimitService => Served,
+        Main | Side | Retry | WebSocket | Fixed | Part | FallbackUpstream | FallbackFixed | LimitService => Served,
         // Another server, a later request and a delivery are not signed in.
         Hedge | Stale | Cached | Queued => Skipped,
     }
@@ -132,9 +132,8 @@ fn signed_in(way: Way) -> Outcome {
 /// What becomes of a request with other credentials, after the first caller's.
 fn stranger(way: Way) -> Outcome {
     match way {
-        Main | Retry | Hedge | WebSocket | Fixed | Part | FallbackUpstream | FallbackFixed | Queued | LimitService => {
-            Served
-        }
+        Main | Side | Retry | Hedge | WebSocket | Fixed | Part | FallbackUpstream | FallbackFixed | Queued
+        | LimitService => Served,
         Stale | Cached => Skipped,
     }
 }

@@ -75,6 +75,7 @@ fn answer_of_target(way: Way, request: &Message, is_first_try: bool) -> Vec<u8> 
             format!("{head}\r\n{INTERNAL_HEADER}\r\n\r\n").into()
         }
         Way::Main
+        | Way::Side
         | Way::Retry
         | Way::Hedge
         | Way::Fixed

@@ -3,6 +3,7 @@
 mod canary;
 mod drain;
 mod mirror;
+mod recipes;
 mod split;
 
 use crate::config_file::errors;
@@ -45,7 +46,7 @@ fn mistakes_in_a_release_are_named() {
     ] {
         let upstreams =
             "upstreams: {a: 'http://127.0.0.1:1', b: {servers: 'http://127.0.0.1:2', idempotency_keys: true}}";
-        let found = errors(format!("{upstreams}\nroutes: {{r: {{{route}}}}}")).unwrap_or_default();
+        let found = errors(format!("state_dir: state\n{upstreams}\nroutes: {{r: {{{route}}}}}")).unwrap_or_default();
         assert!(found.contains(message), "{route}: {found}");
     }
 }
