@@ -173,3 +173,26 @@ fn retries_fallbacks_and_the_queue_send_the_rewritten_request() {
         ("PUT /main/users/8 HTTP/1.1", Some("127.0.0.1"))
     );
 }
+
+#[test]
+fn each_side_of_a_split_and_a_mirror_get_the_rewritten_and_buffered_request() {
+    let (old, new, shadow) = (echo(), echo(), echo());
+    let gateway = start(&format!(
+        "
+        routes:
+          user:
+            path: /u/{{id}}
+            split: [{{upstream: '{old}/old', weight: 1}}, {{upstream: '{new}/new', weight: 1}}]
+            mirror: {{upstream: '{shadow}/shadow', methods: PUT}}
+            rewrite: /users/{{id}}
+            buffer_request: true"
+    ));
+    eventually("all three get one", || {
+        assert_eq!(gateway.send("PUT /u/7", &["Transfer-Encoding: chunked"], b"2\r\nab\r\n0\r\n\r\n").status, 200);
+        [&old, &new, &shadow].iter().all(|upstream| upstream.hits() > 0)
+    });
+    for (got, base) in [(old.last(), "old"), (new.last(), "new"), (shadow.last(), "shadow")] {
+        assert_eq!(got.first_line, format!("PUT /{base}/users/7 HTTP/1.1"));
+        assert_eq!((got.header("content-length"), &*got.text()), (Some("2"), "ab"));
+    }
+}
