@@ -128,3 +128,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, source: a}
             exp_annotations: {summary: "Rule source a fails; its last good rules stay in force."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tidegate_certificate_expiry_timestamp_seconds{host="a"}', values: 86400x20}
+      - {series: 'tidegate_certificate_expiry_timestamp_seconds{host="b"}', values: 864000x20}
+    alert_rule_test:
+      - alertname: TidegateCertificateExpiring
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: a}
+            exp_annotations: {summary: "The certificate of a is missing, or expires within 36 hours."}

@@ -72,3 +72,9 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Rule source {{ $labels.source }} fails; its last good rules stay in force."}
+
+      - alert: TidegateCertificateExpiring
+        expr: tidegate_certificate_expiry_timestamp_seconds - time() < 36 * 3600
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "The certificate of {{ $labels.host }} is missing, or expires within 36 hours."}

@@ -18,6 +18,7 @@ use crate::features::store::{GATEWAY_ID, Store};
 use crate::net::pressure;
 use crate::policy::MILLISECOND;
 use crate::proxy::Route;
+use crate::runtime::acme::{CertificateStatus, date};
 use crate::runtime::findings;
 use crate::runtime::overrides::Override;
 use crate::runtime::{Gateway, Snapshot};
@@ -48,6 +49,7 @@ pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQ
         "listeners": listeners,
         "config": {
             "file": snapshot.loaded.source.name,
+            "included": snapshot.loaded.source.includes.paths().map(|path| path.to_string_lossy()).collect::<Value>(),
             "version": snapshot.version,
             "generation": snapshot.generation,
             "last_reload": *gateway.last_reload.lock(),
@@ -57,6 +59,7 @@ pub async fn get(State(Admin { gateway, worker_pool, demo }): State<Admin>, RawQ
             "error": gateway.source_errors.lock().get(crate::providers::ingresses::SOURCE),
             "ingresses": snapshot.loaded.ingresses.as_ref().map(|ingresses| &*ingresses.problems),
         })),
+        "certificates": gateway.certificates().iter().map(|(host, each)| (host, certificate(each))).collect::<Value>(),
         "stores": components.stores.iter().map(|(name, each)| (name, store(each))).collect::<Value>(),
         "overrides": snapshot.overrides.in_force().map(|(path, made)| (path, made_by(made))).collect::<Value>(),
         "has_cache": snapshot.config.routes.values().any(|route| route.cache.is_some()),
@@ -197,7 +200,7 @@ pub fn server(server: &Server, upstream: &Upstream) -> Value {
     let ejection = upstream.ejection(server);
     let down_because = findings::down_because(server, upstream);
     json!({
-        "url": format!("{}{}", server.origin, server.base_path),
+        "url": server.shown_url,
         "address": server.address,
         "up": down_because.is_none(),
         "down_because": down_because,
@@ -220,6 +223,10 @@ fn bulkhead(bulkhead: &Arc<Bulkhead>) -> Value {
         "shed": by_priority(bulkhead.shedding.counts()),
         "held_back": bulkhead.shedding.culprits().iter().map(culprit).collect::<Value>(),
     })
+}
+
+fn certificate(status: &CertificateStatus) -> Value {
+    json!({"expires": status.expires_at.map(date), "next_order": date(status.next_order_at), "error": status.error})
 }
 
 fn store(store: &Store) -> Value {

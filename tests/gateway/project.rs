@@ -125,6 +125,7 @@ fn every_config_in_the_docs_is_valid() {
     folder
         .write("api-keys.csv", "key,tier\n")
         .write("closed.html", "")
+        .write("billing.token", "x")
         .write("keys.csv", "key,consumer\n")
         .write("htpasswd", "");
 

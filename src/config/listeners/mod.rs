@@ -68,6 +68,7 @@ impl Section for ListenKeys {
             listener.decides = true;
         }
         redirect::complete(&mut self.listen, &service);
+        redirect::warn_of_unreachable_routes(&self.listen, field);
         let written = if field.has("listen") { &self.listen[..] } else { &[] };
         check_addresses_differ(written.iter().chain(&service), field);
 

@@ -42,3 +42,21 @@ pub(super) fn complete(listeners: &mut [(Field, Listener)], of_limit_service: &[
         field.forbid(&[KEY], "the rate limit service does not redirect");
     }
 }
+
+/// A listener redirects before it looks for a route.
+pub(super) fn warn_of_unreachable_routes(listeners: &[(Field, Listener)], file: &Field) {
+    let only_redirects = |name: &Field| {
+        let name = name.string().unwrap_or_default();
+        let mut named = listeners.iter().filter(|(_, listener)| *listener.name == *name).peekable();
+        named.peek().is_some() && named.all(|(_, listener)| listener.redirect_port.is_some())
+    };
+    // Requests that a trusted proxy received over HTTPS are not redirected.
+    if file.scope().has_trusted_proxies {
+        return;
+    }
+    for names in file.entries_of("routes").iter().filter_map(|(_, route)| route.child("listeners")) {
+        if !names.items().is_empty() && names.items().iter().all(only_redirects) {
+            names.warn("these listeners redirect every request to HTTPS, so the route is never used");
+        }
+    }
+}

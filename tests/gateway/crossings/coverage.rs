@@ -36,7 +36,7 @@ const TOP_KEYS: Places = &[
     (Row("API key"), "auth"),
     (Row("flag"), "flags"),
     (Row("forged proxy header"), "trusted_proxies trusted_hops"),
-    (Outside("it acts on connections, before there is a route"), "listen clients drain_delay drain_timeout"),
+    (Outside("it acts on connections, before there is a route"), "listen acme clients drain_delay drain_timeout"),
     (Outside("it picks a limit's key, and refuses nobody"), "jwt"),
     (Outside("it supplies the same keys from elsewhere"), "include rules_from kubernetes fleet"),
     (Outside("it reports"), "admin access_log access_log_secret tracing alerts forecast request_id rate_limit_headers"),
