@@ -63,6 +63,8 @@ pub struct Wait {
 pub enum Reason {
     /// Authentication, and reading a body that has to be there first.
     RequestFilters,
+    /// Another request is fetching the same response.
+    Cache,
     Store,
     RateLimit,
     Concurrency,

@@ -28,6 +28,7 @@ use crate::http::{Answer, Response, content, headers};
 use crate::policy::Micros;
 use crate::telemetry::metrics::METRICS;
 use crate::upstream::breaker::{self, Breaker};
+use crate::upstream::timeline::Reason;
 use collapse::{Leader, Outcome, Turn};
 use freshness::Freshness;
 
@@ -134,7 +135,8 @@ impl RouteCache {
                         return (Ok(response), CacheResult::Updating);
                     }
                     let time_left = (arrived + self.max_wait).saturating_sub(exchange.now());
-                    let outcome = clock::within(time_left, waiter.outcome()).await;
+                    let waiting = clock::within(time_left, waiter.outcome());
+                    let outcome = exchange.recorder().wait_for(Reason::Cache, "", waiting).await;
                     exchange.read_clock();
                     match outcome {
                         Some(Outcome::Abandoned) => {}

@@ -153,6 +153,7 @@ fn of_wait(parent: &TraceContext, wait: &Wait) -> Span {
     let mut span = child(parent, trace_context::new_span_id(), otlp::INTERNAL, wait.start, wait.end);
     let reason = match wait.reason {
         Reason::RequestFilters => "request filters",
+        Reason::Cache => "cache",
         Reason::Store => "store",
         Reason::RateLimit => "rate limit",
         Reason::Concurrency => "concurrency",

@@ -180,6 +180,7 @@ fn parts_and_queued_deliveries_join_the_requests_trace() {
         &format!(
             "
             access_log: access.log
+            state_dir: state
             upstreams: {{api: '{upstream}', gone: '{nobody}'}}
             routes:
               page: {{path: /page, upstream: api, parts: {{extra: {{upstream: gone, path: /extra}}}}}}
@@ -318,4 +319,10 @@ fn an_auth_service_joins_the_trace_and_a_cached_answer_has_no_try() {
     gateway.statuses(2, "/cached", &[]);
     let (_, children) = collector.trace_where(|span| span["tidegate.cache"] == "hit");
     assert!(children.is_empty() && upstream.hits() == 2, "{children:?}");
+
+    eventually("a request waits for another's answer", || {
+        let path = format!("/cached?{}", upstream.hits());
+        together(2, |_| gateway.get_with(&path, &["X-Delay: 100"]));
+        collector.spans().iter().any(|span| span.name == "wait for cache")
+    });
 }
