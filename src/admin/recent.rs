@@ -35,7 +35,7 @@ pub async fn seconds(State(admin): State<Admin>, RawQuery(query): RawQuery) -> R
 
 pub fn requests(recent: &Recent) -> Value {
     let reasons = Group::ALL.into_iter().flat_map(|group| recent.tally.reasons_in(group)).map(|(reason, count)| {
-        let (group, status, per_second) = (reason.group.name(), reason.status.as_u16(), recent.per_second(count));
+        let (group, status, per_second) = (reason.group.name(), reason.status.map(u16::from), recent.per_second(count));
         json!({"group": group, "name": reason.name, "status": status, "text": reason.to_string(), "per_second": per_second})
     });
     let groups = Group::ALL.into_iter().map(|group| (group.name(), recent.per_second(recent.tally.in_group(group))));

@@ -30,7 +30,7 @@ impl Completion<'_, '_> {
             (None, Some(_)) if status.is_server_error() => (Group::Failed, Reason::UPSTREAM_ERROR),
             (None, Some(_)) => return None,
         };
-        Some(Reason { group, status, name })
+        Some(Reason { group, status: Some(status).filter(|status| status.as_u16() >= 400), name })
     }
 }
 

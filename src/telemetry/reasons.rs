@@ -37,14 +37,15 @@ impl Group {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reason {
     pub group: Group,
-    pub status: StatusCode,
+    /// The status that the client got, if that is an error.
+    pub status: Option<StatusCode>,
     /// The name of a refusal's cause, or one of the constants below.
     pub name: &'static str,
 }
 
 impl Reason {
     pub const UPSTREAM_ERROR: &str = "upstream_error";
-    pub const CLIENT_GAVE_UP: &str = "client_gave_up_waiting";
+    pub const CLIENT_GAVE_UP: &str = "client_gave_up";
     pub const FIXED_ANSWER: &str = "own_fixed_answer";
     pub const FROM_CACHE: &str = "from_the_cache";
     pub const FALLBACK: &str = "fallback";
@@ -54,7 +55,7 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.name.replace('_', " "))?;
-        if self.status.as_u16() >= 400 { write!(out, " ({})", self.status.as_u16()) } else { Ok(()) }
+        self.status.map_or(Ok(()), |status| write!(out, " ({})", status.as_u16()))
     }
 }
 

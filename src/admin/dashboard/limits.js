@@ -15,15 +15,16 @@ function scaled(rate, factor) {
   return rate.replace(/^\d+/, (count) => String(Math.max(1, Math.round(Number(count) * factor))));
 }
 
-/** Only what differs from the limit as it is now is sent, so the rest of an earlier override stays.
+/** A rate is sent only if it was edited, because overriding it turns `auto_tune` off.
  * @type {(name: string, suggestion?: Finding["suggestion"]) => void} */
 export function editLimit(name, suggestion) {
   editOverride("rate_limits", name, (limit) => {
     const ownRate = scaled(limit.rate, limit.tuned_share);
-    const [burst, tiers] = [limit.burst === null ? undefined : String(limit.burst), Object.entries(limit.tiers)];
+    const [ownBurst, tiers] = [limit.override?.change.limit?.burst, Object.entries(limit.tiers)];
+    const optional = { type: "number", min: 1, required: false, placeholder: "follows the rate" };
     const fields = [
       field("Rate", "rate", suggestion?.rate ?? ownRate),
-      burst && field("Burst", "burst", burst, { min: 1 }),
+      limit.burst !== null && field("Burst", "burst", String(ownBurst ?? ""), optional),
       tiers.map(([tier, own]) => field(`Rate of tier ${tier}`, `tier ${tier}`, suggestion?.tiers?.[tier] ?? own)),
     ];
     /** @type {OverrideForm["patch"]} */
@@ -31,7 +32,7 @@ export function editLimit(name, suggestion) {
       const changed = tiers.filter(([tier, own]) => values[`tier ${tier}`] !== own);
       return {
         ...(values.rate !== ownRate && { rate: values.rate }),
-        ...(values.burst !== burst && { burst: Number(values.burst) }),
+        burst: values.burst ? Number(values.burst) : null,
         tiers: Object.fromEntries(changed.map(([tier]) => [tier, values[`tier ${tier}`]])),
       };
     };

@@ -35,8 +35,8 @@ function draw() {
     eventsPanel(),
     queuePanel(status),
     h("div.column", {}, limitsPanel(status), flagsPanel(status)),
-    h("div.column", {}, breakersPanel(status), configPanel(status), certificatesPanel(status)),
-    h("div.column", {}, upstreamsPanel(status), forecastPanel()),
+    h("div.column", {}, breakersPanel(status), configPanel(status), certificatesPanel(status), forecastPanel()),
+    h("div.column", {}, upstreamsPanel(status)),
     fleetPanel(status),
   ]);
 }

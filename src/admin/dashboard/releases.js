@@ -1,10 +1,11 @@
 // Canaries, the sides of splits, and mirrors.
 
-import { call, pathOf } from "./api.js";
+import { call, pathOf, Refusal } from "./api.js";
 import { confirm } from "./confirm.js";
 import { h } from "./dom.js";
 import { afterGrace, GRACE_SECONDS, notifyOfChange } from "./notices.js";
 import { reach } from "./overrides.js";
+import { known, refresh } from "./state.js";
 import { button, cell, item, list, listed, note, panel, pill, table } from "./widgets.js";
 import { clock, dotted, latency, number, percent, spaced } from "./words.js";
 
@@ -18,8 +19,8 @@ const MOVES = {
   rolled_back: { "Start again": "running" },
 };
 
-/** @type {(route: string, canary: Canary, verb: string, state: Canary["state"]) => void} */
-function move(route, canary, verb, state) {
+/** @type {(route: string, canary: Canary, state: Canary["state"]) => Plan} */
+function planMove(route, canary, state) {
   const path = `${pathOf("routes", route)}/canary`;
   const done = `The canary of ${route} is ${spaced(state)}`;
   const isPauseOrResume = [canary.state, state].every((each) => each === "running" || each === "paused");
@@ -30,7 +31,8 @@ function move(route, canary, verb, state) {
     { what: `Requests to ${canary.upstream}`, before: `${canary.percent}%`, after: `${share}%` },
   ].filter(({ before, after }) => before !== after);
   // The gateway refuses this if the canary has moved on meanwhile, for example by rolling itself back.
-  const send = () => call("PUT", path, { state }, canary.state);
+  // A rollback is right whatever has happened.
+  const send = () => call("PUT", path, { state }, state === "rolled_back" ? undefined : canary.state);
   const undo = isPauseOrResume ? () => call("PUT", path, { state: canary.state }, state) : undefined;
   const run = async () => {
     if (state === "promoted") afterGrace(`${canary.upstream} is promoted`, () => send().then(() => done));
@@ -43,8 +45,18 @@ function move(route, canary, verb, state) {
     canary.state === "rolled_back" && "It starts at its first step, and the evidence so far is erased.",
     reach(),
   ];
-  const title = `${verb}: the canary of ${route}`;
-  confirm({ title, verb, isDangerous: state === "promoted", plan: async () => ({ effects, notes, run }) });
+  return { effects, notes, run };
+}
+
+/** @type {(route: string, verb: string, state: Canary["state"]) => void} */
+function move(route, verb, state) {
+  const plan = async () => {
+    await refresh();
+    const canary = known.status?.releases[route]?.canary;
+    if (canary && verb in MOVES[canary.state]) return planMove(route, canary, state);
+    throw new Refusal(409, `The canary is now ${spaced(canary?.state ?? "gone")}.`);
+  };
+  confirm({ title: `${verb}: the canary of ${route}`, verb, isDangerous: state === "promoted", plan });
 }
 
 /** @type {(route: string, canary: Canary) => Child} */
@@ -52,7 +64,7 @@ function canaryControls(route, canary) {
   const moves = Object.entries(MOVES[canary.state]);
   return [
     pill(TONES[canary.state], `canary ${spaced(canary.state)}`),
-    moves.map(([verb, state]) => button(`${verb}…`, route, () => move(route, canary, verb, state))),
+    moves.map(([verb, state]) => button(`${verb}…`, route, () => move(route, verb, state))),
   ];
 }
 
@@ -69,7 +81,7 @@ function canaryProgress({ upstream, stable, state, steps, step, since, next_step
     `${name} failed ${number(failures)} of ${number(requests)}${mean_ms === null ? "" : `, mean ${latency(mean_ms)}`}`;
   return [
     h("div.line", { "data-key": "steps" }, h("ol.steps", { "aria-label": "Steps" }, stages), timing),
-    [reason, waiting].map((sentence) => sentence && h("p", {}, sentence)),
+    [reason, waiting].map((sentence) => sentence && h("p.sentence", {}, sentence)),
     note(`Evidence: ${side(upstream, evidence.canary)}; ${side(stable, evidence.stable)}.`),
   ];
 }

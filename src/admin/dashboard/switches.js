@@ -27,9 +27,9 @@ function holdBreaker(name) {
 function resetBreaker(name, { state, circuits, override }) {
   const path = `${pathOf("circuit_breakers", name)}/reset`;
   const run = async () => notifyOfChange(`Breaker ${name} is closed`, await call("POST", path));
-  const guarded = Object.keys(circuits).flatMap(
-    (each) => known.status?.routes[each]?.upstreams ?? each.split(" at ", 1),
-  );
+  // A circuit's name starts with that of its upstream or route, and may go on to an endpoint or a server.
+  const owners = Object.keys(circuits).map((circuit) => circuit.replace(/:? .*/, ""));
+  const guarded = owners.flatMap((owner) => [owner, ...(known.status?.routes[owner]?.upstreams ?? [])]);
   const failing = guarded.find((upstream) => known.status?.upstreams[upstream]?.tries.failing);
   const notes = [
     failing && `Upstream ${failing} is still failing, so the breaker will probably open again at once.`,
@@ -82,7 +82,10 @@ export function editFlag(name, isWanted) {
     ]);
     return {
       title: `Flag ${name}`,
-      fields: [states, field("Share of callers, in %", "percent", String(share), { min: 0, max: 100, step: 0.01 })],
+      fields: [
+        states,
+        field("Share of callers, in %", "percent", String(share), { type: "number", min: 0, max: 100, step: "any" }),
+      ],
       patch: ({ enabled = "null", percent }) => ({
         enabled: JSON.parse(enabled),
         percent: Number(percent) === configured.percent ? null : Number(percent),

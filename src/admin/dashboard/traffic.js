@@ -81,8 +81,10 @@ export function trafficPanel() {
 function routeRow([name, { path, hosts, upstreams, priority, recent }]) {
   const [isShown, to] = [chosen.route === name, now()];
   const from = to - SPARKLINE_SECONDS;
+  const host = hosts.length === 1 ? hosts[0]?.replace(/^\./, "*.") : "";
+  const targets = upstreams.length > 0 ? ` → ${[...new Set(upstreams)].join(", ")}` : "";
   const facts = dotted(
-    `${hosts.length === 1 ? hosts[0]?.replace(/^\./, "*.") : ""}${path}${upstreams.length > 0 ? ` → ${upstreams.join(", ")}` : ""}`,
+    `${host}${path}${targets}`,
     priority !== "normal" && priority,
     Boolean(recent?.idle_seconds) && `last request ${recent?.idle_seconds} s ago`,
   );

@@ -14,6 +14,7 @@ interface Override {
   until: string | null;
   change: {
     flag?: { enabled: boolean | null; percent: number | null };
+    limit?: { burst: number | null };
     breaker?: { is_open: boolean };
   };
 }

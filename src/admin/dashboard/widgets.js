@@ -45,10 +45,10 @@ export function segments(label, options) {
   return h("div.segments", { role: "group", "aria-label": label }, buttons);
 }
 
-/** A labelled input for a dialog. @type {(label: string, name: string, value: string, more?: Counts) => Element} */
+/** A labelled input for a dialog.
+ * @type {(label: string, name: string, value: string, more?: Named<string | number | boolean>) => Element} */
 export function field(label, name, value, more) {
-  const type = more ? "number" : "text";
-  return h("label.field", {}, label, h("input", { type, name, value, autocomplete: "off", required: true, ...more }));
+  return h("label.field", {}, label, h("input", { name, value, autocomplete: "off", required: true, ...more }));
 }
 
 /** @type {(label: string, name: string, value: string, options: [value: string, text: string][]) => Element} */

@@ -30,17 +30,20 @@ pub(super) fn breakers(facts: &Facts) -> Vec<Finding> {
             None => ("breaker_open", "It closes by itself once its probes succeed."),
         };
         let title = format!("Breaker {name} is {}", state.name().replace('_', "-"));
-        let detail = sentences([what_clients_get(facts, &guarded), Some(cause.to_owned())]);
+        let scope = guarded.iter().any(|each| each != name).then(|| format!("This is for {}.", some_of(&guarded)));
+        let detail = sentences([what_clients_get(facts, &guarded), scope, Some(cause.to_owned())]);
         found.push(Finding::new(kind, name, Severity::Failed, title, detail).alerting("TidegateBreakerOpen", true));
     }
     found
 }
 
-/// For the routes behind the circuits of `guarded`, which are names of upstreams or routes.
-fn what_clients_get(facts: &Facts, guarded: &[String]) -> Option<String> {
+/// For the routes behind some circuits. A circuit guards an upstream or a route, or one endpoint or server of that.
+fn what_clients_get(facts: &Facts, circuits: &[String]) -> Option<String> {
+    let owners = circuits.iter().filter_map(|circuit| Some(circuit.split(' ').next()?.trim_end_matches(':')));
+    let guarded: Vec<_> = owners.collect();
     let mut answers = Vec::new();
     for (route, recent) in facts.active_routes() {
-        if !guarded.iter().any(|name| name == route.name() || route.config.upstreams().any(|own| own == name)) {
+        if !guarded.iter().any(|name| *name == route.name() || route.config.upstreams().any(|own| own == name)) {
             continue;
         }
         let refusals = recent.tally.reasons_in(Group::Refused);

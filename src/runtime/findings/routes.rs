@@ -133,10 +133,10 @@ fn has_grown(facts: &Facts, counter: Counter, route: &Route, label: &str, recent
     facts.traffic.meters.has_grown_since(counter, route.name(), label, recent.latest - WINDOW - SECOND)
 }
 
-/// Such as `30/s (75% of requests)`.
+/// The rate and the share of the requests, such as `30/s (75%)`.
 fn amount(recent: &Recent, count: u64) -> String {
     let share = percent((count as f64 / recent.tally.total().max(1) as f64).min(1.0));
-    format!("{} ({share} of requests)", rate(recent.per_second(count)))
+    format!("{} ({share})", rate(recent.per_second(count)))
 }
 
 /// Their sum, and a sentence that lists them. `None` if there are none.

@@ -8,7 +8,7 @@ use super::{Facts, Finding, Severity};
 use crate::config::upstreams::Registry;
 use crate::policy::{MINUTE, Micros, SECOND};
 use crate::runtime::Snapshot;
-use crate::telemetry::traffic::Counter;
+use crate::telemetry::traffic::{Counter, WINDOW};
 use crate::upstream::{FailureRecord, Server, Upstream};
 
 /// An upstream is failing after this many failures in a row, until it succeeds or has had no request for a while.
@@ -88,7 +88,9 @@ fn failed_tries(facts: &Facts, upstream: &Upstream) -> Option<Finding> {
         Err(cause) => cause.to_string(),
     };
     if failing(upstream, facts.now).is_some() {
-        let detail = format!("Its last {} tries all failed. The latest: {latest}.", record.in_a_row);
+        let age = Some(facts.now.saturating_sub(record.latest_at)).filter(|age| *age >= WINDOW);
+        let age = age.map(|age| format!(", {} ago", duration(age))).unwrap_or_default();
+        let detail = format!("Its last {} tries all failed. The latest{age}: {latest}.", record.in_a_row);
         let finding =
             Finding::new("upstream_failing", name, Severity::Failed, format!("Upstream {name} is failing"), detail);
         let is_lasting = record.in_a_row >= ALERT_FAILURES && record.latest_at >= record.first_at + ALERT_AFTER;

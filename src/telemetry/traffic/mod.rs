@@ -152,7 +152,7 @@ mod tests {
 
     fn fail(route: &RouteMetrics) {
         let status = StatusCode::INTERNAL_SERVER_ERROR;
-        route.reasons.count(Reason { group: Group::Failed, status, name: Reason::UPSTREAM_ERROR });
+        route.reasons.count(Reason { group: Group::Failed, status: Some(status), name: Reason::UPSTREAM_ERROR });
         route.record(status, Outcome::Proxied, 0);
     }
 

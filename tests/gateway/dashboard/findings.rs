@@ -85,7 +85,7 @@ fn requests_that_wait_are_counted_until_they_end_and_a_slow_upload_is_not() {
     assert!(gateway.status()["upstreams"]["app"]["tries"]["longest_wait_ms"].as_u64() >= Some(2_000));
 
     clients.pop();
-    await_finding(&gateway, "route_failing", &["Client gave up waiting"], || {});
+    await_finding(&gateway, "route_failing", &["Client gave up"], || {});
     upstream.hold(false);
     eventually("none waits", || gateway.status()["upstreams"]["app"]["tries"]["waiting"] == 0);
 }
@@ -121,6 +121,19 @@ fn an_open_breaker_says_what_clients_get_and_its_alert_says_the_same() {
     await_finding(&gateway, "route_failing", &["TidegateRouteFailing", "Upstream error (500)"], traffic);
     eventually("the route's alert is sent", || alert("TidegateRouteFailing").is_some());
     assert_eq!(alert("TidegateRouteFailing").unwrap()["labels"]["subject"], "bare");
+}
+
+#[test]
+fn a_breaker_that_is_open_for_one_endpoint_names_it_and_its_route() {
+    let upstream = Upstream::named("app");
+    let gateway = start(&format!(
+        "upstreams: {{app: '{upstream}'}}\ncircuit_breakers: {{app: {{failure_threshold: 3, timeout: 1h}}}}\n\
+         routes: {{all: {{upstream: app, fallback: [respond: {{}}]}}}}"
+    ));
+    await_finding(&gateway, "breaker_open", &["app: GET /bad", "of all get a fixed answer"], || {
+        gateway.get("/good");
+        gateway.statuses(4, "/bad", &["X-Status: 500"]);
+    });
 }
 
 #[test]

@@ -35,6 +35,7 @@ fn a_canary_is_paused_and_promoted_but_not_after_it_has_rolled_itself_back() {
     click(&mut page, "Promote…: shop");
     confirm(&mut page);
     eventually("it is promoted", || state() == "promoted");
+    page.await_text("#releases", "canary promoted");
     click(&mut page, "Roll back…: shop");
     confirm(&mut page);
     assert_eq!(gateway.get("/").text(), "stable");

@@ -72,6 +72,10 @@ impl KeySet {
         matches!(&self.trust, Trust::Keys(keys) if keys.is_empty())
     }
 
+    pub fn has_keys(&self) -> bool {
+        matches!(&self.trust, Trust::Keys(keys) if !keys.is_empty())
+    }
+
     pub fn has_unnamed_key(&self) -> bool {
         matches!(&self.trust, Trust::Keys(keys) if keys.iter().any(|key| key.id.is_none()))
     }

@@ -89,7 +89,7 @@ impl Verifier {
     }
 
     pub fn has_keys(&self) -> bool {
-        !self.keys.load().is_empty()
+        self.keys.load().has_keys()
     }
 
     pub fn is_failing_to_fetch(&self) -> bool {
