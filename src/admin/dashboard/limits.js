@@ -15,16 +15,16 @@ function scaled(rate, factor) {
   return rate.replace(/^\d+/, (count) => String(Math.max(1, Math.round(Number(count) * factor))));
 }
 
-/** A rate is sent only if it was edited, because overriding it turns `auto_tune` off.
+/** Only the fields that were edited are sent, so the rest of the override stays as it is.
  * @type {(name: string, suggestion?: Finding["suggestion"]) => void} */
 export function editLimit(name, suggestion) {
   editOverride("rate_limits", name, (limit) => {
     const ownRate = scaled(limit.rate, limit.tuned_share);
-    const [ownBurst, tiers] = [limit.override?.change.limit?.burst, Object.entries(limit.tiers)];
+    const [ownBurst, tiers] = [String(limit.override?.change.limit?.burst ?? ""), Object.entries(limit.tiers)];
     const optional = { type: "number", min: 1, required: false, placeholder: "follows the rate" };
     const fields = [
       field("Rate", "rate", suggestion?.rate ?? ownRate),
-      limit.burst !== null && field("Burst", "burst", String(ownBurst ?? ""), optional),
+      limit.burst !== null && field("Burst", "burst", ownBurst, optional),
       tiers.map(([tier, own]) => field(`Rate of tier ${tier}`, `tier ${tier}`, suggestion?.tiers?.[tier] ?? own)),
     ];
     /** @type {OverrideForm["patch"]} */
@@ -32,7 +32,7 @@ export function editLimit(name, suggestion) {
       const changed = tiers.filter(([tier, own]) => values[`tier ${tier}`] !== own);
       return {
         ...(values.rate !== ownRate && { rate: values.rate }),
-        burst: values.burst ? Number(values.burst) : null,
+        ...(values.burst !== ownBurst && { burst: values.burst ? Number(values.burst) : null }),
         tiers: Object.fromEntries(changed.map(([tier]) => [tier, values[`tier ${tier}`]])),
       };
     };

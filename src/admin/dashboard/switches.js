@@ -88,7 +88,7 @@ export function editFlag(name, isWanted) {
       ],
       patch: ({ enabled = "null", percent }) => ({
         enabled: JSON.parse(enabled),
-        percent: Number(percent) === configured.percent ? null : Number(percent),
+        ...(Number(percent) !== share && { percent: Number(percent) === configured.percent ? null : Number(percent) }),
       }),
     };
   });
