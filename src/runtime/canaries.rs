@@ -8,13 +8,13 @@ use crate::base::{clock, state};
 use crate::features::release::Record;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::telemetry::events::{self, Kind};
-use crate::telemetry::logging::Throttle;
 
 const FILE: &str = "canaries.json";
 const FORMAT: u32 = 1;
 const TICK: Micros = 50 * MILLISECOND;
-/// Evidence changes with every request, so it is saved only this often. Any other change is saved at once.
-const SAVE_EVIDENCE_EVERY: Micros = 5 * SECOND;
+/// Evidence changes with every request, so it is saved only this often. Any other change is saved at once, and tried
+/// again this often if that fails.
+const SAVE_EVERY: Micros = 5 * SECOND;
 
 type Records = BTreeMap<String, Record>;
 
@@ -42,7 +42,7 @@ async fn run(gateway: Arc<Gateway>, mut saved: Records) {
     // During a take-over, the old process may go on changing the file.
     _ = gateway.phase.subscribe().wait_for(|phase| *phase != Phase::Starting).await;
     saved = restore(&gateway, &saved).unwrap_or(saved);
-    let (mut changes, mut saved_at) = (gateway.changes.subscribe(), clock::now());
+    let (mut changes, mut tried_at, mut is_writable) = (gateway.changes.subscribe(), clock::now(), true);
     loop {
         let (snapshot, now) = (gateway.snapshot.load_full(), clock::now());
         let releases = &snapshot.components.releases;
@@ -51,9 +51,12 @@ async fn run(gateway: Arc<Gateway>, mut saved: Records) {
         }
         let (records, has_canaries) = (releases.records(), releases.canaries().next().is_some());
         drop(snapshot);
-        if records != saved && (now >= saved_at + SAVE_EVIDENCE_EVERY || !differ_only_in_evidence(&records, &saved)) {
-            gateway.save_canaries().await;
-            (saved, saved_at) = (records, now);
+        let is_urgent = is_writable && !differ_only_in_evidence(&records, &saved);
+        if is_urgent || (now >= tried_at + SAVE_EVERY && records != saved) {
+            (is_writable, tried_at) = (gateway.save_canaries().await, now);
+            if is_writable {
+                saved = records;
+            }
         }
         if has_canaries {
             clock::sleep(TICK).await;
@@ -70,18 +73,19 @@ fn differ_only_in_evidence(these: &Records, those: &Records) -> bool {
 impl Gateway {
     /// Returns whether they are on disk.
     pub async fn save_canaries(&self) -> bool {
-        static WARNINGS: Throttle = Throttle::new();
-        static SAVING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-        let _saving = SAVING.lock().await;
+        // The lock also keeps an older state from being written over a newer one.
+        static HAS_FAILED: tokio::sync::Mutex<bool> = tokio::sync::Mutex::const_new(false);
+        let mut has_failed = HAS_FAILED.lock().await;
         let snapshot = self.snapshot.load_full();
         let saved =
             state::save(snapshot.config.state_dir.join(FILE), FORMAT, &snapshot.components.releases.records()).await;
         if let Err(why) = &saved
-            && WARNINGS.is_due()
+            && !*has_failed
         {
             let message = format!("canaries will start afresh after a restart: cannot write to `state_dir`: {why}");
             events::trouble(Kind::Canary, "state_dir", message);
         }
+        *has_failed = saved.is_err();
         saved.is_ok()
     }
 }

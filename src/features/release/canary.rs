@@ -175,12 +175,10 @@ impl Canary {
         true
     }
 
-    /// Takes in what the fleet's other gateways know. Records of other canaries are ignored.
+    /// Takes in the fleet's records for this route. Those of another release are ignored.
     pub fn merge(&self, records: &[Record]) {
         let run = &mut *self.run.lock();
-        let is_peer = |record: &&Record| {
-            record.route == self.route && record.version == run.version && record.source != run.source
-        };
+        let is_peer = |record: &&Record| record.version == run.version && record.source != run.source;
         let peers: Vec<&Record> = records.iter().filter(is_peer).collect();
         let latest = peers.iter().map(|peer| &peer.progress).reduce(|a, b| if b.supersedes(a) { b } else { a });
         if let Some(latest) = latest.filter(|latest| latest.supersedes(&run.progress)) {

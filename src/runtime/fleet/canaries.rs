@@ -1,6 +1,8 @@
 //! Makes each canary one across the fleet. A gateway writes only its own record, and reads everybody's, so no write
 //! can undo another.
 
+use std::collections::BTreeMap;
+
 use crate::base::clock;
 use crate::features::release::Record;
 use crate::features::store::Session;
@@ -43,9 +45,12 @@ impl Sharing {
         if must_renew {
             self.renewed_at = now;
         }
-        let records: Vec<Record> = self.shared.values().filter_map(|json| serde_json::from_slice(json).ok()).collect();
-        for (_, canary) in releases.canaries() {
-            canary.merge(&records);
+        let mut by_route = BTreeMap::<String, Vec<Record>>::new();
+        for record in self.shared.values().filter_map(|json| serde_json::from_slice::<Record>(json).ok()) {
+            by_route.entry(record.route.clone()).or_default().push(record);
+        }
+        for (route, canary) in releases.canaries() {
+            canary.merge(&by_route.remove(route).unwrap_or_default());
         }
         Some(())
     }

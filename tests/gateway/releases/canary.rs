@@ -159,6 +159,21 @@ fn its_state_outlasts_reloads_and_restarts_until_its_target_changes() {
 }
 
 #[test]
+fn a_state_that_could_not_be_saved_is_saved_once_the_disk_is_back() {
+    let (v1, v2, folder) = (Upstream::named("v1"), Upstream::named("v2"), Folder::new());
+    let gateway = folder.start(&config(&v1, &v2, "", ""));
+    let file = folder.path("state/canaries.json");
+    eventually("its start is saved", || file.exists());
+    std::fs::remove_file(&file).unwrap();
+    std::fs::create_dir(&file).unwrap();
+    assert_eq!(set(&gateway, "rolled_back").json()["saved"], false);
+    gateway.await_log("canaries will start afresh after a restart");
+    assert!(all_from("v1", &gateway));
+    std::fs::remove_dir(&file).unwrap();
+    eventually("it is saved", || folder.read("state/canaries.json").contains("rolled_back"));
+}
+
+#[test]
 #[ignore = "needs Consul and Redis: run scripts/test"]
 fn a_fleet_has_one_canary_and_adds_up_its_evidence() {
     let (redis, consul) = (Redis::start(), Consul::start());

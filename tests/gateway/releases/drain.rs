@@ -66,3 +66,14 @@ fn with_every_server_drained_requests_are_refused_and_no_breaker_opens() {
     let unknown = gateway.admin("PUT /api/upstreams/app/servers/nowhere:80", r#"{"drained": true}"#);
     assert!(unknown.status == 404 && unknown.text().contains(&a.address.to_string()), "{}", unknown.text());
 }
+
+#[test]
+#[ignore = "needs Redis: run scripts/test"]
+fn it_reaches_the_whole_fleet() {
+    let (a, b, redis) = (Upstream::named("a"), Upstream::named("b"), Redis::start());
+    let fleet = format!("\nstores: {{main: {{{}, timeout: 5s}}}}\nfleet: {{store: main}}", redis.store());
+    let config = serving(&a, &b, "") + &fleet;
+    let (first, second) = (start(&config), start(&config));
+    drain(&first, &a, r#"{"drained": true}"#);
+    eventually("it spreads", || all_from("b", &second));
+}

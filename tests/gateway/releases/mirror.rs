@@ -143,3 +143,16 @@ fn a_copy_has_the_conditions_that_the_cache_sent() {
         copy_of(&gateway, &copy, || gateway.get("/")).header("if-none-match") == Some("\"1\"")
     });
 }
+
+#[test]
+fn copies_stop_before_any_real_request_is_shed() {
+    let (real, copy, folder) = (Upstream::named("real"), Upstream::named("copy"), Folder::new());
+    folder.write("tidegate.yaml", completed(&mirroring(&real, &copy, "", "priority: low")));
+    let gateway = folder.launch(folder.command("sh", &["-c", "ulimit -n 400 && exec \"$0\" run", BINARY]));
+    let crowd: Vec<Wire> = (0..210).map(|_| gateway.connect()).collect();
+    eventually("half of the files are in use", || gateway.metric("connections", &[]) >= 210.0);
+    assert_eq!((gateway.passes("/", &[]), copy.hits()), (30, 0));
+    assert_eq!(figures(&gateway)["dropped"]["overloaded"], 30);
+    drop(crowd);
+    copy_of(&gateway, &copy, || gateway.get("/"));
+}
