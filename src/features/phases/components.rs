@@ -10,7 +10,7 @@ use crate::features::fallback::queue::Queue;
 use crate::features::fallback::queue::relay::Relay;
 use crate::features::fallback::stale::StaleCache;
 use crate::features::rate_limit::{InFlightLimit, Limit};
-use crate::features::release::Releases;
+use crate::features::release::state::Releases;
 use crate::features::store::Store;
 use crate::upstream::Upstream;
 use crate::upstream::breaker::Breaker;

@@ -1,18 +1,16 @@
 //! Sends a copy of a request to the mirror. The copy is made once the real request has its answer, and it runs on a task
 //! of its own, so the real request never waits for it.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use http::StatusCode;
 use http_body_util::BodyExt;
-use prometheus::IntCounter;
 
-use super::Figures;
 use super::observe::status_of;
+use super::state::{Dropped, MirrorFigures, Place};
 use crate::base::clock;
-use crate::base::system::budget::{self, Purpose, Reservation};
+use crate::base::system::budget::{self, Purpose};
 use crate::config::header_edits::HeaderEdits;
 use crate::config::plan::RoutePlan;
 use crate::config::routes::release as config;
@@ -24,7 +22,6 @@ use crate::http::{Answer, Body, Cause};
 use crate::net::pressure;
 use crate::policy::Micros;
 use crate::policy::concurrency::Priority;
-use crate::telemetry::metrics::METRICS;
 
 /// A copy's own state, and the buffers of its connection.
 const COPY_BYTES: usize = 64 << 10;
@@ -40,68 +37,6 @@ pub struct Mirror<S> {
     /// A copy can outlive its route's snapshot, so it needs the route's settings for itself.
     route: OnceLock<RouteInfo>,
     target: S,
-}
-
-/// `real` and `mirror` count the same requests.
-pub struct MirrorFigures {
-    pub upstream: String,
-    pub real: Figures,
-    pub mirror: Figures,
-    /// Copies whose status was not that of the real request.
-    pub mismatches: IntCounter,
-    dropped: [IntCounter; DROP_REASONS.len()],
-    in_flight: AtomicU32,
-}
-
-#[derive(Clone, Copy)]
-enum Dropped {
-    /// The gateway is short of time, memory or files.
-    Overloaded,
-    MaxInFlight,
-    /// It was too large to keep, or had not all arrived.
-    Body,
-    /// By the mirror's own limits, breaker or `concurrency`.
-    Refused,
-}
-
-const DROP_REASONS: [&str; 4] = ["overloaded", "max_in_flight", "body", "refused"];
-
-/// One of the `max_in_flight` places, with the memory for a copy.
-struct Place {
-    figures: Arc<MirrorFigures>,
-    memory: Option<Reservation>,
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.figures.in_flight.fetch_sub(1, Relaxed);
-    }
-}
-
-impl MirrorFigures {
-    pub(super) fn new(route: &str, upstream: &str) -> Self {
-        Self {
-            upstream: upstream.to_owned(),
-            real: Figures::of_mirror(route, upstream, "real"),
-            mirror: Figures::of_mirror(route, upstream, "mirror"),
-            mismatches: METRICS.mirror_mismatches.with_label_values(&[route, upstream]),
-            dropped: DROP_REASONS.map(|reason| METRICS.mirror_dropped.with_label_values(&[route, upstream, reason])),
-            in_flight: 0.into(),
-        }
-    }
-
-    pub fn in_flight(&self) -> u32 {
-        self.in_flight.load(Relaxed)
-    }
-
-    /// By reason.
-    pub fn dropped(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        DROP_REASONS.into_iter().zip(self.dropped.iter().map(IntCounter::get))
-    }
-
-    fn note_dropped(&self, reason: Dropped) {
-        self.dropped[reason as usize].inc();
-    }
 }
 
 impl<S: Stage + 'static> Mirror<S> {
@@ -143,11 +78,7 @@ impl<S: Stage + 'static> Mirror<S> {
     }
 
     fn admit(&self, body: &RequestBody) -> Result<(Place, RequestBody), Dropped> {
-        let in_flight = self.figures.in_flight.fetch_add(1, Relaxed);
-        let mut place = Place { figures: self.figures.clone(), memory: None };
-        if in_flight >= self.config.max_in_flight {
-            return Err(Dropped::MaxInFlight);
-        }
+        let mut place = self.figures.take_place(self.config.max_in_flight).ok_or(Dropped::MaxInFlight)?;
         if !pressure::has_spare_capacity() {
             return Err(Dropped::Overloaded);
         }

@@ -1,16 +1,23 @@
 //! The live state of every route's split, canary and mirror. It is handed from one snapshot to the next.
 
+mod canary;
+mod figures;
+mod mirror_figures;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::canary::Version;
-use super::{Canary, Figures, MirrorFigures, Record};
+pub use canary::{Canary, CanaryStatus, Record, percent};
+pub use figures::Figures;
+pub use mirror_figures::{Dropped, MirrorFigures, Place};
+
 use crate::config::Config;
 use crate::config::routes::{Route, Target};
 use crate::config::upstreams::Upstream;
 use crate::policy::{DAY, Micros};
+use canary::Version;
 
 /// A canary that has left the config is remembered this long. If it comes back, its new run must win over the old one,
 /// which the fleet may still know.

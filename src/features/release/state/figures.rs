@@ -34,7 +34,7 @@ impl Figures {
         }
     }
 
-    pub(super) fn record(&self, status: StatusCode, latency: Micros) {
+    pub fn record(&self, status: StatusCode, latency: Micros) {
         self.duration.observe(latency as f64 / SECOND as f64);
         if let Some((_, counter)) = self.by_status.load().iter().find(|(known, _)| *known == status) {
             return counter.inc();

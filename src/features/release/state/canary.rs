@@ -132,12 +132,12 @@ impl Canary {
     }
 
     /// False once it is promoted or rolled back.
-    pub(super) fn is_being_judged(&self) -> bool {
+    pub fn is_being_judged(&self) -> bool {
         let share = self.share();
         share > 0.0 && share < 1.0
     }
 
-    pub(super) fn observe(&self, observation: Observation, now: Micros) {
+    pub fn observe(&self, observation: Observation, now: Micros) {
         let run = &mut *self.run.lock();
         if run.progress.state.is_finished() {
             return;
