@@ -63,7 +63,7 @@ export function configPanel({ config: { file, version, last_reload }, stores, ru
 }
 
 /** @param {Status} status */
-export function certificatesPanel({ certificates = {} }) {
+export function certificatesPanel({ certificates }) {
   const found = Object.entries(certificates).filter(([host]) => host.includes(chosen.find));
   found.sort(([, a], [, b]) => Number(!a.error) - Number(!b.error));
   const items = found.slice(0, MOST_LISTED).map(([host, { expires, next_order, error }]) => {

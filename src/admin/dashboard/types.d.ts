@@ -166,7 +166,7 @@ interface Status {
   matches: Record<Listing, number>;
   releases: Named<Release>;
   has_cache: boolean;
-  certificates?: Named<{ expires: string | null; next_order: string; error: string | null }>;
+  certificates: Named<{ expires: string | null; next_order: string; error: string | null }>;
   queue: Named<{ waiting: number; dead: number }>;
   fleet: Fleet | null;
   /** The seconds that each fault has left. */

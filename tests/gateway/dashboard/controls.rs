@@ -118,8 +118,13 @@ fn on_a_phone_everything_fits_and_neither_scrolling_nor_a_double_tap_changes_any
         page.touch("#flags button", &[]);
         page.run("document.querySelector('dialog').open") == true
     });
-    assert_eq!(page.run("new Promise((done) => { cancel.click(); flags.querySelector('button').click();
-        new MutationObserver(() => done(apply.disabled)).observe(document.querySelector('.effects').parentNode, {childList: true}) })"), true);
+    // The second tap of a double tap comes just after the dialog has opened, and may land on Apply.
+    let tap_twice = "new Promise((done) => {
+        cancel.click();
+        new MutationObserver(() => done(apply.click())).observe(document.querySelector('dialog'), {attributes: true});
+        flags.querySelector('button').click();
+    })";
+    page.run(tap_twice);
     page.await_true("!apply.disabled");
     assert_eq!(overrides_made(&gateway), 0);
     page.touch("#apply", &[]);
