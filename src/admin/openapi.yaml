@@ -183,6 +183,7 @@ paths:
     put:
       operationId: setCanary
       summary: Pause, promote or roll back a route's canary; `running` resumes it, or starts a finished one afresh
+      parameters: [{name: If-Match, in: header, description: Answer 412 unless it is still in this state., schema: {type: string}}]
       requestBody:
         required: true
         content:
