@@ -239,3 +239,44 @@ fn forecast_counts_the_lines_of_a_json_log() {
     let printed = with_files(CONFIG, log).printed("forecast log --step 1m --horizon 1");
     assert!(printed.contains("Requests per") && printed.contains(" 30"), "{printed}");
 }
+
+#[test]
+fn a_limit_with_counts_takes_each_requests_cost_from_the_log() {
+    let table = |titles: &str, cells: &str| csv(titles, (0..10).map(|second| (second * 1000, cells)));
+    let weighted = "{llm_tokens: {input: 1, cached: 0.5, output: 4}}";
+    // Each request costs 300, so the fourth takes the last of the 1,000.
+    for (counts, log) in [
+        ("llm_tokens", table("ContextTokens,GeneratedTokens", "200,100")),
+        ("llm_tokens", table("tokens", "300")),
+        (weighted, table("prompt_tokens,cached_tokens,completion_tokens", "150,100,50")),
+        ("{header: X-Cost, reserve: 10}", table("cost", "299.5")),
+        ("{bytes: 10}", "10.0.0.1 - - [31/Jan/2024:13:00:00 +0000] \"GET / HTTP/1.1\" 200 2995\n".repeat(10)),
+        ("bytes", "{\"ts\":1706706000,\"uri\":\"/\",\"size\":250,\"bytes_read\":50}\n".repeat(10)),
+    ] {
+        let folder = with_files(&limited(&format!("rate: 1000/day, algorithm: fixed_window, counts: {counts}")), log);
+        let report = folder.report("replay log");
+        assert!(report["admitted"] == 4 && report["notes"].as_array().unwrap().is_empty(), "{counts}: {report}");
+        // The ninth must find something left after eight: one unit, or the whole `reserve`.
+        let tightest = if counts.contains("reserve") { "rate: 2410/d" } else { "rate: 2401/d" };
+        let tuned = folder.printed("tune log --refuse-at-most 10%");
+        assert!(tuned.contains(tightest), "{counts}: {tuned}");
+    }
+    let notes = &with_files(&limited("rate: 9/h, counts: llm_tokens"), table("ip", "")).report("replay log")["notes"];
+    assert!(notes.to_string().contains("does not say what its requests cost"), "{notes}");
+}
+
+#[test]
+fn the_costs_in_the_gateways_own_log_replay_to_the_same_decisions() {
+    let upstream = Upstream::answering(|_| response(200, &["X-Cost: 300"], ""));
+    let gateway = start(&format!(
+        "access_log: access.log\nrate_limits: {{main: {{rate: 1000/day, counts: {{header: X-Cost, reserve: 10}}}}}}\n\
+         routes: {{all: {{upstream: '{upstream}', rate_limits: main}}}}"
+    ));
+    for sent in 1..=6 {
+        gateway.get("/");
+        crate::access_log::lines(&gateway, sent);
+    }
+    let report = gateway.folder.report("replay access.log");
+    assert!(upstream.hits() == 4 && report["admitted"] == 4 && report["refused"] == 2, "{report}");
+    assert!(gateway.folder.printed("explain GET /").contains("counts the answer's x-cost header; reserves 10,"));
+}

@@ -3,7 +3,7 @@
 use crate::config::limits::Counts;
 use crate::features::phases::{Exchange, Role};
 use crate::features::rate_limit::{Charge, Limit};
-use crate::policy::metering::Tokens;
+use crate::policy::metering::{ModelRequest, Tokens};
 
 #[derive(Clone, Copy)]
 pub struct Estimate {
@@ -21,15 +21,19 @@ pub fn reserving_charge<'a>(limit: &'a Limit, exchange: &Exchange) -> Option<Cha
 
 /// `None` if the limit does not count this request.
 pub fn estimate(limit: &Limit, exchange: &Exchange) -> Option<Estimate> {
-    let (cost, is_bound) = match limit.config.counts.as_ref().filter(|_| exchange.route.config.cost > 0)? {
+    let call = exchange.request.model_call.as_deref().filter(|_| !matches!(exchange.role, Role::Part));
+    estimate_for(limit, exchange.route.config.cost, exchange.request_body.size(), call)
+}
+
+pub fn estimate_for(limit: &Limit, route_cost: u64, body_size: u64, call: Option<&ModelRequest>) -> Option<Estimate> {
+    let (cost, is_bound) = match limit.config.counts.as_ref().filter(|_| route_cost > 0)? {
         Counts::Reported { reserve, .. } => (*reserve, true),
-        Counts::Bytes { unit } => ((exchange.request_body.size() + limit.usual_answer()).div_ceil(*unit), false),
-        Counts::ModelTokens(_) if matches!(exchange.role, Role::Part) => return None,
+        Counts::Bytes { unit } => ((body_size + limit.usual_answer()).div_ceil(*unit), false),
         Counts::ModelTokens(weights) => {
-            let call = exchange.request.model_call.as_ref()?;
+            let call = call?;
             let output = call.cap().unwrap_or_else(|| limit.usual_answer().saturating_mul(call.choices.max(1)));
             (weights.cost(Tokens { input: call.input, cached: 0, output }), call.cap().is_some())
         }
     };
-    Some(Estimate { cost: cost.saturating_mul(exchange.route.config.cost).max(1), is_bound })
+    Some(Estimate { cost: cost.saturating_mul(route_cost).max(1), is_bound })
 }

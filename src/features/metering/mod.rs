@@ -9,7 +9,7 @@ mod reading;
 mod usage_chunk;
 
 use estimate::estimate;
-pub use estimate::reserving_charge;
-pub use model_call::{ReadModelRequest, is_declined};
+pub use estimate::{Estimate, estimate_for, reserving_charge};
+pub use model_call::{ReadModelRequest, calls_model, is_declined};
 pub use pending::Pending;
 pub use usage_chunk::HideUsageChunk;

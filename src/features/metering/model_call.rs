@@ -28,8 +28,7 @@ impl ReadModelRequest {
 
 impl RequestFilter for ReadModelRequest {
     fn on_request<'a>(&'a self, request: &'a mut Request, body: &'a RequestBody) -> Filtering<'a> {
-        // Fetching a stored answer costs nothing, although the answer shows its usage again.
-        if matches!(request.method, Method::GET | Method::HEAD | Method::DELETE) && request.upgrade.is_none() {
+        if !calls_model(request) {
             return Filtering::Done(Flow::Continue(()));
         }
         Filtering::wait(async move {
@@ -57,6 +56,11 @@ impl RequestFilter for ReadModelRequest {
     fn body_bytes_needed(&self) -> usize {
         MAX_BODY_BYTES
     }
+}
+
+/// Fetching a stored answer costs nothing, although the answer shows its usage again.
+pub fn calls_model(request: &Request) -> bool {
+    !matches!(request.method, Method::GET | Method::HEAD | Method::DELETE) || request.upgrade.is_some()
 }
 
 /// Also returns the body to send in its place, if that must change.

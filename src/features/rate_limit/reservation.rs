@@ -83,6 +83,15 @@ impl Charge<'_> {
         (self.cost, self.is_estimate) = (estimate.min(capacity), !is_bound || estimate > capacity);
     }
 
+    /// Like [`Reservation::settle`], for a limit that has no store.
+    pub fn settle_in_memory(&self, cost: u64, now: Micros) {
+        if cost < self.cost {
+            self.give_back(self.cost - cost, now);
+        } else if cost > self.cost && self.is_paid() {
+            self.tier.table.overdraw(self.key, now, cost - self.cost);
+        }
+    }
+
     /// Its [`Reservation`] has taken over the payment, so a fallback pays anew. The response's headers show `cost`, if
     /// that is known already.
     pub fn hand_over(&mut self, cost: Option<u64>) {

@@ -50,6 +50,14 @@ pub fn of(rules: &Rules, reading: &Reading, is_logged: impl Fn(usize) -> bool) -
         if let Some(file) = lacking(&|fields| fields.status).filter(|_| config.count_statuses.is_some()) {
             notes.push(format!("{file} has no status, so `{name}` charges every request despite `count_statuses`."));
         }
+        if config.counts.is_some()
+            && let Some(file) = lacking(&|fields| rules.logged_cost(index, Some(&fields.spent), 1).is_some())
+        {
+            notes.push(format!(
+                "{file} does not say what its requests cost, so `{name}` charges each an estimate despite `counts`. \
+                 Add a column such as `cost`, `tokens` or `bytes`."
+            ));
+        }
         if config.auto_tune.is_some() || config.scale_with_load.is_some() {
             notes.push(format!(
                 "`{name}` stays at its starting rate, since a log does not show the load that moves it."

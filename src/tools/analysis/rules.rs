@@ -12,8 +12,9 @@ use http::header::COOKIE;
 use http::{HeaderValue, Method, Uri, Version};
 use serde_json::{Map, Value};
 
-use super::input::{LoggedCharge, Record, Wanted};
+use super::input::{LoggedCharge, Record, Reply, Spent, Wanted};
 use crate::config::keys::KeyPart;
+use crate::config::limits::Counts;
 use crate::config::plan::RoutePlan;
 use crate::config::{Config, limits};
 use crate::features::rate_limit::{Charge, Limit};
@@ -149,9 +150,42 @@ impl<'a> Rules<'a> {
         self.find(request).map_or(Destination::Nowhere, Destination::Route)
     }
 
+    /// What the request is charged, or has reserved, when it arrives.
+    pub fn charge(&self, index: usize, record: &Record, routed: Routed, route_cost: u64) -> Option<Charge<'_>> {
+        let mut charge = self.keyed_charge(index, record, routed, route_cost)?;
+        let limit = charge.limit;
+        match (&limit.config.counts, self.logged_cost(index, record.spent.as_deref(), route_cost)) {
+            (None, _) => {}
+            (Some(_), _) if route_cost == 0 => return None,
+            (Some(Counts::Reported { reserve, .. }), _) => charge.reserve(reserve.saturating_mul(route_cost), true),
+            // A log has no caps on output, so the request passes while anything is left.
+            (Some(_), Some(cost)) => {
+                limit.learn_answer(cost / route_cost);
+                charge.reserve(cost.max(1), false);
+            }
+            (Some(_), None) => charge.reserve(limit.usual_answer().saturating_mul(route_cost), false),
+        }
+        Some(charge)
+    }
+
+    /// What the request cost the limit at `index`, if that has `counts` and the log says.
+    pub fn logged_cost(&self, index: usize, spent: Option<&Spent>, route_cost: u64) -> Option<u64> {
+        let (counts, spent) = (self.limits.0[index].config.counts.as_ref()?, spent?);
+        let settled = self.logged_as[index].and_then(|limit| spent.settled_by(limit));
+        settled.or_else(|| Some(spent.cost_under(counts)?.saturating_mul(route_cost)))
+    }
+
+    /// What the charge becomes when the answer has ended, if the answer has a say in that.
+    pub fn final_cost(&self, index: usize, record: &Record, reply: Reply, route_cost: u64) -> Option<u64> {
+        if reply.is_free_under(&self.limits.0[index].config) {
+            return Some(0);
+        }
+        self.logged_cost(index, record.spent.as_deref(), route_cost)
+    }
+
     /// What the request owes the limit at `index`. Where Tidegate's log has no way to hold a part of the request, the
     /// key and the tier that it recorded stand in.
-    pub fn charge(&self, index: usize, record: &Record, routed: Routed, cost: u64) -> Option<Charge<'_>> {
+    fn keyed_charge(&self, index: usize, record: &Record, routed: Routed, cost: u64) -> Option<Charge<'_>> {
         let limit = &self.limits.0[index];
         if record.charges.is_none() || limit.config.parts().all(is_in_own_log) {
             return limit.charge_for(routed, cost);

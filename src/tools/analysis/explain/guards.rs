@@ -6,13 +6,16 @@ use crate::config::compress::{Compress, Encoding};
 use crate::config::concurrency::{Concurrency, PRIORITIES};
 use crate::config::flags;
 use crate::config::keys::KeyPart;
+use crate::config::limits::{Counts, Report};
 use crate::features::fallback::flag::Flag;
 use crate::features::fallback::stale::rules::is_harmless;
+use crate::features::metering::{Estimate, calls_model, estimate_for};
 use crate::features::rate_limit::Limit;
 use crate::http::routing::Request;
 use crate::http::routing::keys::{Key, Routed};
 use crate::http::routing::selector::selects;
 use crate::policy::concurrency::{self, Priority};
+use crate::policy::metering::ModelRequest;
 use crate::tools::analysis::report::{counted, length};
 use crate::tools::analysis::secrets;
 
@@ -62,6 +65,25 @@ pub fn limit(limit: &Limit, routed: Routed, cost: u64) -> String {
     let missing = config.key.iter().filter(|part| **part != KeyPart::Ip && routed.value(part).is_none());
     let missing: String = missing.map(|part| format!(" (it has no {part})")).collect();
     format!("{}; key: {}{missing}", facts.join(", "), secrets::caller(routed, &config.key, None))
+}
+
+/// `None` for a limit that counts requests.
+pub fn counts(limit: &Limit, request: &Request, body: &str, route_cost: u64) -> Option<String> {
+    let counted = match limit.config.counts.as_ref()? {
+        Counts::ModelTokens(_) => "model tokens".to_owned(),
+        Counts::Bytes { unit: 1 } => "bytes".to_owned(),
+        Counts::Bytes { unit } => format!("units of {unit} bytes"),
+        Counts::Reported { place: Report::Header(name), .. } => format!("the answer's {name} header"),
+        Counts::Reported { place: Report::Json(path), .. } => format!("{} in the answer", path.join(".")),
+    };
+    let call = calls_model(request).then(|| ModelRequest::read(body.as_bytes()));
+    Some(match estimate_for(limit, route_cost, body.len() as u64, call.as_ref()) {
+        None => format!("counts {counted}, but not for this request"),
+        Some(Estimate { cost, is_bound: true }) => format!("counts {counted}; reserves {cost}, which must be left"),
+        Some(Estimate { cost, .. }) => {
+            format!("counts {counted}; reserves about {cost}, and passes if anything is left")
+        }
+    })
 }
 
 pub fn cache(cache: &Cache, request: &Request) -> String {

@@ -33,10 +33,12 @@ use crate::http::routing::{Miss, Request, rewrite};
 pub struct Explanation {
     pub text: String,
     pub notes: Vec<String>,
+    body: String,
 }
 
 pub fn run(config: &Config, question: &Question) -> Result<Explanation> {
     let (wanted, mut out) = (Wanted::by(&[config]), Explanation::default());
+    out.body = question.data.clone().unwrap_or_default();
     let rules = Rules::new(config, &wanted);
     let mut request = question.request(config, &wanted.parts, &mut out.notes)?;
     let (host, path, client) = (request.host_name(), request.target.path(), request.client.address);
@@ -150,6 +152,9 @@ impl Explanation {
                     "rate limit",
                     format!("{name}: {}", guards::limit(&rules.limits.0[index], routed, route.cost)),
                 );
+                if let Some(counts) = guards::counts(&rules.limits.0[index], routed.request, &self.body, route.cost) {
+                    self.line("", counts);
+                }
             }
             Guard::InFlightLimit(name) => {
                 self.line("in flight", format!("{name}: at most {} for each key", config.in_flight_limits[name].limit));

@@ -27,9 +27,9 @@ pub struct Question {
     /// A header, as 'Name: value'; may be repeated
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
     headers: Vec<String>,
-    /// The body, for keys that read it
+    /// The body, for keys and limits that read it
     #[arg(short, long, value_name = "BODY")]
-    data: Option<String>,
+    pub data: Option<String>,
     /// The address that the connection comes from
     #[arg(long, value_name = "ADDRESS", default_value = "192.0.2.1")]
     ip: IpAddr,

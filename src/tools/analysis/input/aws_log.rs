@@ -1,6 +1,7 @@
 //! The access logs of AWS's Application Load Balancer and Classic Load Balancer.
 
 use super::record::{Record, Reply, Wanted};
+use super::spent::Measure;
 use super::words;
 use crate::base::dates::{self, DateOrder};
 use crate::policy::{Micros, SECOND};
@@ -14,7 +15,7 @@ pub fn parse(line: &[u8], wanted: &Wanted) -> Option<Box<Record>> {
     let words = words::of(line);
     // An Application Load Balancer starts with the protocol. A Classic one starts with the time.
     let is_classic = line.first()?.is_ascii_digit();
-    let [logged_at, _, client, _, sending, waiting, answering, status, _, _, _, request, more @ ..] =
+    let [logged_at, _, client, _, sending, waiting, answering, status, _, received, sent, request, more @ ..] =
         words.get(usize::from(!is_classic)..)?
     else {
         return None;
@@ -41,6 +42,10 @@ pub fn parse(line: &[u8], wanted: &Wanted) -> Option<Box<Record>> {
     record.latency = latency.or(logged_at.checked_sub(arrived).filter(|_| !is_classic));
     if let Some(user_agent) = more.first() {
         record.add_header(wanted, "user-agent", user_agent);
+    }
+    if wanted.has_costs {
+        record.set_spent(Measure::BytesReceived, received);
+        record.set_spent(Measure::BytesSent, sent);
     }
     Some(record)
 }

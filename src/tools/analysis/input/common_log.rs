@@ -2,6 +2,7 @@
 //! `X-Forwarded-For` and nginx's `$request_time` behind.
 
 use super::record::{Record, Reply, Wanted};
+use super::spent::Measure;
 use super::words::split_at;
 use crate::base::dates::{self, DateOrder};
 use crate::http::routing::client;
@@ -13,13 +14,18 @@ const QUOTED: [&str; 3] = ["referer", "user-agent", "x-forwarded-for"];
 pub struct CommonLog {
     /// Each of `QUOTED` as a wanted part.
     quoted: [Option<usize>; 3],
+    wants_size: bool,
     /// Most lines have the time of the one before.
     last_time: (Vec<u8>, Option<Micros>),
 }
 
 impl CommonLog {
     pub fn new(wanted: &Wanted) -> Self {
-        Self { quoted: QUOTED.map(|name| wanted.header(name)), last_time: (Vec::new(), None) }
+        Self {
+            quoted: QUOTED.map(|name| wanted.header(name)),
+            wants_size: wanted.has_costs,
+            last_time: (Vec::new(), None),
+        }
     }
 
     pub fn parse(&mut self, line: &[u8]) -> Option<Box<Record>> {
@@ -44,6 +50,11 @@ impl CommonLog {
         }
         record.set_request_line(request);
         record.reply = Reply::of_status(status);
+        if self.wants_size {
+            // Apache writes a dash for an empty body.
+            let size = rest.trim_ascii_start().split(|byte| *byte == b' ').next().filter(|size| *size != b"-");
+            record.set_spent(Measure::BytesSent, size.unwrap_or(b"0"));
+        }
         self.read_additions(rest, &mut record);
         Some(record)
     }

@@ -6,6 +6,7 @@ use http::Method;
 
 use super::record::{Fields, Record, Reply, Wanted, titles_of};
 use super::series::COUNTS;
+use super::spent::{self, Measure};
 use super::table::{Layout, cell};
 use super::words::is_filled;
 use crate::config::keys::KeyPart;
@@ -29,6 +30,7 @@ pub struct Columns {
     latency: Option<(usize, Micros)>,
     /// Wanted parts and their columns.
     parts: Vec<(usize, usize)>,
+    spent: Vec<(Measure, usize)>,
 }
 
 impl Columns {
@@ -41,7 +43,9 @@ impl Columns {
             UNITS.iter().find_map(|(name, unit)| Some((layout.column(&[&format!("{title}{name}")])?, *unit)))
         };
         let parts = wanted.parts.iter().enumerate().filter_map(|(index, part)| Some((index, column_of(part, layout)?)));
+        let spent = spent::TITLES.iter().filter_map(|(measure, titles)| Some((*measure, layout.column(titles)?)));
         Ok(Self {
+            spent: if wanted.has_costs { spent.collect() } else { Vec::new() },
             client: layout.column(&CLIENT),
             method: layout.column(&["method", "httpmethod", "requestmethod", "csmethod", "verb"]),
             path: layout.column(&PATH),
@@ -64,6 +68,7 @@ impl Columns {
             status: self.status.is_some(),
             latency: self.latency.is_some(),
             charges: false,
+            spent: Default::default(),
             counts: layout.column(&COUNTS).map(|column| layout.titles[column].clone()),
             others: self.parts.iter().map(|(part, _)| wanted.parts[*part].clone()).collect(),
         }
@@ -96,6 +101,9 @@ impl Columns {
             (0.0..=DAY as f64).contains(&length).then_some(length as Micros)
         });
         record.values = self.parts.iter().filter_map(|(part, at)| Some((*part, text(Some(*at))?.into()))).collect();
+        for (measure, column) in &self.spent {
+            record.set_spent(*measure, cell(row, *column));
+        }
         record
     }
 }

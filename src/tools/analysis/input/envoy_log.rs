@@ -1,6 +1,7 @@
 //! Envoy's default format, and Istio's, which adds fields before the sizes and at the end.
 
 use super::record::{Record, Reply, Wanted};
+use super::spent::Measure;
 use super::words::{self, is_filled};
 use crate::base::dates::{self, DateOrder};
 use crate::policy::MILLISECOND;
@@ -15,7 +16,7 @@ pub fn parse(line: &[u8], wanted: &Wanted) -> Option<Box<Record>> {
     // The bytes received, the bytes sent and the duration are the first three numbers in a row.
     let is_number = |word: &&[u8]| word.first().is_some_and(u8::is_ascii_digit);
     let sizes = rest.windows(3).position(|three| three.iter().all(is_number))?;
-    let [_, _, duration, _, forwarded_for, user_agent, request_id, host, more @ ..] = &rest[sizes..] else {
+    let [received, sent, duration, _, forwarded_for, user_agent, request_id, host, more @ ..] = &rest[sizes..] else {
         return None;
     };
     // A TCP connection is logged with dashes in place of a request.
@@ -38,5 +39,9 @@ pub fn parse(line: &[u8], wanted: &Wanted) -> Option<Box<Record>> {
     }
     record.add_header(wanted, "user-agent", user_agent);
     record.add_header(wanted, "x-request-id", request_id);
+    if wanted.has_costs {
+        record.set_spent(Measure::BytesReceived, received);
+        record.set_spent(Measure::BytesSent, sent);
+    }
     Some(record)
 }

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use super::csv_log::{CLIENT, LATENCY, STATUS, UNITS};
 use super::own_log::pairs;
 use super::record::{Record, Reply, Wanted, titles_of};
+use super::spent::{self, Measure};
 use super::table::simplified;
 use super::{common_log, words};
 use crate::base::dates::{self, DateOrder};
@@ -40,6 +41,7 @@ enum Field {
     TraefikDuration,
     EnvoyResponse,
     CaddyLogger,
+    Spent(Measure),
     /// A position in [`Wanted::parts`].
     Part(usize),
 }
@@ -90,6 +92,9 @@ impl JsonLog {
         names.push((Field::Latency(SECOND), "requesttime".into()));
         for (suffix, unit) in UNITS {
             names.extend(LATENCY.map(|name| (Field::Latency(unit), format!("{name}{suffix}"))));
+        }
+        for (measure, titles) in spent::TITLES.iter().filter(|_| wanted.has_costs) {
+            names.extend(titles.iter().map(|title| (Field::Spent(*measure), title.to_string())));
         }
         for (index, part) in wanted.parts.iter().enumerate() {
             if let KeyPart::Header(header) = part {
@@ -178,7 +183,9 @@ impl Line<'_> {
         record.host = self.get(Field::Host).map(Box::from);
         record.reply = self.get(Field::Status).map_or(Reply::Unknown, Reply::of_status);
         for (field, ..) in &self.0 {
-            if let Field::Part(part) = *field
+            if let Field::Spent(measure) = *field {
+                record.set_spent(measure, self.get(*field)?);
+            } else if let Field::Part(part) = *field
                 && !record.values.iter().any(|(added, _)| *added == part)
             {
                 record.values.push((part, self.get(*field)?.into()));

@@ -108,6 +108,9 @@ impl Log {
     pub fn read(&mut self) -> Result<Option<Box<Record>>> {
         let mut record = self.next_readable().with_context(|| format!("cannot read {}", self.name))?;
         record.iter_mut().filter(|record| record.host.is_none()).for_each(|it| it.host.clone_from(&self.usual_host));
+        if let Some(spent) = record.as_ref().and_then(|record| record.spent.as_ref()) {
+            self.fields.spent.fill_from(spent);
+        }
         Ok(record)
     }
 

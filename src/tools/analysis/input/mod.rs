@@ -12,6 +12,7 @@ mod own_log;
 mod record;
 mod series;
 mod source;
+mod spent;
 mod table;
 mod words;
 
@@ -22,6 +23,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use crate::base::dates::DateOrder;
 pub use record::{Fields, LoggedCharge, Record, Reply, Wanted};
+pub use spent::Spent;
 
 use super::progress;
 use super::report::counted;

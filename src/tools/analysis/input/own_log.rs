@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 
 use super::record::{Fields, LoggedCharge, Record, Reply, Wanted};
+use super::spent::{Measure, Spent};
 use crate::base::dates::LATEST;
 use crate::features::rate_limit::Decision;
 use crate::http::Cause;
@@ -30,6 +31,9 @@ struct Line<'a> {
     latency_us: Micros,
     #[serde(borrow, deserialize_with = "pairs")]
     limits: Charges<'a>,
+    #[serde(borrow, default, deserialize_with = "pairs")]
+    costs: Vec<(&'a str, u64)>,
+    bytes: Option<u64>,
 }
 
 type Charges<'a> = Vec<(&'a str, Charge<'a>)>;
@@ -64,7 +68,8 @@ where
 }
 
 impl<'a> Line<'a> {
-    /// Much faster than a JSON parser, for a line that is just as the gateway wrote it and has no escapes.
+    /// Much faster than a JSON parser, for a line that is just as the gateway wrote it and has no escapes. It
+    /// leaves out the costs.
     fn as_written(text: &'a str) -> Option<Self> {
         let mut rest =
             Rest(Some(text).filter(|text| text.ends_with('}') && memchr::memchr(b'\\', text.as_bytes()).is_none())?);
@@ -101,6 +106,8 @@ impl<'a> Line<'a> {
             upstream,
             latency_us,
             limits,
+            costs: Vec::new(),
+            bytes: None,
         })
     }
 }
@@ -137,7 +144,7 @@ pub fn fields() -> Fields {
 
 pub fn parse(text: &[u8], wanted: &Wanted) -> Option<Box<Record>> {
     let text = std::str::from_utf8(text).ok()?;
-    let line = Line::as_written(text).or_else(|| serde_json::from_str(text).ok())?;
+    let line = Line::as_written(text).filter(|_| !wanted.has_costs).or_else(|| serde_json::from_str(text).ok())?;
     let mut record = Record::at(Some(line.time_us).filter(|time| *time < LATEST)?);
     record.set_client(line.client.as_bytes());
     record.method = Method::from_bytes(line.method.as_bytes()).ok()?;
@@ -156,7 +163,22 @@ pub fn parse(text: &[u8], wanted: &Wanted) -> Option<Box<Record>> {
         })
     });
     record.charges = Some(charges.collect());
+    // A request that was refused cost nothing, which does not say what it would have cost.
+    if wanted.has_costs && line.error.is_none() {
+        record.spent = Some(Box::new(spent(&line, wanted)));
+    }
     Some(record)
+}
+
+fn spent(line: &Line, wanted: &Wanted) -> Spent {
+    let mut spent = Spent::default();
+    for (name, cost) in &line.costs {
+        spent.settled.extend(wanted.limits.iter().position(|wanted| wanted == name).map(|limit| (limit, *cost)));
+    }
+    if let Some(bytes) = line.bytes {
+        spent.set(Measure::BytesSent, bytes.to_string().as_bytes());
+    }
+    spent
 }
 
 fn reply(line: &Line) -> Reply {

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use http::header::COOKIE;
 use http::{Method, StatusCode};
 
+use super::spent::{Measure, Spent};
 use super::table::simplified;
 use super::words::is_filled;
 use crate::config::keys::KeyPart;
@@ -21,13 +22,17 @@ pub struct Wanted {
     /// The first is `X-Forwarded-For`.
     pub parts: Vec<KeyPart>,
     pub limits: Vec<String>,
+    /// Some limit has `counts`.
+    pub has_costs: bool,
 }
 
 impl Wanted {
     pub fn by(configs: &[&Config]) -> Self {
-        let mut wanted = Self { parts: vec![KeyPart::Header(X_FORWARDED_FOR.clone())], limits: Vec::new() };
+        let mut wanted =
+            Self { parts: vec![KeyPart::Header(X_FORWARDED_FOR.clone())], limits: Vec::new(), has_costs: false };
         for (name, limit) in configs.iter().flat_map(|config| &config.rate_limits) {
             wanted.limits.extend((!wanted.limits.contains(name)).then(|| name.clone()));
+            wanted.has_costs |= limit.counts.is_some();
             for part in limit.parts() {
                 wanted.parts.extend((!wanted.parts.contains(part)).then(|| part.clone()));
             }
@@ -69,6 +74,8 @@ pub struct Record {
     pub charges: Option<Vec<LoggedCharge>>,
     pub reply: Reply,
     pub latency: Option<Micros>,
+    /// Only if it is wanted.
+    pub spent: Option<Box<Spent>>,
 }
 
 pub struct LoggedCharge {
@@ -134,6 +141,7 @@ impl Record {
             charges: None,
             reply: Reply::Unknown,
             latency: None,
+            spent: None,
         })
     }
 
@@ -144,6 +152,10 @@ impl Record {
             let network = 0xfd << 56 | foldhash::quality::FixedState::default().hash_one(text) >> 8;
             Ipv6Addr::from(u128::from(network) << 64).into()
         });
+    }
+
+    pub fn set_spent(&mut self, measure: Measure, text: &[u8]) {
+        self.spent.get_or_insert_default().set(measure, text);
     }
 
     /// Keeps a header if the rules read it.
@@ -183,6 +195,8 @@ pub struct Fields {
     pub latency: bool,
     pub charges: bool,
     pub others: Vec<KeyPart>,
+    /// One example of each amount that it has.
+    pub spent: Spent,
     /// The title of a column that looks like a count of requests.
     pub counts: Option<String>,
 }

@@ -16,20 +16,21 @@ use crate::tools::analysis::{caveats, secrets};
 pub struct Replay<'a> {
     rules: &'a Rules<'a>,
     circuits: Circuits<'a>,
-    refunds: EventQueue<Charge<'a>>,
+    /// Charges, each with what it becomes when its answer ends.
+    settlements: EventQueue<(Charge<'a>, u64)>,
     sweeper: Sweeper,
     tally: Tally,
 }
 
 impl<'a> Replay<'a> {
     pub fn new(rules: &'a Rules<'a>) -> Self {
-        let (refunds, sweeper) = Default::default();
-        Self { rules, circuits: Circuits::new(rules), refunds, sweeper, tally: Tally::new(rules) }
+        let (settlements, sweeper) = Default::default();
+        Self { rules, circuits: Circuits::new(rules), settlements, sweeper, tally: Tally::new(rules) }
     }
 
     pub fn handle(&mut self, record: &Record) -> Fate {
-        while let Some((time, mut charge)) = self.refunds.take_due(record.time) {
-            charge.refund(time);
+        while let Some((time, (charge, cost))) = self.settlements.take_due(record.time) {
+            charge.settle_in_memory(cost, time);
         }
         self.circuits.catch_up(record.time);
         self.sweeper.follow(&self.rules.limits, record.time);
@@ -75,10 +76,11 @@ impl<'a> Replay<'a> {
             } else {
                 (Fate::BreakerOpen, Reply::Status(Cause::BreakerOpen.facts().status), now + wait)
             };
-        let is_free = |charge: &Charge| reply.is_free_under(&charge.limit.config);
-        if charges.iter().any(is_free) {
-            for charge in charges.drain(..).filter(is_free) {
-                self.refunds.add(answered, charge);
+        for (charge, index) in charges.drain(..).zip(owed_to) {
+            let was_never_sent = matches!(fate, Fate::BreakerOpen) && charge.limit.config.counts.is_some();
+            let cost = if was_never_sent { Some(0) } else { rules.final_cost(index, record, reply, plan.config.cost) };
+            if let Some(cost) = cost {
+                self.settlements.add(answered, (charge, cost));
             }
         }
         fate

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use smallvec::SmallVec;
 
-use crate::config::limits as config;
+use crate::config::limits::{self as config, Counts};
 use crate::features::rate_limit::{self, Charge, Tier};
 use crate::policy::Micros;
 use crate::tools::analysis::event_queue::EventQueue;
@@ -33,8 +33,9 @@ struct Ask {
     key: u64,
     knob: u32,
     cost: u32,
-    /// If it is refunded, how long after its turn.
-    refund_after: Option<u32>,
+    /// What the cost becomes when the answer has ended, and how long after its turn that is.
+    final_cost: u32,
+    settles_after: u32,
     ends_request: bool,
 }
 
@@ -84,13 +85,20 @@ impl Demand {
             let knob = self.first_knob[*index] + tier.unwrap_or(0);
             self.knobs[knob].requests += 1;
             self.is_logged[*index] |= rules.logged(*index, record).is_some();
-            let latency = u32::try_from(record.upstream_latency(0)).unwrap_or(u32::MAX);
+            let final_cost = rules.final_cost(*index, record, record.reply, plan.config.cost);
+            // The charge itself is cut to the limit as it is written, but other sizes will be tried.
+            let cost = match charge.limit.config.counts {
+                Some(Counts::Reported { reserve, .. }) => reserve.saturating_mul(plan.config.cost),
+                Some(_) => final_cost.map_or(charge.cost, |cost| cost.max(1)),
+                None => charge.cost,
+            };
             self.asks.push(Ask {
                 time: record.time,
                 key: charge.key.0,
                 knob: knob as u32,
-                cost: charge.cost as u32,
-                refund_after: Some(latency).filter(|_| record.reply.is_free_under(&charge.limit.config)),
+                cost: saturated(cost),
+                final_cost: saturated(final_cost.unwrap_or(cost)),
+                settles_after: saturated(record.upstream_latency(0)),
                 ends_request: false,
             });
         }
@@ -117,19 +125,23 @@ impl Demand {
         let limits = Limits::new(configs);
         let tiers: Vec<_> =
             limits.0.iter().flat_map(|limit| limit.all_tiers().map(move |tier| (limit, tier))).collect();
-        let (mut sweeper, mut refunds) = (Sweeper::default(), EventQueue::<Charge>::default());
+        let (mut sweeper, mut settlements) = (Sweeper::default(), EventQueue::<(Charge, u64)>::default());
         let mut refusals = Refusals { total: 0, by_knob: vec![0; self.knobs.len()] };
         let mut charges = SmallVec::<[Charge; 4]>::new();
         for request in self.asks.split_inclusive(|ask| ask.ends_request) {
             let (now, asks) = (request[0].time, || request.iter().filter(|ask| (ask.knob as usize) < knobs));
-            while let Some((time, mut charge)) = refunds.take_due(now) {
-                charge.refund(time);
+            while let Some((time, (charge, cost))) = settlements.take_due(now) {
+                charge.settle_in_memory(cost, time);
             }
             sweeper.follow(&limits, now);
             charges.clear();
             charges.extend(asks().map(|ask| {
                 let (limit, tier) = tiers[ask.knob as usize];
-                Charge::new(limit, tier, &ask.key.to_le_bytes(), ask.cost.into())
+                let mut charge = Charge::new(limit, tier, &ask.key.to_le_bytes(), ask.cost.into());
+                if let Some(counts) = &limit.config.counts {
+                    charge.reserve(ask.cost.into(), matches!(counts, Counts::Reported { .. }));
+                }
+                charge
             }));
             let Ok(wait) = rate_limit::settle(&mut charges, now) else {
                 refusals.total += 1;
@@ -142,11 +154,15 @@ impl Demand {
                 continue;
             };
             for (ask, charge) in asks().zip(charges.drain(..)) {
-                if let Some(latency) = ask.refund_after {
-                    refunds.add(now + wait + Micros::from(latency), charge);
+                if u64::from(ask.final_cost) != charge.cost {
+                    settlements.add(now + wait + Micros::from(ask.settles_after), (charge, ask.final_cost.into()));
                 }
             }
         }
         refusals
     }
+}
+
+fn saturated(number: u64) -> u32 {
+    u32::try_from(number).unwrap_or(u32::MAX)
 }
