@@ -116,6 +116,8 @@ impl Includes {
             weight_left = weight_left.checked_sub(tree.weight()).ok_or_else(|| too_large(&whole_file))?;
             if !matches!(tree.value, Value::Map(_)) {
                 errors.push(Problem::at(&tree.position, "expected sections such as `routes:`"));
+            } else if tree.entries().is_empty() {
+                warnings.push(Problem::at(&whole_file, "this file defines nothing"));
             }
             for entry in tree.entries().iter().filter(|entry| !entry.key.starts_with("x-")) {
                 if SECTIONS.contains(&&*entry.key) {

@@ -38,7 +38,11 @@ fn included_files_share_their_names_and_read_paths_from_their_own_folder() {
     assert_eq!([gateway.get("/shop").text(), gateway.get("/own").text()], ["shop", "own"]);
     assert_eq!((gateway.get("/shop").status, upstream.last().header("x-key")), (429, Some("of-team")));
     assert_eq!(gateway.status()["config"]["included"][1], "teams/b.yaml");
-    assert!(output_of(&mut folder.command(BINARY, &["check"])).contains("3 included files"));
+    let output = output_of(&mut folder.command(BINARY, &["check"]));
+    assert!(
+        output.contains("3 included files") && output.contains("empty.yaml: this file defines nothing"),
+        "{output}"
+    );
 }
 
 #[test]

@@ -98,8 +98,10 @@ impl Record {
     }
 
     /// The later certificate wins, so a gateway that has failed can never take a certificate from the others.
+    /// Failures are compared by their number first, because the gateways' clocks may differ.
     pub fn is_newer_than(&self, other: &Self) -> bool {
-        let age = |record: &Self| (record.dates(), record.backoff().map(|backoff| backoff.failed_at));
+        let age =
+            |record: &Self| (record.dates(), record.backoff().map(|backoff| (backoff.failures, backoff.failed_at)));
         age(self) > age(other)
     }
 }
