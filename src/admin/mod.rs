@@ -18,6 +18,7 @@ mod selection;
 mod server_metrics;
 mod servers;
 mod status;
+mod usage;
 
 use std::sync::Arc;
 
@@ -88,6 +89,7 @@ fn router(admin: Admin) -> Router {
         .route("/traffic", get(recent::seconds))
         .route("/findings", get(recent::findings))
         .route("/forecast", get(forecast))
+        .route("/usage", get(usage::get))
         .route("/openapi.json", get(description))
         .route("/reload", post(api::reload))
         .route("/{kind}/{name}", get(api::get).put(api::change).patch(api::change).delete(api::change))

@@ -149,6 +149,17 @@ paths:
       - {name: id, in: query, description: "In the place of all values: an ID from the limit's `most_refused`.", schema: {type: string}}
     get: {operationId: counter, summary: What one caller has left, responses: *object}
     delete: {operationId: resetCounter, summary: Give one caller a full allowance, responses: *object}
+  /api/usage:
+    get:
+      operationId: usage
+      summary: "Each caller's use of a limit with `usage: true`, by UTC day"
+      parameters:
+        - {name: limit, in: query, description: It can be left out if only one limit records usage., schema: {type: string}}
+        - {name: from, in: query, description: "By default, the first of the month.", schema: {type: string, format: date}}
+        - {name: to, in: query, description: "By default, today.", schema: {type: string, format: date}}
+        - {name: format, in: query, schema: {enum: [json, csv], default: json}}
+        - {name: local, in: query, description: Leaves out the other gateways., schema: {type: boolean}}
+      responses: *object
   /api/circuit_breakers/{name}:
     parameters: [*name]
     get: {operationId: breaker, summary: Its live state and its override, responses: *object}

@@ -19,6 +19,7 @@ mod run;
 mod schema;
 #[cfg(feature = "analysis")]
 mod tune;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -56,6 +57,8 @@ enum Command {
     #[cfg(feature = "analysis")]
     #[command(subcommand)]
     Import(import::Product),
+    /// Print each caller's use of a limit by day, for billing
+    Usage(usage::Args),
     /// Manage API keys
     #[command(subcommand)]
     Key(key::Command),
@@ -83,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Forecast(args) => forecast::run(&args),
         #[cfg(feature = "analysis")]
         Command::Import(product) => import::run(&product),
+        Command::Usage(args) => usage::run(&args),
         Command::Key(command) => key::run(&command),
         Command::Demo(args) => demo::run(args),
         Command::Ready(args) => ready::run(args),

@@ -143,6 +143,7 @@ pub(super) async fn serve(
         () = owner.stop() => {}
         () = stop() => {}
     }
+    gateway.flush_usage().await;
     gateway.snapshot.load().loaded.access_log.iter().for_each(|log| log.flush());
     if let Some(tracer) = &gateway.snapshot.load_full().frontend.tracer {
         tracer.flush().await;

@@ -15,3 +15,4 @@ pub mod release;
 pub mod resilience;
 pub mod store;
 pub mod traces;
+pub mod usage;

@@ -20,6 +20,7 @@ pub mod systemd;
 pub mod take_over;
 mod triggers;
 mod upkeep;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -147,6 +148,8 @@ impl Gateway {
         events::started(&gateway.snapshot.load().version);
         acme::start(&gateway);
         spawn_local(upkeep::run(gateway.clone()));
+        spawn_local(usage::keep_saving(gateway.clone()));
+        gateway.keep_running(usage::shared, usage::keep_uploading);
         spawn_local(triggers::run(gateway.clone()));
         gateway.keep_running(|snapshot| snapshot.config.rules_from.clone(), sources::follow);
         #[cfg(feature = "kubernetes")]

@@ -35,6 +35,7 @@ pub enum Kind {
     Certificate,
     Store,
     RateLimit,
+    Usage,
     Shedding,
     Flag,
     Queue,

@@ -168,7 +168,7 @@ fn the_istio_example_is_valid_for_envoy_and_names_its_configs_limits() {
 
 #[test]
 #[ignore = "needs Consul, Python and Redis: run scripts/test"]
-fn usage_beyond_what_is_left_empties_the_quota_and_a_refund_refills_it() {
+fn usage_beyond_what_is_left_is_a_debt_that_a_refund_pays_first() {
     let (redis, consul) = (Redis::start(), Consul::start());
     let gateway = start(&format!(
         "
@@ -204,6 +204,9 @@ fn usage_beyond_what_is_left_empties_the_quota_and_a_refund_refills_it() {
             assert!(report(&[&own], 20, false).is_some());
             assert_eq!(report(&[&own, &wide], usage, false), None);
             assert_eq!([report(&[&own], 0, false), report(&[&wide], 0, false)], [None, Some(5_000 - usage)], "{own}");
+            let debt = 20 + usage - 100;
+            report(&[&own], debt, true);
+            assert_eq!(report(&[&own], 1, false), None, "{own}");
             assert!(report(&[&own], 4, true).is_some());
             assert_eq!((0..8).filter(|_| report(&[&own], 1, false).is_some()).count(), 4, "{own}");
         }

@@ -36,6 +36,7 @@ pub struct Limit {
     pub tiers: Option<Tiers>,
     pub exempt: Networks,
     pub count_statuses: Option<Statuses>,
+    pub usage: bool,
     pub shadow: bool,
     pub warm_up: Option<Micros>,
     pub max_keys: Option<usize>,
@@ -76,6 +77,14 @@ impl Limit {
 
     fn rules(&self) -> impl Iterator<Item = Rule> {
         self.tiers.iter().flat_map(|tiers| &tiers.rules).filter_map(|(_, rule)| *rule).chain([self.rule])
+    }
+}
+
+impl Config {
+    /// The store through which gateways add up a limit's usage.
+    pub fn usage_store(&self, limit: &str) -> Option<&String> {
+        let own = self.rate_limits.get(limit).and_then(|limit| limit.sharing.as_ref()).map(|sharing| &sharing.store);
+        own.or(self.fleet.as_ref().map(|fleet| &fleet.store))
     }
 }
 
@@ -127,6 +136,10 @@ pub(super) struct LimitKeys {
     /// it arrives, and refunded if its status is another.
     #[serde(with = "As::<Option<Statuses>>")]
     count_statuses: Option<Statuses>,
+    /// Records each caller's use by UTC day in `state_dir`, for `tidegate usage` and `GET /api/usage`.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = false))]
+    usage: bool,
     /// Counts and reports, but refuses nothing. This is like `limit_req_dry_run` in nginx.
     #[serde(with = "As::<bool>")]
     #[schemars(extend("default" = false))]
@@ -196,6 +209,7 @@ impl Section for LimitKeys {
             tiers,
             exempt: self.exempt,
             count_statuses: self.count_statuses,
+            usage: self.usage,
             shadow: self.shadow,
             warm_up: self.warm_up,
             max_keys: self.max_keys,

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::reading::{Bill, Outcome};
-use crate::features::phases::Exchange;
+use crate::features::phases::{Exchange, Role};
 use crate::features::rate_limit::{Limit, Reservation};
 use crate::http::Answer;
+use crate::upstream::breaker::status_of;
 
 pub struct Pending<'a, 'e> {
     pub exchange: &'e mut Exchange<'a>,
@@ -14,10 +15,18 @@ pub struct Pending<'a, 'e> {
 }
 
 impl<'a, 'e> Pending<'a, 'e> {
-    /// `limits` are those that have `counts`. The exchange's charges from `first` on have just been admitted.
+    /// `limits` are those that have `counts` or `usage`. The exchange's charges from `first` on have just been admitted.
     pub fn new(limits: &'a [Arc<Limit>], first: usize, exchange: &'e mut Exchange<'a>) -> Self {
         let mut pending = Vec::new();
         for limit in limits {
+            if limit.config.counts.is_none() {
+                // A request counts when it is accepted, and not again when it is delivered from the queue.
+                let is_live = !matches!(exchange.role, Role::Redelivery(_));
+                if is_live && exchange.route.config.cost > 0 && limit.applies_to(exchange.routed()) {
+                    pending.push((limit, None));
+                }
+                continue;
+            }
             let mut position = exchange.charges.iter().rposition(|charge| std::ptr::eq(charge.limit, &**limit));
             // A stage further out may have charged the same limit, and then it settles it too.
             if position.is_some_and(|position| position < first)
@@ -41,7 +50,13 @@ impl<'a, 'e> Pending<'a, 'e> {
 
     /// Settles what is known by now, and leaves the rest to the answer's body.
     pub fn conclude(mut self, answer: &mut Answer) {
-        let exchange = &*self.exchange;
+        if self.limits.is_empty() {
+            return;
+        }
+        let (exchange, status) = (&*self.exchange, status_of(answer));
+        let is_counted =
+            |limit: &Limit| limit.config.count_statuses.as_ref().is_none_or(|counted| counted.contains(status));
+        self.limits.retain(|(limit, _)| exchange.is_queued || is_counted(limit));
         match answer {
             // A queued request is counted when it is delivered.
             Ok(_) if exchange.is_queued => self.settle(&mut Outcome::NotSent),

@@ -14,9 +14,11 @@ use crate::base::clock;
 use crate::config::limits::{Counts, Report};
 use crate::features::phases::Exchange;
 use crate::features::rate_limit::{Limit, Reservation};
+use crate::features::usage::Totals;
 use crate::http::Response;
 use crate::http::body::{Ending, Watcher};
 use crate::http::request_body::RequestBody;
+use crate::http::routing::masking;
 use crate::policy::metering::json::{Scanner, Visitor};
 use crate::policy::metering::{ModelAnswer, ModelRequest, ReportedField, Tokens, Weights, parse_cost};
 
@@ -34,6 +36,8 @@ pub struct Bill {
     multiple: u64,
     call: ModelRequest,
     upload: RequestBody,
+    /// Its name in the usage, if the limit records that.
+    caller: Option<String>,
     /// The cost for the access log.
     logged: Rc<Cell<u64>>,
 }
@@ -46,6 +50,7 @@ impl Bill {
             multiple: exchange.route.config.cost,
             call: exchange.request.model_call.as_deref().cloned().unwrap_or_default(),
             upload: exchange.request_body.clone(),
+            caller: limit.config.usage.then(|| caller_name(limit, exchange)),
             logged: exchange.settled_costs.get_or_insert_default().slot_for(&limit.name),
         }
     }
@@ -53,7 +58,11 @@ impl Bill {
     /// Returns the cost if it is known at once. Otherwise it is settled when the answer's body ends.
     pub fn settle(self, outcome: &mut Outcome) -> Option<u64> {
         let limit = self.limit.clone();
-        let cost = match (limit.config.counts.as_ref()?, outcome) {
+        let Some(counts) = &limit.config.counts else {
+            // A fallback may meet the same limit, and the request counts once.
+            return (self.logged.get() == 0).then(|| self.charge(1));
+        };
+        let cost = match (counts, outcome) {
             (_, Outcome::NotSent) => 0,
             (Counts::Reported { reserve, .. }, Outcome::Unanswered) => *reserve,
             (Counts::Bytes { unit }, Outcome::Unanswered) => self.upload.received().div_ceil(*unit),
@@ -119,18 +128,33 @@ impl Bill {
     }
 
     fn charge_tokens(self, weights: &Weights, tokens: Tokens) -> u64 {
-        self.charge(weights.cost(tokens))
+        self.charge_for(weights.cost(tokens), tokens)
     }
 
     fn charge(self, cost: u64) -> u64 {
+        self.charge_for(cost, Tokens::default())
+    }
+
+    fn charge_for(self, cost: u64, tokens: Tokens) -> u64 {
         let cost = cost.saturating_mul(self.multiple);
         self.logged.update(|earlier| earlier.saturating_add(cost));
         self.limit.count_settled(cost);
+        if let Some((usage, caller)) =
+            self.limit.usage.as_ref().zip(self.caller).filter(|_| cost > 0 || tokens != Tokens::default())
+        {
+            let Tokens { input: input_tokens, cached: cached_tokens, output: output_tokens } = tokens;
+            usage.add(&caller, Totals { input_tokens, cached_tokens, output_tokens, ..Totals::of_request(cost) });
+        }
         if let Some(reservation) = self.reservation {
             reservation.settle(cost, clock::now());
         }
         cost
     }
+}
+
+fn caller_name(limit: &Limit, exchange: &Exchange) -> String {
+    let key = &limit.config.key;
+    exchange.request.consumer().map_or_else(|| masking::billed_caller(key, &exchange.key(key)), str::to_owned)
 }
 
 pub fn is_event_stream(headers: &HeaderMap) -> bool {

@@ -31,6 +31,7 @@ use crate::config::limits as config;
 use crate::features::store::Store;
 use crate::features::store::memory::{Allowance, Table};
 use crate::features::store::request::Fingerprint;
+use crate::features::usage::Recorder;
 use crate::http::routing::client::Standing;
 use crate::http::routing::keys::{Key, Routed};
 use crate::http::routing::masking::may_be_credential;
@@ -60,6 +61,7 @@ pub struct Limit {
     usual_answer: Arc<AtomicU64>,
     /// Only a limit that has `counts` has this.
     settled: Option<IntCounter>,
+    pub usage: Option<Arc<Recorder>>,
     decisions: [IntCounter; Decision::ALL.len()],
 }
 
@@ -157,6 +159,7 @@ impl Limit {
                 .map(|previous| previous.usual_answer.clone())
                 .unwrap_or_default(),
             settled: config.counts.as_ref().map(|_| METRICS.limit_cost.with_label_values(&[name])),
+            usage: config.usage.then(|| Recorder::of(name)),
             warm_up,
             decisions: Decision::ALL
                 .map(|decision| METRICS.limit_decisions.with_label_values(&[name, decision.name()])),

@@ -56,6 +56,29 @@ impl Session {
         }
     }
 
+    /// Sets rows of a table, which is a map that may be too large to read at each write. It is kept for at least `ttl`.
+    pub async fn write_table(&mut self, name: &str, rows: &[(String, Vec<u8>)], ttl: Micros) -> Result<(), Failure> {
+        match &mut self.backend {
+            Backend::Redis(session) => session.write_table(name, rows, ttl).await,
+            Backend::Consul(session) => session.write_table(name, rows).await,
+        }
+    }
+
+    pub async fn read_table(&mut self, name: &str) -> Result<SharedMap, Failure> {
+        match &mut self.backend {
+            Backend::Redis(session) => session.read_table(name).await,
+            Backend::Consul(session) => session.read_table(name).await,
+        }
+    }
+
+    /// For a store in which nothing expires by itself.
+    pub async fn delete_expired_tables(&mut self, names: &[String]) -> Result<(), Failure> {
+        match &mut self.backend {
+            Backend::Redis(_) => Ok(()),
+            Backend::Consul(session) => session.delete_tables(names).await,
+        }
+    }
+
     /// Maintains the gateways' shared clock, for a store that has no clock. Call this twice a second.
     pub(super) async fn keep_time(&mut self) -> Result<(), Failure> {
         match &mut self.backend {

@@ -18,8 +18,20 @@ pub fn caller(parts: &[KeyPart], key: &[u8]) -> String {
 
 /// `client_name` is shown in the place of the client's address.
 pub fn caller_named(parts: &[KeyPart], key: &[u8], client_name: Option<&str>) -> String {
+    describe(parts, key, client_name, 4)
+}
+
+/// Like [`caller`], with enough of each digest that no two callers share a bill. A consumer appears by its name alone.
+pub fn billed_caller(parts: &[KeyPart], key: &[u8]) -> String {
+    match (parts, keys::pieces(key).next()) {
+        ([KeyPart::Consumer], Some(Piece::Value(name))) => String::from_utf8_lossy(name).into_owned(),
+        _ => describe(parts, key, None, 8),
+    }
+}
+
+fn describe(parts: &[KeyPart], key: &[u8], client_name: Option<&str>, digest_bytes: usize) -> String {
     let shown = |(part, piece)| match (piece, client_name) {
-        (Piece::Value(value), _) => format!("{part} {}", masked_value(part, value)),
+        (Piece::Value(value), _) => format!("{part} {}", masked_value(part, value, digest_bytes)),
         (Piece::Address(_), Some(name)) => cut(name),
         (Piece::Address(std::net::IpAddr::V6(network)), None) => format!("{network}/64"),
         (Piece::Address(address), None) if address.is_unspecified() => "unknown address".to_owned(),
@@ -33,14 +45,14 @@ pub fn caller_named(parts: &[KeyPart], key: &[u8], client_name: Option<&str>) ->
 }
 
 /// A credential is shown as the start of its SHA-256, by which its owner can still be looked up.
-fn masked_value(part: &KeyPart, value: &[u8]) -> String {
+fn masked_value(part: &KeyPart, value: &[u8], digest_bytes: usize) -> String {
     let text = String::from_utf8_lossy(value);
     let is_secret = match part {
         KeyPart::Cookie(_) => true,
         KeyPart::Header(_) | KeyPart::Query(_) if text.split(' ').any(is_like_token) => true,
         _ => may_be_credential(part),
     };
-    if is_secret { format!("sha256:{}", hex::encode(&Sha256::digest(value)[..4])) } else { cut(&text) }
+    if is_secret { format!("sha256:{}", hex::encode(&Sha256::digest(value)[..digest_bytes])) } else { cut(&text) }
 }
 
 pub fn is_like_token(word: &str) -> bool {

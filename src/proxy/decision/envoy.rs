@@ -42,14 +42,15 @@ impl<'a> Decider<'a> {
         }
         let outcome = owed.settle().await;
         // Envoy reports what a response used as a descriptor's own hits, and does not say that it is too late to refuse.
-        let usage = || usage.iter().map(|index| &owed.charges[*index]);
-        if usage().any(|charge| is_over(charge) || (charge.is_judged() && !charge.verdict.admitted)) {
-            for charge in usage().filter(|charge| !charge.is_paid()) {
+        let usage = || usage.iter().map(|index| (*index, &owed.charges[*index]));
+        if usage().any(|(_, charge)| is_over(charge) || (charge.is_judged() && !charge.verdict.admitted)) {
+            for (index, charge) in usage().filter(|(_, charge)| !charge.is_paid()) {
                 // These hits may also be the cost of a request that is now refused. Its retries must not pile up a debt.
                 let is_use =
                     charge.limit.config.counts.is_some() || Box::pin(charge.has_anything_left(clock::now())).await;
                 if is_use {
                     Box::pin(charge.overdraw(charge.cost, clock::now())).await;
+                    owed.record_use(index);
                 }
             }
         }
@@ -59,6 +60,7 @@ impl<'a> Decider<'a> {
                 charge.refund(clock::now());
             }
         }
+        owed.record_paid_use();
         let status = |number| {
             let own = made.iter().filter(|(other, ..)| *other == number).map(|(_, index, _)| &owed.charges[*index]);
             let tightest =

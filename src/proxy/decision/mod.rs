@@ -16,8 +16,10 @@ use crate::base::clock;
 use crate::config::Config;
 use crate::features::phases::Components;
 use crate::features::rate_limit::{self, Charge};
+use crate::features::usage::Totals;
 use crate::http::activity::Activity;
 use crate::http::routing::keys::Key;
+use crate::http::routing::masking;
 use crate::http::source::Source;
 use crate::http::{Cause, Refusal, Response, headers};
 use crate::policy::SECOND;
@@ -80,6 +82,21 @@ impl<'a> Charges<'a> {
         };
         self.charges[index].cost = self.charges[index].cost.max(charge.cost);
         index
+    }
+
+    /// Adds the charge at `index` to its limit's usage, if the limit records that.
+    fn record_use(&self, index: usize) {
+        let Charge { limit, cost, .. } = self.charges[index];
+        limit.count_settled(cost);
+        if let Some(usage) = &limit.usage {
+            usage.add(&masking::billed_caller(&limit.config.key, &self.keys[index]), Totals::of_request(cost));
+        }
+    }
+
+    fn record_paid_use(&self) {
+        for index in (0..self.charges.len()).filter(|index| self.charges[*index].is_paid()) {
+            self.record_use(index);
+        }
     }
 
     /// Charges all or none, and waits for the turn.

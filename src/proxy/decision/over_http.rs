@@ -68,6 +68,7 @@ impl<'a> Decider<'a> {
             _ => return Err(NO_ENDPOINT),
         };
         let outcome = owed.settle().await;
+        owed.record_paid_use();
         let mut response = Response::default();
         *response.headers_mut() = self.limit_headers(&owed, outcome);
         Ok(match outcome.map_err(|refusal| refusal.cause.facts()) {

@@ -178,6 +178,10 @@ pub fn effective_status(response: &Response) -> StatusCode {
     may_be_grpc.then(|| grpc::http_status(response.headers())).flatten().unwrap_or(response.status())
 }
 
+pub fn status_of(answer: &Answer) -> StatusCode {
+    answer.as_ref().map_or_else(|refusal| refusal.cause.facts().status, effective_status)
+}
+
 fn fails(breaker: Option<&Breaker>, status: StatusCode) -> bool {
     let listed: Option<&Statuses> = breaker.and_then(|breaker| breaker.config.failure_statuses.as_ref());
     // Any client can provoke these two, with an unknown method or version.

@@ -7,13 +7,13 @@ use crate::features::metering::{self, Pending};
 use crate::features::phases::{Exchange, Role, Stage};
 use crate::features::rate_limit::{self, Charge, Limit};
 use crate::http::{Answer, load_report};
-use crate::upstream::breaker::effective_status;
+use crate::upstream::breaker::status_of;
 use crate::upstream::timeline::Reason;
 
 pub struct RateLimits<S> {
     /// In the order of their names, which is the order in which their counters are locked.
     limits: Vec<Arc<Limit>>,
-    /// Those of them that have `counts`.
+    /// Those of them that have `counts` or `usage`.
     metered: Box<[Arc<Limit>]>,
     pub next: S,
 }
@@ -21,7 +21,15 @@ pub struct RateLimits<S> {
 impl<S> RateLimits<S> {
     pub fn new(limits: Vec<Arc<Limit>>, next: S) -> Self {
         debug_assert!(limits.is_sorted_by(|a, b| a.name < b.name));
-        Self { metered: limits.iter().filter(|limit| limit.config.counts.is_some()).cloned().collect(), limits, next }
+        Self {
+            metered: limits
+                .iter()
+                .filter(|limit| limit.config.counts.is_some() || limit.config.usage)
+                .cloned()
+                .collect(),
+            limits,
+            next,
+        }
     }
 
     fn add_charges<'a>(&'a self, exchange: &mut Exchange<'a>) {
@@ -107,8 +115,4 @@ impl<S: Stage> Stage for RateLimits<S> {
 fn slowest_limit<'a>(charges: &[Charge<'a>]) -> &'a str {
     let enforced = charges.iter().filter(|charge| charge.is_enforced());
     enforced.max_by_key(|charge| charge.verdict.wait).map_or("", |charge| &charge.limit.name)
-}
-
-fn status_of(answer: &Answer) -> http::StatusCode {
-    answer.as_ref().map_or_else(|refusal| refusal.cause.facts().status, effective_status)
 }

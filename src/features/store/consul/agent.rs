@@ -46,6 +46,14 @@ pub(super) fn check_and_set(key: &str, read: Option<&KvPair>, value: &[u8], expi
     json!({"KV": {"Verb": "cas", "Key": key, "Index": index, "Value": BASE64_STANDARD.encode(value), "Flags": flags}})
 }
 
+pub(super) fn set(key: &str, value: &[u8]) -> Value {
+    json!({"KV": {"Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value)}})
+}
+
+pub(super) fn delete_tree(prefix: &str) -> Value {
+    json!({"KV": {"Verb": "delete-tree", "Key": prefix}})
+}
+
 impl Agent {
     /// A consistent read of every key that starts with one of `prefixes`.
     pub(super) async fn read(&self, prefixes: impl Iterator<Item = &str>) -> Result<Vec<KvPair>, Failure> {

@@ -92,6 +92,35 @@ impl Session {
         Ok(map)
     }
 
+    pub async fn write_table(&mut self, name: &str, rows: &[(String, Vec<u8>)]) -> Result<(), Failure> {
+        let folder = self.table_folder(name);
+        for rows in rows.chunks(MAX_OPERATIONS) {
+            self.write(
+                &rows.iter().map(|(row, value)| agent::set(&format!("{folder}{row}"), value)).collect::<Vec<_>>(),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn read_table(&mut self, name: &str) -> Result<SharedMap, Failure> {
+        let pairs = self.agent.read([&*self.table_folder(name)].into_iter()).await?;
+        Ok(pairs.iter().map(|pair| (pair.key.clone(), pair.value())).collect())
+    }
+
+    pub async fn delete_tables(&mut self, names: &[String]) -> Result<(), Failure> {
+        for names in names.chunks(MAX_OPERATIONS) {
+            self.write(&names.iter().map(|name| agent::delete_tree(&self.table_folder(name))).collect::<Vec<_>>())
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// It starts with no hex digit, so the sweeps do not read it.
+    fn table_folder(&self, name: &str) -> String {
+        format!("{}table/{name}/", self.prefix)
+    }
+
     /// `work` is given what is stored and the shared time.
     async fn update<T>(
         &mut self,

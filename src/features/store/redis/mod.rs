@@ -28,6 +28,13 @@ static DECIDE: LazyLock<Script> = LazyLock::new(|| {
     ))
 });
 static BOARD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("board.lua")));
+static WRITE_TABLE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new("redis.call('HSET', KEYS[1], unpack(ARGV, 2)) return redis.call('PEXPIRE', KEYS[1], ARGV[1])")
+});
+static SCAN_TABLE: LazyLock<Script> =
+    LazyLock::new(|| Script::new("return redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', ARGV[2])"));
+/// Few enough that Redis is not blocked for long.
+const TABLE_ROWS_AT_ONCE: usize = 500;
 /// This is a script so that it goes to only one node of a cluster. It returns nothing if `INFO` is not allowed.
 static MEMORY_INFO: LazyLock<Script> =
     LazyLock::new(|| Script::new("local info = redis.pcall('INFO', 'memory') return info.err and '' or info"));
@@ -101,6 +108,30 @@ impl Session {
             .collect();
         let call = BOARD.call(&[format!("{}:board:{name}", self.prefix)], entries);
         Ok(self.run::<SharedMap>(&[call]).await?.pop().unwrap_or_default())
+    }
+
+    pub async fn write_table(&mut self, name: &str, rows: &[(String, Vec<u8>)], ttl: Micros) -> Result<(), Failure> {
+        for rows in rows.chunks(TABLE_ROWS_AT_ONCE) {
+            self.run::<u8>(&[WRITE_TABLE.call(&self.table_key(name), (ttl / MILLISECOND, rows))]).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn read_table(&mut self, name: &str) -> Result<SharedMap, Failure> {
+        let (mut table, mut cursor) = (SharedMap::new(), "0".to_owned());
+        loop {
+            let call = SCAN_TABLE.call(&self.table_key(name), (cursor, TABLE_ROWS_AT_ONCE));
+            let (next, rows) = self.run::<(String, SharedMap)>(&[call]).await?.pop().ok_or("no reply")?;
+            table.extend(rows);
+            if next == "0" {
+                return Ok(table);
+            }
+            cursor = next;
+        }
+    }
+
+    fn table_key(&self, name: &str) -> [String; 1] {
+        [format!("{}:table:{name}", self.prefix)]
     }
 
     pub async fn eviction_policy(&mut self) -> Result<Option<String>, Failure> {
