@@ -100,6 +100,11 @@ routes: {{users: {{upstream: 'http://{}', timeout: 50ms, rate_limits: per-client
     let section = page.split("\n## ").find(|section| section.starts_with("The access log")).unwrap();
     let sample = section.lines().find(|line| line.starts_with('{')).unwrap();
     assert_eq!(field_names(&serde_json::from_str(sample).unwrap()), real);
-    let listed: Vec<&str> = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    let mut listed = Vec::new();
+    for (name, meaning) in section.lines().filter_map(|line| line.strip_prefix("| `")?.split_once('`')) {
+        if real.iter().any(|field| field == name) || !meaning.contains("Absent") {
+            listed.push(name);
+        }
+    }
     assert_eq!(listed, real);
 }
