@@ -62,12 +62,14 @@ impl Slot {
         Ok(account)
     }
 
-    /// If `error` says that the authority does not know the account, the next order makes a new one.
-    pub fn forget_if_unknown(&mut self, error: &anyhow::Error) {
+    /// If `error` says that the authority does not know the account, returns true, and the next order makes a new one.
+    pub fn forget_if_unknown(&mut self, error: &anyhow::Error) -> bool {
         if let Some(Error::Api(problem)) = error.downcast_ref()
             && problem.r#type.as_deref() == Some("urn:ietf:params:acme:error:accountDoesNotExist")
         {
             self.stored = Some(Stored::default());
+            return true;
         }
+        false
     }
 }

@@ -96,12 +96,16 @@ impl Host {
     async fn order(&self) -> Record {
         let (context, kind) = (&self.context, self.challenge_kind());
         let client = Client::new(&context.settings.acme.tls, &context.gateway.snapshot.load().config.dns_servers);
-        let result = order::place(context, &client, &self.name, kind).await;
+        let mut result = order::place(context, &client, &self.name, kind).await;
+        if let Err(error) = &result
+            && context.account.lock().await.forget_if_unknown(error)
+        {
+            result = order::place(context, &client, &self.name, kind).await;
+        }
         METRICS.certificate_orders.with_label_values(&[if result.is_ok() { "success" } else { "failure" }]).inc();
         match result {
             Ok(certificate) => Record { certificate: Some(certificate), failure: None },
             Err(error) => {
-                context.account.lock().await.forget_if_unknown(&error);
                 let reason =
                     format!("{error:#}").replace(char::is_control, " ").chars().take(MAX_REASON_CHARS).collect();
                 let backoff =
