@@ -23,6 +23,7 @@ from proxies import PROGRAMS, Launcher
 from report import Figures, format_figure, markdown, summarise
 from rows import MEMORY_ROWS, PEER_ROWS
 from speed import Speed
+from stream_rows import STREAM_ROWS
 
 SUPPORTING_PROGRAMS = ("taskset", "nginx", "wrk", "h2load", "redis-server", "redis-cli", "consul", "openssl")
 GROUPS = {
@@ -32,6 +33,7 @@ GROUPS = {
     "features": FEATURE_ROWS,
     "operations": OPERATION_ROWS,
     "slow": SLOW_ROWS,
+    "models": STREAM_ROWS,
 }
 ROWS = {name: row for group in GROUPS.values() for name, row in group.items()}
 
@@ -40,8 +42,8 @@ def parse_arguments() -> argparse.Namespace:
     groups = " ".join(f"{name}: {', '.join(rows)}." for name, rows in GROUPS.items())
     parser = argparse.ArgumentParser(prog="python3 benches/compare", description=__doc__, epilog=f"Groups. {groups}")
     add = parser.add_argument
-    usual = [name for name in GROUPS if name != "slow"]
-    add("rows", nargs="*", metavar="ROW", default=usual, help="a row or a group; default: every group but slow")
+    usual = [name for name in GROUPS if name not in ("slow", "models")]
+    add("rows", nargs="*", metavar="ROW", default=usual, help="a row or a group; default: all but slow and models")
     add("--rounds", type=positive, default=9, metavar="N", help="of the rows that have rounds; default: %(default)s")
     add("--seconds", type=positive, default=1, metavar="S", help="of each round; default: %(default)s")
     add("--peers", default=",".join(PROGRAMS), metavar="A,B", help="the programs to run; default: %(default)s")

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 from client import CONNECTIONS, TIMEOUT_SECONDS
 from errors import BenchmarkError
+from model import CHAT_HEADERS, CHAT_PATH, CHAT_REQUEST
 from processes import LOOPBACK, find_program, run
 from report import percentile
 from shapes import KEY_FORMAT, KEY_HEADER, PLAIN, Shape
@@ -97,7 +99,30 @@ class H2load:
         return Outcome(len(answers), _seconds(answers), [percentile(latencies, each) for each in PERCENTILES])
 
 
-Load = Wrk | H2load
+@dataclass(frozen=True)
+class Chats:
+    """Whole batches of streamed chat completions. wrk would cut off the last streams, whose cost would not count."""
+
+    batch: int
+    connections: int = CONNECTIONS
+    status = 200
+    keys = 1
+
+    def run(self, port: int, seconds: int, directory: Path, *, warm_up: bool) -> Outcome:
+        body = directory / "chat.json"
+        body.write_text(CHAT_REQUEST)
+        options = ["--h1", f"-c{self.connections}", f"-n{self.batch}", f"--data={body}"]
+        options += [f"--header={name}: {value}" for name, value in CHAT_HEADERS.items()]
+        answers: list[Answer] = []
+        started = time.monotonic()
+        while (elapsed := time.monotonic() - started) < seconds:
+            answers += h2load(options, f"http://{LOOPBACK}:{port}{CHAT_PATH}", directory / "h2load.tsv")
+        _check_statuses(self.status, Counter(answer.status for answer in answers))
+        latencies = sorted(answer.microseconds for answer in answers)
+        return Outcome(len(answers), elapsed, [percentile(latencies, each) for each in PERCENTILES])
+
+
+Load = Wrk | H2load | Chats
 
 
 def h2load(options: Sequence[str], url: str, log: Path) -> list[Answer]:

@@ -16,7 +16,9 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 LOOPBACK = "127.0.0.1"
 PROXY_CORE = 0
 LOAD_CORE = 1
-WAIT_SECONDS = 60
+WAIT_SECONDS = 180
+"""LiteLLM takes half a minute of CPU time to start."""
+INSTALL_LITELLM = "python3 -m venv target/tools/litellm && target/tools/litellm/bin/pip install 'litellm[proxy]'"
 
 
 def find_program(name: str) -> str:
@@ -24,11 +26,15 @@ def find_program(name: str) -> str:
     if name == "nginx":
         # The system's nginx may be years older than the one that the figures are for.
         directories = [str(tools / "conda/nginx-1.31/sbin")]
+    elif name == "litellm":
+        # It is large and pins its dependencies, so it has an environment of its own.
+        directories = [str(tools / "litellm/bin"), *os.get_exec_path()]
     else:
         directories = [*os.get_exec_path(), "/usr/sbin", str(tools / "bin"), str(tools / "python/bin")]
     path = shutil.which(name, path=os.pathsep.join(directories))
     if path is None:
-        raise BenchmarkError(f"{name} is not installed: run `scripts/install-tools bench`")
+        remedy = INSTALL_LITELLM if name == "litellm" else "scripts/install-tools bench"
+        raise BenchmarkError(f"{name} is not installed: run `{remedy}`")
     return path
 
 

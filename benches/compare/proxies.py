@@ -11,8 +11,8 @@ from client import answers_ok
 from credentials import AUDIENCE, ISSUER, write_key_file, write_public_key
 from errors import BenchmarkError
 from load import Load
-from processes import LOAD_CORE, PROXY_CORE, find_program, free_ports, run, serve
-from shapes import JWT_SECRET, KEY_FORMAT, KEY_HEADER
+from processes import LOAD_CORE, LOOPBACK, PROXY_CORE, find_program, free_ports, run, serve
+from shapes import JWT_SECRET, KEY_FORMAT, KEY_HEADER, MODEL_KEY
 from templating import Feature, render
 from usage import Usage
 
@@ -20,8 +20,12 @@ from usage import Usage
 @dataclass(frozen=True)
 class Program:
     arguments: tuple[str, ...]
-    """Followed by the path of the first template."""
+    """Followed by the path of the first template. `{port}` stands for the port to listen on."""
     templates: tuple[str, ...]
+    environment: tuple[str, ...] = ()
+    """Arguments for env(1)."""
+    ready_path: str | None = None
+    """For a program without an admin port."""
 
 
 PROGRAMS = {
@@ -29,6 +33,14 @@ PROGRAMS = {
     "nginx": Program(NGINX_ARGUMENTS, ("nginx.conf",)),
     "haproxy": Program(("-db", "-f"), ("haproxy.cfg",)),
     "traefik": Program(("--configFile",), ("traefik.yaml", "traefik-routes.yaml")),
+    "litellm": Program(
+        ("--host", LOOPBACK, "--port", "{port}", "--config"),
+        ("litellm.yaml",),
+        # It imports modules from ../.., which must not be the shared temporary directory. Without the variables, it
+        # downloads its price list and logs each request.
+        environment=("--chdir=/", "LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_LOG=ERROR"),
+        ready_path="/health/liveliness",
+    ),
 }
 ROUTE = "  service-{0}: {{prefix: /service-{0}, upstream: service, rate_limits: [per-key]}}\n"
 
@@ -96,17 +108,21 @@ class Launcher:
                 "store_url": store.url,
                 "store_address": store.url.partition("//")[2],
                 "jwt_secret": JWT_SECRET,
+                "model_key": MODEL_KEY,
                 "issuer": ISSUER,
                 "audience": AUDIENCE,
                 "more_routes": "".join(ROUTE.format(number) for number in range(1, settings.routes)),
                 **asdict(settings),
                 "certificate": _certificate(self.directory) if Feature.TLS in features else None,
             }
-            configs = [render(template, self.directory, values, features) for template in PROGRAMS[name].templates]
-            command = [self.executables[name], *PROGRAMS[name].arguments, str(configs[0])]
+            program = PROGRAMS[name]
+            configs = [render(template, self.directory, values, features) for template in program.templates]
+            arguments = [argument.format(port=port) for argument in program.arguments]
+            command = ["env", *program.environment, self.executables[name], *arguments, str(configs[0])]
+            readiness = (port, program.ready_path) if program.ready_path else (admin_port, "/readyz")
             log = self.directory / f"{name}.log"
             cores = PROXY_CORE if settings.workers == 1 else f"{PROXY_CORE},{LOAD_CORE}"
-            group = stack.enter_context(serve(command, cores, log, lambda: answers_ok(admin_port, "/readyz")))
+            group = stack.enter_context(serve(command, cores, log, lambda: answers_ok(*readiness)))
             try:
                 yield Proxy(port, Admin(admin_port), configs[0], Usage(group), store)
             except OSError as error:

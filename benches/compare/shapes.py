@@ -13,6 +13,7 @@ KEY_HEADER = "X-Api-Key"
 KEY_FORMAT = "%032d"
 WITH_KEY = f"{KEY_HEADER}: $key"
 JWT_SECRET = "a secret that signs only the benchmark's tokens"
+MODEL_KEY = "sk-a-key-that-only-the-benchmark-uses"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from client import send_each_key_once
@@ -21,15 +21,17 @@ class Speed:
     load: Load
     """For the contenders that have none of their own."""
     prepare: Callable[[Proxy, Load], Figures] = lambda _proxy, _load: {}
+    upstream: Callable[[], AbstractContextManager[int | None]] = nullcontext
+    """Runs a server in place of nginx, and yields its port."""
 
     @contextmanager
     def rounds(self, launcher: Launcher, seconds: int) -> Iterator[Callable[[], Figures]]:
         """Keeps the proxy running, and yields the function that measures one round."""
         load = launcher.contender.load or self.load
-        with ExitStack() as stack:
+        with self.upstream() as upstream_port, ExitStack() as stack:
 
             def start() -> tuple[Proxy, Figures, float]:
-                proxy, started = stack.enter_context(launcher.start()), time.monotonic()
+                proxy, started = stack.enter_context(launcher.start(upstream_port)), time.monotonic()
                 prepared = self.prepare(proxy, load)
                 if load.status == 429 and load.keys > 1:
                     # Uses up the one request that each key is allowed. For a lone key, the warm-up does that.

@@ -49,6 +49,8 @@ class Feature(StrEnum):
     GZIP = auto()
     TRACING = auto()
     FAST_PROXY = auto()
+    TOKEN_LIMIT = auto()
+    NO_LIMIT = auto()
 
 
 def render(name: str, directory: Path, values: Mapping[str, object], features: Collection[Feature] = ()) -> Path:

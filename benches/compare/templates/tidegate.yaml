@@ -32,6 +32,8 @@ rate_limits:
     rate: 1000000/s         # if unreached_limit
     rate: 1/h               # if one_request_limit
     rate: 10/h              # if slow_limit
+    rate: 1000000000/s      # if token_limit
+    counts: llm_tokens      # if token_limit
     store: main             # if store
     prefetch: true          # if prefetch
     # Falling back to a local limit would pass for speed.
@@ -53,7 +55,7 @@ routes:
     split_by: ["{{key}}"]                                                  # if sides
     auth: callers  # if api_keys
     auth: callers  # if required_token
-    rate_limits: [per-key]
+    rate_limits: [per-key]  # unless no_limit
     # A worker that is behind sheds all but critical requests.
     priority: critical                                         # if bulkhead
     degrade_on: lite                                           # if degraded
