@@ -17,7 +17,7 @@ use crate::features::compress::Compress;
 use crate::features::cors::CorsHeaders;
 use crate::features::fallback::filters::{ForbidCaching, TrackWrites};
 use crate::features::headers::{EditCookies, EditResponseHeaders, EditSuccessHeaders, request_id};
-use crate::features::metering::{HideUsageChunk, ReadModelRequest};
+use crate::features::metering::{AdviseAgainstLongWait, HideUsageChunk, ReadModelRequest};
 use crate::features::phases::{Components, Exchange, Filtering, RequestFilter, ResponseFilter};
 use crate::features::rate_limit::headers::LimitHeaders;
 use crate::http::request_body::RequestBody;
@@ -92,6 +92,7 @@ impl ResponseFilters {
         let writes = TrackWrites { stale: components.stale.clone() };
         Self { writes, limit_headers: LimitHeaders(config.rate_limit_headers), optional: Vec::new() }
             .then(HideUsageChunk::new(plan))
+            .then(AdviseAgainstLongWait::new(plan))
             .then(AuthHeaders::new(&plan.config.access, components))
             .then(plan.config.cors.clone().map(CorsHeaders))
             .then(plan.config.response_cookies.clone().map(EditCookies))

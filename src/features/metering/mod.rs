@@ -6,10 +6,12 @@ mod estimate;
 mod model_call;
 mod pending;
 mod reading;
+mod retry_advice;
 mod usage_chunk;
 
 use estimate::estimate;
 pub use estimate::{Estimate, estimate_for, reserving_charge};
 pub use model_call::{ReadModelRequest, calls_model, is_declined};
 pub use pending::Pending;
+pub use retry_advice::AdviseAgainstLongWait;
 pub use usage_chunk::HideUsageChunk;

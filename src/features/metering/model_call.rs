@@ -84,6 +84,8 @@ fn read(request: &Request, body: &[u8]) -> (ModelRequest, Option<Vec<u8>>) {
     } else if is_endpoint(&["embeddings", "embedcontent", "embedcontents"]) {
         call.max_output = Some(0);
     }
+    // Gemini asks for a stream by its path.
+    call.is_streamed |= is_endpoint(&[":streamgeneratecontent"]);
     // Only OpenAI's chat and completions APIs must be asked for usage. The others would refuse the option.
     let must_ask = call.is_streamed && !call.asks_for_usage && is_endpoint(&["completions"]);
     let rewritten = must_ask.then(|| asking_for_usage(body)).flatten();

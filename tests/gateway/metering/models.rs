@@ -48,6 +48,17 @@ fn a_request_is_changed_only_where_usage_must_be_asked_for() {
 }
 
 #[test]
+fn a_client_is_told_not_to_retry_if_its_budget_is_far_off() {
+    for (rate, advice) in [("100/366d", Some("false")), ("100/30s, algorithm: token_bucket", None)] {
+        let model = model();
+        let gateway = start(&config(&model, &format!("rate: {rate}, counts: llm_tokens"), ""));
+        let mut answers = (0..20).map(|_| chat(&gateway, json!({"max_tokens": 50, "tokens": 50}), &[]));
+        let refused = answers.find(|answer| answer.status == 429).unwrap();
+        assert_eq!(refused.header("x-should-retry"), advice, "{rate}");
+    }
+}
+
+#[test]
 fn tokens_are_weighed_by_their_kind() {
     let usage = json!({"usage": {"input_tokens": 10, "cache_read_input_tokens": 1000, "output_tokens": 50}});
     let upstream = Upstream::answering(move |_| response(200, &[], usage.to_string()));
@@ -108,6 +119,20 @@ fn a_client_that_leaves_before_the_answer_pays_only_if_its_request_was_sent() {
     drop(sent);
     eventually("it is settled", || settled(&gateway) == 101);
     assert_left(&gateway, ALL - 101);
+}
+
+#[test]
+fn a_client_that_leaves_before_a_gemini_stream_begins_pays_for_its_input_alone() {
+    let model = model();
+    let gateway = start(&config(&model, TOKENS, ""));
+    model.hold(true);
+    let body = json!({"contents": [{"parts": [{"text": "word"}]}], "generationConfig": {"maxOutputTokens": 8000}});
+    let mut wire = gateway.connect();
+    wire.begin("POST /v1beta/models/m:streamGenerateContent?alt=sse", &[], body.to_string().as_bytes());
+    model.await_hits(1);
+    drop(wire);
+    eventually("it is settled", || settled(&gateway) > 0);
+    assert!(settled(&gateway) < 10);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 
+use crate::base::random;
 use crate::base::state;
 
 pub const FOLDER: &str = "queue-keys";
@@ -18,12 +19,6 @@ const KEYS_PER_FILE: u64 = 4096;
 const KEY_BYTES: usize = 32;
 
 pub struct Keys(pub PathBuf);
-
-pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has randomness");
-    bytes
-}
 
 impl Keys {
     /// Only one thread may call this.
@@ -86,7 +81,7 @@ impl Keys {
         let (path, offset) = self.place_of(number);
         state::make_folder(&self.0)?;
         let file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-        file.write_all_at(&random::<{ KEYS_PER_FILE as usize * KEY_BYTES }>()[offset as usize..], offset)?;
+        file.write_all_at(&random::bytes::<{ KEYS_PER_FILE as usize * KEY_BYTES }>()[offset as usize..], offset)?;
         file.sync_all()?;
         File::open(&self.0)?.sync_all()
     }

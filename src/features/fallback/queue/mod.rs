@@ -35,6 +35,7 @@ use tokio::sync::Notify;
 pub use record::{Destination, QueuedRequest, Receipt, Record, State};
 
 use crate::base::clock;
+use crate::base::random;
 use crate::config::degradation as config;
 use crate::http::routing::Request;
 use crate::net::rpc;
@@ -137,7 +138,7 @@ impl Queue {
     /// The request's ticket, once it is on disk; `None` if there is no room for it.
     pub async fn accept(&self, offer: Offer<'_>, rules: &config::Queue) -> Option<String> {
         let Offer { route, request, payload, destination, arrived } = offer;
-        let (secret, most, payload) = (keys::random::<16>(), rules.max_requests, payload.encode());
+        let (secret, most, payload) = (random::bytes::<16>(), rules.max_requests, payload.encode());
         let record = Record {
             route: route.to_owned(),
             method: request.method.to_string(),

@@ -10,8 +10,8 @@ use http::{HeaderName, HeaderValue, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::keys::random;
 use super::marks::{Marks, Scope};
+use crate::base::random;
 use crate::config::Networks;
 use crate::http::headers::{IDEMPOTENCY_KEY, X_REQUEST_ID, has_idempotency_key, has_item};
 use crate::http::routing::identity::StoredCaller;
@@ -160,7 +160,7 @@ impl QueuedRequest {
         if headers.get("prefer").is_some_and(|preference| preference == "respond-async") {
             headers.remove("prefer");
         }
-        if let (false, Ok(key)) = (has_idempotency_key(&headers), hex::encode(random::<16>()).try_into()) {
+        if let (false, Ok(key)) = (has_idempotency_key(&headers), hex::encode(random::bytes::<16>()).try_into()) {
             headers.insert(&IDEMPOTENCY_KEY, key);
             if has_item(&headers, &CONNECTION, IDEMPOTENCY_KEY.as_str()) {
                 headers.remove(CONNECTION);

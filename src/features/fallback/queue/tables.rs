@@ -6,10 +6,10 @@ use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
 use super::checkpoint::Checkpoint;
 use super::damage::Damage;
 use super::frame::{self, Content};
-use super::keys::random;
 use super::marks::Marks;
 use super::record::{Record, State};
 use crate::base::clock;
+use crate::base::random;
 use crate::policy::Micros;
 
 pub const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
@@ -93,7 +93,7 @@ impl<'a> Tables<'a> {
 
     /// The queue's ID, and the key that hides the numbers in its tickets.
     pub fn identity(&mut self) -> Result<[u64; 2]> {
-        let mut random = |name| self.setting(name, u64::from_le_bytes(random()));
+        let mut random = |name| self.setting(name, u64::from_le_bytes(random::bytes()));
         Ok([random("id")?, random("mask")?])
     }
 
