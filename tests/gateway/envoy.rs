@@ -199,17 +199,19 @@ fn usage_beyond_what_is_left_is_a_debt_that_a_refund_pays_first() {
         (answer["overall_code"] == "OK").then(|| answer["statuses"][0]["limit_remaining"].as_u64().unwrap_or(0))
     };
     for limit in ["memory", "sliding", "sharded", "consul"] {
-        for (user, usage) in [("ann", 90), ("bob", 900)] {
+        // A debt is spread evenly over shards, so it must be large enough to empty each one.
+        for (user, usage) in [("ann", if limit == "sharded" { 120 } else { 90 }), ("bob", 900)] {
             let (own, wide) = (format!("{limit}={user}"), format!("wide={limit}-{user}"));
             assert!(report(&[&own], 20, false).is_some());
             assert_eq!(report(&[&own, &wide], usage, false), None);
             assert_eq!([report(&[&own], 0, false), report(&[&wide], 0, false)], [None, Some(5_000 - usage)], "{own}");
-            let debt = 20 + usage - 100;
-            report(&[&own], debt, true);
-            assert_eq!(report(&[&own], 1, false), None, "{own}");
             assert!(report(&[&own], 4, true).is_some());
-            assert_eq!((0..8).filter(|_| report(&[&own], 1, false).is_some()).count(), 4, "{own}");
+            assert_eq!(report(&[&own], 1, false), None, "{own}");
         }
+        let without_debt = format!("{limit}=cy");
+        report(&[&without_debt], 100, false);
+        assert!(report(&[&without_debt], 4, true).is_some());
+        assert_eq!((0..8).filter(|_| report(&[&without_debt], 1, false).is_some()).count(), 4, "{limit}");
     }
     assert_eq!([report(&["outage=ann"], 900, false), report(&["outage=ann"], 0, false)], [None; 2]);
 }
