@@ -21,6 +21,10 @@ pub fn media_type(response: &HeaderMap) -> Option<Cow<'_, str>> {
     })
 }
 
+pub fn is_event_stream(response: &HeaderMap) -> bool {
+    media_type(response).as_deref() == Some(EVENT_STREAM)
+}
+
 /// `None` if the content is not encoded.
 pub fn coding(response: &HeaderMap) -> Option<&[u8]> {
     let coding = response.get(CONTENT_ENCODING)?.as_bytes();

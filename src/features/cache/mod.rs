@@ -215,8 +215,7 @@ impl RouteCache {
         let is_fresh = Terms::of(head).is_some_and(|terms| freshness::starts_fresh(&terms, status, &self.config));
         let has_later_use = matches!(status.as_u16(), 200 | 203 | 204)
             && (exchange.route.config.stale().is_some() || !validation::validators(head).is_empty());
-        let is_wanted =
-            (is_fresh || has_later_use) && content::media_type(head).as_deref() != Some(content::EVENT_STREAM);
+        let is_wanted = (is_fresh || has_later_use) && !content::is_event_stream(head);
         match self.copies.writer(&lookup.pending, exchange, response, is_wanted) {
             Some(writer) if is_fresh => return fill::start(response.body_mut(), writer, leader),
             Some(writer) => {

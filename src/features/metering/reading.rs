@@ -6,8 +6,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderMap;
-use http::header::CONTENT_TYPE;
 
 use super::decoder::Decoder;
 use crate::base::clock;
@@ -17,6 +15,7 @@ use crate::features::rate_limit::{Limit, Reservation};
 use crate::features::usage::Totals;
 use crate::http::Response;
 use crate::http::body::{Ending, Watcher};
+use crate::http::content::is_event_stream;
 use crate::http::request_body::RequestBody;
 use crate::http::routing::masking;
 use crate::policy::metering::json::{Scanner, Visitor};
@@ -155,11 +154,6 @@ impl Bill {
 fn caller_name(limit: &Limit, exchange: &Exchange) -> String {
     let key = &limit.config.key;
     exchange.request.consumer().map_or_else(|| masking::billed_caller(key, &exchange.key(key)), str::to_owned)
-}
-
-pub fn is_event_stream(headers: &HeaderMap) -> bool {
-    let start = headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().get(.."text/event-stream".len()));
-    start.is_some_and(|start| start.eq_ignore_ascii_case(b"text/event-stream"))
 }
 
 /// Shows `visitor` the body as it passes, and then hands it to `then`. That gets `None` if the body cannot be decoded.

@@ -12,10 +12,10 @@ use memchr::memmem::Finder;
 use serde_json::Value;
 
 use super::decoder::{Bounded, Decoder};
-use super::reading::is_event_stream;
 use crate::config::plan::RoutePlan;
 use crate::features::phases::{Exchange, ResponseFilter};
 use crate::http::body::Body;
+use crate::http::content::is_event_stream;
 use crate::http::{Cause, Response};
 
 /// The start of an event is held back until its end arrives, unless it is too long to be the usage chunk.

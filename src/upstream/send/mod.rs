@@ -29,7 +29,7 @@ use super::{Server, Upstream};
 use crate::base::clock;
 use crate::config::upstreams::Protocol;
 use crate::http::body::Ending;
-use crate::http::{Answer, Body, Cause, headers};
+use crate::http::{Answer, Body, Cause, content, headers};
 use crate::net::pressure;
 use crate::policy::concurrency::Priority;
 use crate::policy::endpoint::Endpoint;
@@ -309,14 +309,15 @@ impl Upstream {
         request: &Outgoing<'_>,
         answered_at: Micros,
     ) -> Result<crate::http::Response, Failure> {
-        let is_framed = response.body().size_hint().exact().is_some()
-            || lease.is_http2()
-            || response.headers().contains_key(TRANSFER_ENCODING);
+        let has_length = response.body().size_hint().exact().is_some();
+        let is_framed = has_length || lease.is_http2() || response.headers().contains_key(TRANSFER_ENCODING);
         let mut response =
             response.map(|incoming| Body::streamed(incoming, is_framed, request.upload, self.config.idle_timeout));
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let is_unasked_upgrade = is_upgrade && !switches_to(request.upgrade, response.headers());
-        let max_idle = pool::max_idle(response.headers());
+        // Some model servers close the connection after a stream without saying so, and a POST cannot be sent again.
+        let may_close = !has_length && content::is_event_stream(response.headers());
+        let max_idle = if may_close { 0 } else { pool::max_idle(response.headers()) };
         if is_unasked_upgrade || !headers::strip_hop_by_hop(response.headers_mut()) {
             return Err(Failure::Final(Cause::BadAnswer));
         }

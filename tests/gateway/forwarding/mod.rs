@@ -279,6 +279,25 @@ fn a_connection_is_not_reused_once_its_keep_alive_timeout_has_nearly_passed() {
 }
 
 #[test]
+fn a_connection_is_not_reused_after_an_event_stream() {
+    for (kind, connections) in [("text/event-stream; charset=utf-8", 2), ("text/plain", 1)] {
+        let upstream = Upstream::scripted(move |wire, _| {
+            while wire.message().is_ok() {
+                wire.write(format!(
+                    "HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nTransfer-Encoding: chunked\r\n\r\n3\r\n:\n\n\r\n0\r\n\r\n"
+                ));
+            }
+        });
+        let gateway = in_front_of(&upstream, "");
+        let mut wire = gateway.connect();
+        for _ in 0..2 {
+            assert_eq!(wire.send("POST /", &[], b"x").status, 200);
+        }
+        assert_eq!(upstream.connections(), connections, "{kind}");
+    }
+}
+
+#[test]
 fn a_refusal_with_another_status_has_that_statuss_title() {
     let gateway = start(
         "rate_limits: {one: {rate: 1/h}}\nroutes: {all: {rate_limits: one, rate_limited_status: 401, respond: {}}}",
