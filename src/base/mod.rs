@@ -5,5 +5,6 @@ pub mod dates;
 pub mod free_list;
 pub mod os;
 pub mod random;
+pub mod sorted;
 pub mod state;
 pub mod system;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::Config;
 use super::breakers::{Breaker, BreakerScope};
@@ -19,7 +20,7 @@ use crate::policy::Micros;
 
 pub struct RoutePlan<'a> {
     pub name: &'a str,
-    pub config: &'a Route,
+    pub config: &'a Arc<Route>,
     /// On a route with sides, this and the fallbacks are for one of them.
     pub main: TargetPlan<'a>,
     /// The whole plan for each side of a split or a canary. In those plans, this is empty.
@@ -128,7 +129,7 @@ impl<'a> RoutePlan<'a> {
     }
 
     /// `route` may only name things that `config` has. Loading checks that.
-    pub fn compile(config: &'a Config, name: &'a str, route: &'a Route) -> Self {
+    pub fn compile(config: &'a Config, name: &'a str, route: &'a Arc<Route>) -> Self {
         let for_side = |target| Self::compile_for(Planner { config, name, route, target });
         Self { sides: route.sides().into_iter().map(for_side).collect(), ..for_side(&route.target) }
     }
@@ -136,7 +137,7 @@ impl<'a> RoutePlan<'a> {
     fn compile_for(planner: Planner<'a>) -> Self {
         let Planner { config, name, route, .. } = planner;
         let main = planner.main_target();
-        let upstreams: Vec<&Upstream> = route.upstreams().map(|name| &config.upstreams[name]).collect();
+        let upstreams: Vec<&Upstream> = route.upstreams().map(|name| &*config.upstreams[name]).collect();
         let all_rate_limits = rate_limits_of(route, upstreams.iter().copied());
         Self {
             name,
@@ -221,7 +222,7 @@ fn sorted<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<&'a str> {
 struct Planner<'a> {
     config: &'a Config,
     name: &'a str,
-    route: &'a Route,
+    route: &'a Arc<Route>,
     /// The main target.
     target: &'a Target,
 }
@@ -275,7 +276,7 @@ impl<'a> Planner<'a> {
         let names_no_caller =
             |part: &KeyPart| matches!(part, KeyPart::Ip | KeyPart::Route | KeyPart::Method | KeyPart::Host);
         let is_by_address = |name: &&str| {
-            let Limit { key, counts, .. } = &self.config.rate_limits[*name];
+            let Limit { key, counts, .. } = &*self.config.rate_limits[*name];
             counts.is_none() && key.contains(&KeyPart::Ip) && key.iter().all(names_no_caller)
         };
         main.rate_limits.iter().copied().filter(is_by_address).collect()

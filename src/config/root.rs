@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::acme::{self, Acme, AcmeKeys};
 use super::admin::Admin;
@@ -102,7 +103,7 @@ pub struct Config {
     pub include: Vec<String>,
     /// Which requests go where.
     #[serde(with = "As::<Named<Plain<Route>>>")]
-    pub routes: BTreeMap<String, Route>,
+    pub routes: BTreeMap<String, Arc<Route>>,
     /// Settings that every route gets.
     #[serde(with = "As::<Plain<Defaults>>")]
     #[schemars(extend("default" = {}))]
@@ -110,22 +111,22 @@ pub struct Config {
     // After loading, this also holds each upstream that a route writes as a URL, under that URL.
     /// The services behind the gateway.
     #[serde(with = "As::<Named<Upstream>>")]
-    pub upstreams: BTreeMap<String, Upstream>,
+    pub upstreams: BTreeMap<String, Arc<Upstream>>,
     /// The ways in which callers prove who they are.
     #[serde(with = "As::<Named<ProviderKeys>>")]
-    pub auth: BTreeMap<String, auth::Provider>,
+    pub auth: BTreeMap<String, Arc<auth::Provider>>,
     /// Limits on how many requests may pass in a period of time.
     #[serde(with = "As::<Named<LimitKeys>>")]
-    pub rate_limits: BTreeMap<String, Limit>,
+    pub rate_limits: BTreeMap<String, Arc<Limit>>,
     /// Limits on how many requests one caller may have in progress.
     #[serde(with = "As::<Named<Plain<InFlightLimit>>>")]
-    pub in_flight_limits: BTreeMap<String, InFlightLimit>,
+    pub in_flight_limits: BTreeMap<String, Arc<InFlightLimit>>,
     /// Rules for when to stop sending requests to a failing upstream.
     #[serde(with = "As::<Named<BreakerKeys>>")]
-    pub circuit_breakers: BTreeMap<String, Breaker>,
+    pub circuit_breakers: BTreeMap<String, Arc<Breaker>>,
     /// Switches that turn off routes or parts of responses.
     #[serde(with = "As::<Named<FlagKeys>>")]
-    pub flags: BTreeMap<String, Flag>,
+    pub flags: BTreeMap<String, Arc<Flag>>,
     /// How much memory `stale` fallback steps may use.
     #[serde(with = "As::<StaleCacheKeys>")]
     #[schemars(extend("default" = {}))]
@@ -135,7 +136,7 @@ pub struct Config {
     pub jwt: Option<Jwt>,
     /// Redis or Consul servers through which several gateways share their counters.
     #[serde(with = "As::<Named<StoreKeys>>")]
-    pub stores: BTreeMap<String, Store>,
+    pub stores: BTreeMap<String, Arc<Store>>,
     /// Lets several gateways share overrides and locks.
     #[serde(with = "As::<Option<Fleet>>")]
     pub fleet: Option<Fleet>,
@@ -170,7 +171,7 @@ impl Section for Config {
         self.note_provenance(field);
         self.secret_files = field.reader.secret_files.borrow().clone();
         for (name, (server, provenance)) in field.scope().url_upstreams.take() {
-            self.upstreams.insert(name.clone(), Upstream::of(vec![server]));
+            self.upstreams.insert(name.clone(), Arc::new(Upstream::of(vec![server])));
             self.provenance.upstreams.insert(name, provenance);
         }
         if let Some(kubernetes) = &mut self.kubernetes {

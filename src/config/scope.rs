@@ -76,11 +76,16 @@ fn listener_names(listen: &Rc<Node>) -> BTreeSet<String> {
     listeners.iter().filter_map(name_of).collect()
 }
 
-/// A top-level section, such as `rate_limits`, that gives each of its entries a name.
+/// A top-level section, such as `rate_limits`, that gives each of its entries a name. Entries are shared, so that a
+/// provider can add to a config without copying them.
 pub(super) struct Named<S>(PhantomData<S>);
 
+pub(super) fn shared<T>(entries: Vec<(String, T)>) -> BTreeMap<String, Arc<T>> {
+    entries.into_iter().map(|(name, value)| (name, Arc::new(value))).collect()
+}
+
 impl<S: Syntax> Syntax for Named<S> {
-    type Value = BTreeMap<String, S::Value>;
+    type Value = BTreeMap<String, Arc<S::Value>>;
     const IS_REQUIRED: bool = false;
 
     fn read(field: &Field) -> Option<Self::Value> {
@@ -91,7 +96,7 @@ impl<S: Syntax> Syntax for Named<S> {
                 entry.report("a name is up to 200 ASCII letters, digits, `-`, `_` and `.`");
             }
         }
-        field.read::<Map<S>>().map(BTreeMap::from_iter)
+        field.read::<Map<S>>().map(shared)
     }
 
     fn absent() -> Option<Self::Value> {

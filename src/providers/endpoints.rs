@@ -1,8 +1,9 @@
 //! The servers that providers discover for their upstreams. They are not part of the config, so a change to them
 //! updates one upstream's pool and rebuilds no route. Their provenance is that of their upstream.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::config::upstreams::Server;
@@ -10,15 +11,15 @@ use crate::runtime::Snapshot;
 
 /// By upstream. Snapshots that are built from the same config share one.
 #[derive(Default)]
-pub struct Endpoints(Mutex<BTreeMap<String, Vec<Server>>>);
+pub struct Endpoints(Mutex<HashMap<String, Arc<[Server]>>>);
 
 impl Endpoints {
-    pub fn set(&self, upstream: &str, servers: Vec<Server>) {
-        self.0.lock().insert(upstream.to_owned(), servers);
+    pub fn set(&self, upstream: &str, servers: impl Into<Arc<[Server]>>) {
+        self.0.lock().insert(upstream.to_owned(), servers.into());
     }
 
     /// `None` if the upstream lists its servers in the config.
-    pub fn get(&self, upstream: &str) -> Option<Vec<Server>> {
+    pub fn get(&self, upstream: &str) -> Option<Arc<[Server]>> {
         self.0.lock().get(upstream).cloned()
     }
 }
@@ -29,7 +30,7 @@ impl Snapshot {
         let mut endpoints = self.loaded.endpoints.0.lock();
         if let (Some(published), Some(upstream)) = (endpoints.get_mut(name), self.components.upstreams.get(name)) {
             upstream.set_endpoints(&servers);
-            *published = servers;
+            *published = servers.into();
         }
     }
 }

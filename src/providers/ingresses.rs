@@ -36,6 +36,12 @@ impl Loaded {
         Self { config: Arc::new(config), endpoints, ingresses: Some(Ingresses { problems, add, base }), ..self }
     }
 
+    /// Whether the two differ only in what a provider has added.
+    pub(crate) fn has_base_of(&self, other: &Self) -> bool {
+        let bases = self.ingresses.as_ref().zip(other.ingresses.as_ref());
+        bases.is_some_and(|(own, other)| Arc::ptr_eq(&own.base, &other.base))
+    }
+
     pub fn awaits_ingresses(&self) -> bool {
         self.config.kubernetes.is_some() && self.ingresses.is_none()
     }

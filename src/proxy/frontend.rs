@@ -12,12 +12,13 @@ use http_body::Body as _;
 use super::completion::{Completion, Disposition, OpenRecord};
 use super::{Route, admission, error_page};
 use crate::base::clock;
+use crate::base::sorted::Cursor;
 use crate::config::plan::RoutePlan;
 use crate::config::{Config, Networks};
 use crate::features::fallback::queue;
 use crate::features::fallback::tickets::Tickets;
 use crate::features::headers::request_id;
-use crate::features::phases::{Components, Exchange};
+use crate::features::phases::{Changes, Components, Exchange};
 use crate::features::traces::Tracer;
 use crate::features::{cors, https};
 use crate::http::activity::Activity;
@@ -35,7 +36,7 @@ use crate::upstream::timeline::Reason;
 
 pub struct Frontend {
     /// In the order of their names.
-    pub routes: Vec<Route>,
+    pub routes: Vec<Arc<Route>>,
     /// Counts the requests that have no route.
     pub unrouted: Arc<RouteMetrics>,
     router: Router,
@@ -55,18 +56,29 @@ pub struct Handled {
 }
 
 impl Frontend {
+    /// With `changes`, the routes of `previous` that they do not affect are kept, and not built again.
     pub fn new(
         config: &Config,
         components: &Components,
         access_log: Option<Arc<AccessLog>>,
         previous: Option<&Self>,
+        changes: Option<&Changes>,
     ) -> Self {
         let live_flags = components.flags.values().filter(|flag| flag.may_be_on()).cloned().collect();
-        let route = |plan: RoutePlan| {
-            Route::new(&plan, config, components, &live_flags, previous.and_then(|previous| previous.route(plan.name)))
-        };
+        let old_routes = previous.into_iter().flat_map(|previous| &previous.routes);
+        let mut old_routes = Cursor::new(old_routes.map(|route| (route.name(), route)));
+        let mut routes = Vec::with_capacity(config.routes.len());
+        for (name, route) in &config.routes {
+            let old = old_routes.find(name);
+            let is_unaffected = changes.is_some_and(|changes| !changes.affect(route));
+            let kept = old.filter(|old| is_unaffected && Arc::ptr_eq(&old.config, route));
+            routes.push(kept.cloned().unwrap_or_else(|| {
+                let plan = RoutePlan::compile(config, name, route);
+                Arc::new(Route::new(&plan, config, components, &live_flags, old.map(Arc::as_ref)))
+            }));
+        }
         Self {
-            routes: RoutePlan::compile_all(config).into_iter().map(route).collect(),
+            routes,
             unrouted: previous.map_or_else(|| Arc::new(RouteMetrics::new("")), |previous| previous.unrouted.clone()),
             router: Router::new(config.routes.values()),
             tickets: Tickets::new(components),
@@ -82,11 +94,11 @@ impl Frontend {
     }
 
     pub fn route(&self, name: &str) -> Option<&Route> {
-        self.routes.binary_search_by(|route| route.name().cmp(name)).ok().map(|index| &self.routes[index])
+        self.routes.binary_search_by(|route| route.name().cmp(name)).ok().map(|index| &*self.routes[index])
     }
 
     pub fn route_for(&self, request: &Request) -> Option<&Route> {
-        self.router.find(request, &request.method).ok().map(|index| &self.routes[index])
+        self.router.find(request, &request.method).ok().map(|index| &*self.routes[index])
     }
 
     pub fn has_ambiguous_path(&self, request: &Request) -> bool {

@@ -51,7 +51,7 @@ pub(super) fn wanted(snapshot: &Snapshot) -> Vec<Source> {
         return vec![Source::Config(Sha256::digest(&secret.0).first_chunk().copied().unwrap_or_default())];
     }
     let name = config.fleet.as_ref().map(|fleet| &fleet.store).or(config.stores.keys().next());
-    let store = name.map(|name| (name.clone(), Box::new(config.stores[name].clone())));
+    let store = name.map(|name| (name.clone(), Box::new((*config.stores[name]).clone())));
     vec![Source::Generated { state_dir: config.state_dir.clone(), store }]
 }
 

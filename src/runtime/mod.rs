@@ -4,6 +4,7 @@
 pub mod acme;
 mod alerts;
 mod canaries;
+mod components;
 mod dispatcher;
 pub mod findings;
 mod fleet;

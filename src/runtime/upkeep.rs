@@ -63,8 +63,8 @@ fn tune(gateway: &Gateway, snapshot: &Snapshot, now: Micros) {
 
 /// The forecast for the routes that a limit applies to.
 fn expected_demand(gateway: &Gateway, snapshot: &Snapshot, limit: &str) -> Option<f64> {
-    let applies_to = |route: &Route| {
-        let upstream = route.target.upstream().map(|upstream| &snapshot.config.upstreams[upstream]);
+    let applies_to = |route: &Arc<Route>| {
+        let upstream = route.target.upstream().map(|upstream| &*snapshot.config.upstreams[upstream]);
         plan::rate_limits_of(route, upstream).contains(&limit)
     };
     let outlooks = gateway.outlooks.lock();

@@ -40,7 +40,7 @@ pub(super) fn shared(snapshot: &Snapshot) -> Vec<(String, String, Store)> {
     let config = &snapshot.config;
     let recorded = config.rate_limits.iter().filter(|(_, limit)| limit.usage);
     let with_store = |name: &String| {
-        config.usage_store(name).map(|store| (name.clone(), store.clone(), config.stores[store].clone()))
+        config.usage_store(name).map(|store| (name.clone(), store.clone(), (*config.stores[store]).clone()))
     };
     recorded.filter_map(|(name, _)| with_store(name)).collect()
 }

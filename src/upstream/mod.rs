@@ -52,7 +52,7 @@ use outliers::Outliers;
 
 pub struct Upstream {
     pub name: String,
-    pub config: config::Upstream,
+    pub config: Arc<config::Upstream>,
     pub retry_budget: Mutex<Budget>,
     pub failures: failures::Failures,
     outliers: Option<Arc<Outliers>>,
@@ -98,14 +98,13 @@ impl Upstream {
     /// Servers that `previous` had keep their connections and their health. Call this on a local runtime.
     pub fn start(
         name: &str,
-        config: &config::Upstream,
+        config: &Arc<config::Upstream>,
         endpoints: &[config::Server],
         dns_servers: &[SocketAddr],
         previous: Option<&Arc<Self>>,
     ) -> Arc<Self> {
-        if let Some(same) =
-            previous.filter(|previous| previous.config == *config && previous.dns_servers == dns_servers)
-        {
+        let has_config = |previous: &Self| Arc::ptr_eq(&previous.config, config) || previous.config == *config;
+        if let Some(same) = previous.filter(|previous| has_config(previous) && previous.dns_servers == dns_servers) {
             same.set_endpoints(endpoints);
             return same.clone();
         }
@@ -116,12 +115,12 @@ impl Upstream {
 
     /// A server that the gateway calls on its own behalf, and that the upstreams' metrics leave out.
     pub fn own(name: &str, config: &config::Upstream, dns_servers: &[SocketAddr]) -> Arc<Self> {
-        Self::launch(name, config, &config.servers, dns_servers, None, None)
+        Self::launch(name, &Arc::new(config.clone()), &config.servers, dns_servers, None, None)
     }
 
     fn launch(
         name: &str,
-        config: &config::Upstream,
+        config: &Arc<config::Upstream>,
         endpoints: &[config::Server],
         dns_servers: &[SocketAddr],
         previous: Option<&Arc<Self>>,
@@ -169,8 +168,8 @@ impl Upstream {
     /// Replaces the servers that a provider has discovered, which must be IP addresses. Servers that stay keep their
     /// connections, their health and their outlier records.
     pub fn set_endpoints(&self, endpoints: &[config::Server]) {
-        let before = std::mem::replace(&mut *self.endpoints.lock(), endpoints.to_vec());
-        if before != endpoints {
+        if *self.endpoints.lock() != endpoints {
+            *self.endpoints.lock() = endpoints.to_vec();
             self.update_members(literal_address);
         }
     }

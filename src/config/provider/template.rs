@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::config::breakers::{Breaker, BreakerKeys};
 use crate::config::limits::{Limit, LimitKeys};
 use crate::config::provenance::{Position, Provenance};
 use crate::config::routes::{self, Route};
-use crate::config::scope::Scope;
+use crate::config::scope::{Scope, shared};
 use crate::config::syntax::json::to_node;
 use crate::config::syntax::{Field, Map, Plain, Reader, annotation_keys};
 use crate::config::upstreams::Upstream;
@@ -64,8 +64,8 @@ pub struct Template {
     pub route: Route,
     /// It has no servers.
     pub upstream: Upstream,
-    pub rate_limits: BTreeMap<String, Limit>,
-    pub circuit_breakers: BTreeMap<String, Breaker>,
+    pub rate_limits: BTreeMap<String, Arc<Limit>>,
+    pub circuit_breakers: BTreeMap<String, Arc<Breaker>>,
 }
 
 impl Template {
@@ -78,7 +78,7 @@ impl Template {
         config: &Config,
     ) -> Result<Self, Vec<Problem>> {
         let scope = Scope {
-            has_jwt: config.jwt.is_some() || config.auth.values().any(|each| matches!(each, auth::Provider::Jwt(_))),
+            has_jwt: config.jwt.is_some() || config.auth.values().any(|each| matches!(**each, auth::Provider::Jwt(_))),
             auth: config.auth.keys().cloned().collect(),
             // A queue is refused later, with a clearer message.
             has_state_dir: true,
@@ -104,14 +104,14 @@ impl Template {
     }
 
     fn from_tree(root: &Field, config: &Config) -> Option<Self> {
-        let rate_limits = BTreeMap::from_iter(root.child("rate_limits")?.read::<Map<LimitKeys>>()?);
-        let circuit_breakers = BTreeMap::from_iter(root.child("circuit_breakers")?.read::<Map<BreakerKeys>>()?);
+        let rate_limits = shared(root.child("rate_limits")?.read::<Map<LimitKeys>>()?);
+        let circuit_breakers = shared(root.child("circuit_breakers")?.read::<Map<BreakerKeys>>()?);
         let upstream = root.child("upstream")?.read::<Upstream>();
         let field = root.child("route")?;
         let mut route = field.read::<Plain<Route>>()?;
         route.access.inherit(&config.defaults.access, &field);
         route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
-        let limit = |name: &str| rate_limits.get(name).or(config.rate_limits.get(name));
+        let limit = |name: &str| rate_limits.get(name).or(config.rate_limits.get(name)).map(Arc::as_ref);
         for message in routes::excessive_costs(&route, |_| None, limit) {
             field.report(message);
         }

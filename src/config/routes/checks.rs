@@ -1,6 +1,7 @@
 //! The checks that compare a route with the other routes, and with its limits.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::{Route, Target};
 use crate::config::limits::Limit;
@@ -14,7 +15,7 @@ pub fn complete(config: &mut Config, file: &Field) {
     let written = file.entries_of("routes");
     let mut claimed = HashMap::new();
     for (order, (name, field)) in (1..).zip(&written) {
-        let Some(route) = config.routes.get_mut(name) else { continue };
+        let Some(route) = config.routes.get_mut(name).map(Arc::make_mut) else { continue };
         route.access.inherit(&config.defaults.access, field);
         route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
         route.conditions.order = order;
@@ -38,8 +39,9 @@ pub fn complete(config: &mut Config, file: &Field) {
         if route.queue().is_some() && matches!(route.target, Target::Respond(_) | Target::Redirect(_)) {
             field.report("a queue needs an `upstream` to deliver to");
         }
-        super::release::check(route, field, |name| config.upstreams.get(name));
-        for message in excessive_costs(route, |name| config.upstreams.get(name), |name| config.rate_limits.get(name)) {
+        super::release::check(route, field, |name| config.upstreams.get(name).map(Arc::as_ref));
+        let upstream = |name: &String| config.upstreams.get(name).map(Arc::as_ref);
+        for message in excessive_costs(route, upstream, |name| config.rate_limits.get(name).map(Arc::as_ref)) {
             field.report(message);
         }
     }

@@ -11,7 +11,7 @@ use std::ops::ControlFlow;
 use futures_util::future::LocalBoxFuture;
 
 pub use cache_use::{CacheResult, CacheUse, Validators};
-pub use components::Components;
+pub use components::{Changes, Components};
 pub use exchange::{Exchange, Redelivery, Role};
 pub use route::RouteInfo;
 

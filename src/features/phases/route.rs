@@ -8,7 +8,7 @@ use crate::telemetry::route_metrics::RouteMetrics;
 
 #[derive(Clone)]
 pub struct RouteInfo {
-    pub config: config::Route,
+    pub config: Arc<config::Route>,
     pub metrics: Arc<RouteMetrics>,
     /// A hash of the route's name, with a key that clients cannot know.
     pub hash: u64,

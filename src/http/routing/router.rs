@@ -12,6 +12,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use http::Method;
@@ -32,7 +33,7 @@ pub struct Router {
     by_host: HashMap<String, Node>,
     any_host: Node,
     routes: Vec<Needs>,
-    configs: Vec<Route>,
+    configs: Vec<Arc<Route>>,
 }
 
 /// What must be unambiguous in a request for this route to take it.
@@ -119,7 +120,7 @@ impl Leaf {
 
 impl Router {
     /// Routes are known by their position in `routes`.
-    pub fn new<'a>(routes: impl Iterator<Item = &'a Route>) -> Self {
+    pub fn new<'a>(routes: impl Iterator<Item = &'a Arc<Route>>) -> Self {
         let mut router = Self::default();
         for (index, route) in routes.enumerate() {
             router.routes.push(Needs {

@@ -3,6 +3,7 @@
 //! paths answer 503, so that requests do not fall through to a route that lacks its guards.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use k8s_openapi::api::networking::v1::Ingress;
 use kube::ResourceExt;
@@ -165,7 +166,7 @@ impl Translator {
             endpoints.set(&name, servers.unwrap_or_default());
             self.upstreams.entry(service).or_default().push((name.clone(), port.clone()));
             config.provenance.upstreams.insert(name.clone(), tenant.provenance());
-            config.upstreams.insert(name, Upstream { servers: Vec::new(), ..template.upstream.clone() });
+            config.upstreams.insert(name, Arc::new(Upstream { servers: Vec::new(), ..template.upstream.clone() }));
         }
         insert_route(route, claim, tenant, config);
     }
@@ -174,7 +175,7 @@ impl Translator {
 fn insert_route(route: Route, claim: &Claim, tenant: &Tenant, config: &mut Config) {
     let name = route_name(&tenant.name, claim, &config.routes);
     config.provenance.routes.insert(name.clone(), tenant.provenance());
-    config.routes.insert(name, route);
+    config.routes.insert(name, Arc::new(route));
 }
 
 fn placed(claim: &Claim, template: &Route) -> Route {
@@ -221,7 +222,7 @@ fn has_name(config: &Config, name: &str) -> bool {
 }
 
 /// Made of the host and the path, so that a route keeps its name and its state when the Ingress gains another.
-fn route_name(ingress: &str, claim: &Claim, taken: &BTreeMap<String, Route>) -> String {
+fn route_name(ingress: &str, claim: &Claim, taken: &BTreeMap<String, Arc<Route>>) -> String {
     let plain = claim.to_string().replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_");
     let name = format!("{ingress}_{}", plain[..plain.len().min(100)].trim_matches('_'));
     let candidates = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{number}")));

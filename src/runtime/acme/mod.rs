@@ -89,7 +89,7 @@ fn wanted(snapshot: &Snapshot) -> Vec<Settings> {
     let settings = |acme: &Acme| Settings {
         acme: acme.clone(),
         state_dir: config.state_dir.clone(),
-        store: acme.store.as_ref().map(|name| config.stores[name].clone()),
+        store: acme.store.as_ref().map(|name| (*config.stores[name]).clone()),
     };
     config.acme.iter().map(settings).collect()
 }

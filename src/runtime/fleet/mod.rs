@@ -63,7 +63,7 @@ impl View {
 /// The stores' settings are included, so that changing one of them restarts the fleet's task.
 pub(super) fn wanted(snapshot: &Snapshot) -> Vec<(Fleet, Vec<stores::Store>)> {
     let stores = |fleet: &Fleet| {
-        fleet.locks.iter().chain([&fleet.store]).map(|name| snapshot.config.stores[name].clone()).collect()
+        fleet.locks.iter().chain([&fleet.store]).map(|name| (*snapshot.config.stores[name]).clone()).collect()
     };
     snapshot.config.fleet.iter().map(|fleet| (fleet.clone(), stores(fleet))).collect()
 }

@@ -32,7 +32,7 @@ const LONGEST_UNSWEPT: Micros = 30 * DAY;
 pub struct Limits(pub Vec<Limit>);
 
 impl Limits {
-    pub fn new(configs: &BTreeMap<String, limits::Limit>) -> Self {
+    pub fn new(configs: &BTreeMap<String, Arc<limits::Limit>>) -> Self {
         let bytes_left = Arc::new(AtomicIsize::new(isize::MAX));
         Self(configs.iter().map(|(name, config)| Limit::new(name, config, None, None, &bytes_left, 0)).collect())
     }

@@ -110,7 +110,7 @@ impl RouteRelease {
 }
 
 fn version_of(upstream: &str, config: &Config) -> Version {
-    let Upstream { servers, registries, .. } = &config.upstreams[upstream];
+    let Upstream { servers, registries, .. } = &*config.upstreams[upstream];
     // This leaves out a secret path, which must not be saved, and whose rotation is no new version.
     let servers = servers.iter().map(ToString::to_string);
     let registries = registries.iter().map(|registry| registry.query.to_string());

@@ -44,10 +44,10 @@ struct InFlight {
 impl<'a> Circuits<'a> {
     pub fn new(rules: &Rules<'a>) -> Self {
         let configs = &rules.config.circuit_breakers;
-        let alone = |(name, config): (&'a String, &config::Breaker)| {
+        let alone = |(name, config): (&'a String, &Arc<config::Breaker>)| {
             // `single_probe` needs a fleet to pick the gateway that probes, and a replay has none.
             let settings = Settings { single_probe: false, ..config.settings };
-            (&**name, Arc::new(Breaker::new(name, &config::Breaker { settings, ..config.clone() }, None)))
+            (&**name, Arc::new(Breaker::new(name, &config::Breaker { settings, ..(**config).clone() }, None)))
         };
         let breakers: BTreeMap<&str, _> = configs.iter().map(alone).collect();
         let mut watched: Vec<Watched> = Vec::new();

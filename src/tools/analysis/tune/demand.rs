@@ -1,6 +1,7 @@
 //! What the recorded requests ask of each limit, kept compactly so that many rates can be tried on it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use smallvec::SmallVec;
@@ -118,7 +119,7 @@ impl Demand {
     /// soon as `is_over` says so.
     pub fn refusals(
         &self,
-        configs: &BTreeMap<String, config::Limit>,
+        configs: &BTreeMap<String, Arc<config::Limit>>,
         knobs: usize,
         is_over: impl Fn(&Refusals) -> bool,
     ) -> Refusals {

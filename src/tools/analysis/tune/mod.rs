@@ -5,6 +5,8 @@ mod search;
 mod thresholds;
 mod yaml;
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 
 use super::input::{Logs, Wanted};
@@ -27,7 +29,9 @@ pub fn run(source: &Source, mut config: Config, logs: &Logs, budget: f64) -> Res
         ensure!(!is_stream, "{} can be read only once, and tuning reads it twice; save it to a file", path.display());
     }
     // Each rate is tried as written and enforced: a limit is in shadow to find just that rate.
-    config.rate_limits.values_mut().for_each(|limit| (limit.shadow, limit.auto_tune) = (false, None));
+    for limit in config.rate_limits.values_mut().map(Arc::make_mut) {
+        (limit.shadow, limit.auto_tune) = (false, None);
+    }
     let wanted = Wanted::by(&[&config]);
     let rules = Rules::new(&config, &wanted);
     let (mut demand, mut answers) = (Demand::new(&rules), Answers::new(&rules));

@@ -5,6 +5,7 @@
 //! second round lets each take up what the others left.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use indicatif::ProgressBar;
 
@@ -34,7 +35,7 @@ pub fn allowed(budget: f64, requests: u64) -> u64 {
 }
 
 /// Changes `limits` to the tightest, and says what was chosen for each rule.
-pub fn tightest(demand: &Demand, limits: &mut BTreeMap<String, Limit>, budget: f64) -> Vec<Choice> {
+pub fn tightest(demand: &Demand, limits: &mut BTreeMap<String, Arc<Limit>>, budget: f64) -> Vec<Choice> {
     let knobs = &demand.knobs;
     let before: Vec<Rule> = knobs.iter().map(|knob| *rule_of(limits, knob)).collect();
     let used: Vec<usize> = (0..knobs.len()).filter(|knob| knobs[*knob].requests > 0).collect();
@@ -64,7 +65,7 @@ pub fn tightest(demand: &Demand, limits: &mut BTreeMap<String, Limit>, budget: f
 
 struct Search<'a> {
     demand: &'a Demand,
-    limits: &'a mut BTreeMap<String, Limit>,
+    limits: &'a mut BTreeMap<String, Arc<Limit>>,
     budget: f64,
     in_force: usize,
     most_refused: u64,
@@ -138,8 +139,8 @@ fn slightly_lower(count: u64) -> u64 {
     count * 95 / 100
 }
 
-fn rule_of<'a>(limits: &'a mut BTreeMap<String, Limit>, knob: &Knob) -> &'a mut Rule {
-    let limit = limits.values_mut().nth(knob.limit).expect("knobs are made from these limits");
+fn rule_of<'a>(limits: &'a mut BTreeMap<String, Arc<Limit>>, knob: &Knob) -> &'a mut Rule {
+    let limit = Arc::make_mut(limits.values_mut().nth(knob.limit).expect("knobs are made from these limits"));
     let of_tiers = limit.tiers.iter_mut().flat_map(|tiers| &mut tiers.rules).filter_map(|(_, rule)| rule.as_mut());
     std::iter::once(&mut limit.rule).chain(of_tiers).nth(knob.tier).expect("knobs are made from these tiers")
 }

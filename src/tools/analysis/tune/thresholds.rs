@@ -1,5 +1,7 @@
 //! Suggests for each breaker the thresholds that `auto` would have learned from the logged answers.
 
+use std::sync::Arc;
+
 use crate::config::Config;
 use crate::policy::Micros;
 use crate::policy::auto_thresholds::AutoThresholds;
@@ -16,7 +18,7 @@ pub struct Thresholds {
 
 impl Thresholds {
     pub fn apply(&self, config: &mut Config) {
-        if let Some(breaker) = config.circuit_breakers.get_mut(&self.breaker) {
+        if let Some(breaker) = config.circuit_breakers.get_mut(&self.breaker).map(Arc::make_mut) {
             breaker.settings.error_rate_threshold = Some(self.error_rate);
             breaker.learns_error_rate = false;
             breaker.learns_response_time &= self.response_time.is_none();
@@ -39,7 +41,7 @@ struct Learner {
 impl Answers {
     pub fn new(rules: &Rules) -> Self {
         let configs = &rules.config.circuit_breakers;
-        let learner = |(name, config): (&String, _)| Learner {
+        let learner = |(name, config): (&String, &Arc<_>)| Learner {
             breaker: Breaker::new(name, config, None),
             normal: AutoThresholds::default(),
             has_latencies: false,
