@@ -15,6 +15,7 @@ use super::source::Source;
 use super::{Cause, grpc};
 use crate::base::clock::{self, Alarm};
 use crate::base::system::budget::{self, Purpose, Reservation};
+use crate::net::socket::{Socket, Transport};
 use crate::policy::{Micros, SECOND};
 
 /// If the client stops reading for this long, the upstream may give up sending. That is not the upstream's fault.
@@ -55,6 +56,7 @@ pub struct Body {
     /// Sent before anything from the stream.
     ready: Option<Bytes>,
     stream: Option<Box<Stream>>,
+    is_from_upstream: bool,
 }
 
 struct Stream {
@@ -76,16 +78,25 @@ struct Stream {
 
 impl From<Bytes> for Body {
     fn from(bytes: Bytes) -> Self {
-        Self { ready: Some(bytes).filter(|bytes| !bytes.is_empty()), stream: None }
+        Self { ready: Some(bytes).filter(|bytes| !bytes.is_empty()), ..Self::default() }
     }
 }
 
 impl Body {
     /// `upload` is the request's body, which may still be flowing.
-    pub fn streamed(source: impl Into<Source>, is_framed: bool, upload: &RequestBody, idle_timeout: Micros) -> Self {
+    pub fn from_upstream(mut source: Source, is_upgrade: bool, upload: &RequestBody, idle_timeout: Micros) -> Self {
+        let (whole, is_framed) = match &mut source {
+            Source::Http1(incoming) if !is_upgrade => (incoming.take_whole(), incoming.is_framed()),
+            _ => (None, true),
+        };
+        let body = whole.map_or_else(|| Self::streamed(source, is_framed, upload, idle_timeout), Self::from);
+        Self { is_from_upstream: true, ..body }
+    }
+
+    fn streamed(source: Source, is_framed: bool, upload: &RequestBody, idle_timeout: Micros) -> Self {
         let (upload, alarm) = (upload.clone(), Alarm::default());
         let stream = Stream {
-            source: source.into(),
+            source,
             upload,
             idle_timeout,
             silent_since: None,
@@ -97,7 +108,7 @@ impl Body {
             reservation: None,
             watchers: SmallVec::new(),
         };
-        Self { ready: None, stream: Some(Box::new(stream)) }
+        Self { stream: Some(Box::new(stream)), ..Self::default() }
     }
 
     /// Replaces the body with one that reads from it, such as a compressor. Watchers that were added before still see
@@ -190,7 +201,13 @@ impl Body {
 
     /// False once the body has been gathered or wrapped.
     pub fn is_from_upstream(&self) -> bool {
-        self.stream.as_ref().is_some_and(|stream| matches!(stream.source, Source::Connection(_)))
+        self.is_from_upstream
+    }
+
+    /// For `101 Switching Protocols`: the upstream's stream, and what has already been read from it.
+    pub async fn upgrade(&self) -> Option<(Transport<Socket>, Bytes)> {
+        let Source::Http1(incoming) = &self.stream.as_ref()?.source else { return None };
+        incoming.upgrade().await
     }
 
     pub fn idle_timeout(&self) -> Option<Micros> {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use bytes::BytesMut;
-use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use smallvec::SmallVec;
 
@@ -164,23 +164,16 @@ pub fn is_only_chunked(headers: &HeaderMap) -> bool {
     codings.next().is_none_or(|coding| coding.eq_ignore_ascii_case(b"chunked")) && codings.next().is_none()
 }
 
-/// Removes what belongs to the connection that a response came on. False if its framing cannot be passed on.
-pub fn strip_hop_by_hop(headers: &mut HeaderMap) -> bool {
+/// Removes what belongs to the connection that a response came on.
+pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
     let mut to_remove: SmallVec<[HeaderName; 4]> =
         headers.keys().filter(|name| is_hop_by_hop(name.as_str())).cloned().collect();
     if to_remove.is_empty() {
-        return true;
-    }
-    if to_remove.contains(&TRANSFER_ENCODING) {
-        if !is_only_chunked(headers) {
-            return false;
-        }
-        to_remove.push(CONTENT_LENGTH);
+        return;
     }
     let named = items(headers, &CONNECTION).filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"));
     to_remove.extend(named.filter_map(|item| HeaderName::from_bytes(item).ok()));
     for name in &to_remove {
         headers.remove(name);
     }
-    true
 }

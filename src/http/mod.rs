@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod body;
 pub mod claims;
+pub mod client;
 pub mod content;
 pub mod grpc;
 pub mod headers;

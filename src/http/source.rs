@@ -1,5 +1,5 @@
-//! Where a body's bytes come from. Only the listeners and the upstream pools see hyper's `Incoming`; they turn it into
-//! a [`Source`], and everything between them uses that.
+//! Where a body's bytes come from. The listeners and the upstream pools turn their own body types into a [`Source`], and
+//! everything between them uses that.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -8,18 +8,20 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::Cause;
+use super::{Cause, client};
 
 pub enum Source {
-    /// A client's or an upstream's connection.
-    Connection(Incoming),
+    /// A client's connection, or an upstream's over HTTP/2.
+    Hyper(Incoming),
+    /// An upstream's connection over HTTP/1.
+    Http1(client::Incoming),
     /// Any other stream, such as a filter's wrapper around another body.
     Custom(Pin<Box<dyn Body<Data = Bytes, Error = Cause>>>),
 }
 
 impl From<Incoming> for Source {
     fn from(incoming: Incoming) -> Self {
-        Self::Connection(incoming)
+        Self::Hyper(incoming)
     }
 }
 
@@ -29,21 +31,24 @@ impl Body for Source {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cause>>> {
         match self.get_mut() {
-            Self::Connection(incoming) => Pin::new(incoming).poll_frame(cx).map_err(|_| Cause::ConnectionLost),
+            Self::Hyper(incoming) => Pin::new(incoming).poll_frame(cx).map_err(|_| Cause::ConnectionLost),
+            Self::Http1(incoming) => incoming.poll_frame(cx).map_err(|_| Cause::ConnectionLost),
             Self::Custom(body) => body.as_mut().poll_frame(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match self {
-            Self::Connection(incoming) => incoming.is_end_stream(),
+            Self::Hyper(incoming) => incoming.is_end_stream(),
+            Self::Http1(incoming) => incoming.bytes_left() == Some(0),
             Self::Custom(body) => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Connection(incoming) => incoming.size_hint(),
+            Self::Hyper(incoming) => incoming.size_hint(),
+            Self::Http1(incoming) => incoming.bytes_left().map_or_else(SizeHint::default, SizeHint::with_exact),
             Self::Custom(body) => body.size_hint(),
         }
     }

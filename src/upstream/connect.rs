@@ -14,10 +14,7 @@ use super::Server;
 use crate::config::tls::ClientTls;
 use crate::config::upstreams::{self as config, Origin, Protocol};
 use crate::http::Cause;
-use crate::net::socket::Socket;
-
-/// A stream in the clear, or under TLS.
-pub type Transport<T> = Either<T, Box<TlsStream<T>>>;
+use crate::net::socket::{Socket, Transport};
 
 /// Runs hyper's HTTP/2 tasks on the worker that started them.
 #[derive(Clone, Copy)]

@@ -35,7 +35,7 @@ use prometheus::IntCounter;
 use tokio::task::JoinSet;
 
 pub use address::Address;
-pub use connect::{LocalExecutor, Transport};
+pub use connect::LocalExecutor;
 pub use failures::FailureRecord;
 pub use send::{Attempt, Outgoing};
 pub use server::Server;

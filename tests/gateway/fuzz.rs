@@ -56,7 +56,7 @@ const SPLINTERS: [&str; 40] = [
     "::ffff:",
 ];
 
-fn mutations(samples: &[&str], usual_rounds: usize) -> impl Iterator<Item = String> {
+pub fn mutations(samples: &[&str], usual_rounds: usize) -> impl Iterator<Item = String> {
     let rounds = usual_rounds * std::env::var("FUZZ_ROUNDS").map_or(1, |times| times.parse().unwrap());
     let mut random = Rng::with_seed(0xf022);
     (0..rounds).map(move |_| {

@@ -6,7 +6,7 @@
 mod inbox;
 mod outbox;
 mod paced;
-mod spare;
+pub mod spare;
 #[cfg(test)]
 mod tests;
 
@@ -22,12 +22,17 @@ use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+use tokio_util::either::Either;
 
-pub use paced::Paced;
+pub use paced::{Pace, Paced};
 
 use crate::base::system::budget::{self, Purpose};
 use inbox::Inbox;
 use outbox::Outbox;
+
+/// A stream in the clear, or under TLS.
+pub type Transport<T> = Either<T, Box<TlsStream<T>>>;
 
 /// Use it on a local runtime. A flush does not wait for held bytes; a shutdown and [`Self::poll_sent`] do.
 pub struct Socket {

@@ -1,5 +1,5 @@
-//! Keeps the reads of a slow transfer small. hyper grows a connection's buffer for as long as reads fill it, up to 400 kB, and a transfer
-//! that stalls holds two of those.
+//! Keeps the reads of a slow transfer small, since a transfer that stalls holds what it has read. hyper grows a
+//! connection's buffer for as long as reads fill it, up to 400 kB, and holds two of those.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -19,8 +19,8 @@ const LARGE_BUFFERS: usize = 800 << 10;
 const QUICK_BYTES_PER_SECOND: usize = 512 << 10;
 
 /// Reads are small, except while the stream is quick and memory is plentiful.
-pub struct Paced<T> {
-    pub inner: T,
+#[derive(Default)]
+pub struct Pace {
     is_quick: bool,
     counted: usize,
     counting_until: Micros,
@@ -28,9 +28,31 @@ pub struct Paced<T> {
     has_written: bool,
 }
 
+/// A stream that holds hyper's reads to its pace.
+pub struct Paced<T> {
+    pub inner: T,
+    pace: Pace,
+}
+
 impl<T> Paced<T> {
     pub fn new(inner: T) -> Self {
-        Self { inner, is_quick: false, counted: 0, counting_until: 0, has_written: false }
+        Self { inner, pace: Pace::default() }
+    }
+}
+
+impl Pace {
+    pub fn is_quick(&self) -> bool {
+        self.is_quick
+    }
+
+    pub fn note_read(&mut self, length: usize) {
+        if length >= SMALL_READ {
+            self.count(length, clock::now());
+        }
+    }
+
+    pub fn note_write(&mut self) {
+        self.has_written = true;
     }
 
     fn count(&mut self, length: usize, now: Micros) {
@@ -47,19 +69,16 @@ impl<T> Paced<T> {
 
 impl<T: AsyncRead + Unpin> AsyncRead for Paced<T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let (before, most) = (buffer.filled().len(), if self.is_quick { u64::MAX } else { SMALL_READ as u64 });
+        let (before, most) = (buffer.filled().len(), if self.pace.is_quick { u64::MAX } else { SMALL_READ as u64 });
         ready!(Pin::new(&mut (&mut self.inner).take(most)).poll_read(cx, buffer))?;
-        let length = buffer.filled().len() - before;
-        if length >= SMALL_READ {
-            self.count(length, clock::now());
-        }
+        self.pace.note_read(buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
 
 impl<T: AsyncWrite + Unpin> AsyncWrite for Paced<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.has_written = true;
+        self.pace.note_write();
         Pin::new(&mut self.inner).poll_write(cx, bytes)
     }
 
@@ -68,7 +87,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Paced<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.has_written = true;
+        self.pace.note_write();
         Pin::new(&mut self.inner).poll_write_vectored(cx, slices)
     }
 
@@ -91,7 +110,7 @@ mod tests {
 
     #[test]
     fn reads_are_large_from_a_quick_second_until_a_slow_one_within_a_message() {
-        let mut paced = Paced::new(());
+        let mut pace = Pace::default();
         for (second, kilobytes, has_written, is_quick) in [
             (1, 300, true, false),
             (2, 300, false, false),
@@ -101,9 +120,9 @@ mod tests {
             (61, 600, false, true),
             (70, 8, false, false),
         ] {
-            paced.has_written = has_written;
-            paced.count(kilobytes << 10, second * SECOND);
-            assert_eq!(paced.is_quick, is_quick, "at {second} s");
+            pace.has_written = has_written;
+            pace.count(kilobytes << 10, second * SECOND);
+            assert_eq!(pace.is_quick, is_quick, "at {second} s");
         }
     }
 }

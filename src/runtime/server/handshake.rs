@@ -13,8 +13,7 @@ use super::rewind::RewindStream;
 use crate::config::Networks;
 use crate::config::listeners::Listener;
 use crate::http::routing::Peer;
-use crate::net::socket::Socket;
-use crate::upstream::Transport;
+use crate::net::socket::{Socket, Transport};
 
 /// Only a trusted proxy is asked for a PROXY header, and must send one; from anybody else it is malformed HTTP.
 pub async fn perform(

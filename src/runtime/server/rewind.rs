@@ -11,8 +11,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::http::activity::Activity;
-use crate::net::socket::Socket;
-use crate::upstream::Transport;
+use crate::net::socket::{Socket, Transport};
 
 pub type ClientStream = RewindStream<Transport<RewindStream<Socket>>>;
 

@@ -5,35 +5,35 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::connection::Connection;
-use super::rewind::ClientStream;
+use super::rewind::{ClientStream, RewindStream};
 use crate::base::clock;
 use crate::http::{Body, Response};
 use crate::proxy::OpenRecord;
 
 pub struct Tunnel {
-    upstream: OnUpgrade,
-    /// Empty, but it holds the request's place on its server.
+    /// Empty, but it holds the upstream's connection and the request's place on its server.
     body: Body,
     record: Option<Box<OpenRecord>>,
 }
 
 impl Tunnel {
     pub fn from(response: &mut Response, record: Option<Box<OpenRecord>>) -> Self {
-        Self { upstream: hyper::upgrade::on(&mut *response), body: std::mem::take(response.body_mut()), record }
+        Self { body: std::mem::take(response.body_mut()), record }
     }
 
     pub async fn run(self, connection: &Connection, client: ClientStream) {
-        let Self { upstream, body, mut record } = self;
-        let (Ok(upstream), Some(idle_timeout)) = (upstream.await, body.idle_timeout()) else { return };
+        let Self { body, mut record } = self;
+        let (Some((upstream, unread)), Some(idle_timeout)) = (body.upgrade().await, body.idle_timeout()) else {
+            return;
+        };
         let bytes_sent = Cell::new(0);
         let client = InspectWriter::new(client, |bytes| bytes_sent.set(bytes_sent.get() + bytes.len() as u64));
         let mut client = InspectReader::new(client, |_| connection.activity.note_progress());
-        let mut upstream = TokioIo::new(upstream);
+        let mut upstream = RewindStream::new(upstream, None);
+        upstream.put_back(&{ unread });
         let mut copying = pin!(tokio::io::copy_bidirectional(&mut client, &mut upstream));
         poll_fn(|cx| {
             let is_silent =

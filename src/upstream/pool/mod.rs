@@ -1,29 +1,23 @@
 //! Each thread's own connections to each server, so that taking one costs no lock.
 
-mod early_answer;
 mod multiplexed;
 mod private;
+mod sending;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use futures_util::future::{Either, FutureExt};
-use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1};
-use hyper_util::rt::TokioIo;
-use tokio::task::{AbortHandle, spawn_local};
-
 pub use private::{PrivatePools, SignIn};
+pub(super) use sending::{SendError, Sending, Sent};
 
+use super::Server;
 use super::connect::ConnectError;
-use super::{Server, Transport};
 use crate::base::system::budget::{self, Purpose};
 use crate::config::upstreams::Protocol;
+use crate::http::client::{Connection, Options};
 use crate::http::request_body::Reader;
 use crate::http::{Cause, headers};
-use crate::net::socket::{Paced, Socket};
 use crate::policy::{Micros, SECOND};
-use early_answer::ReadsAfterReset;
 use multiplexed::{Multiplexed, Stream};
 
 /// Under the 60 seconds after which many servers and load balancers close an idle connection themselves.
@@ -32,22 +26,20 @@ const MAX_IDLE: Micros = 50 * SECOND;
 const MAX_IDLE_WHEN_SHORT: usize = 8;
 
 type Request = http::Request<Reader>;
-pub type Sent = Result<http::Response<Incoming>, TrySendError<Request>>;
 
-/// A server's id, and whether header names keep their case.
-type Key = (u64, bool);
-
-thread_local!(static POOLS: RefCell<foldhash::HashMap<Key, Rc<Pool>>> = RefCell::default());
+thread_local! {
+    /// By the server's id.
+    static POOLS: RefCell<foldhash::HashMap<u64, Rc<Pool>>> = RefCell::default();
+}
 
 #[derive(Default)]
 pub(super) struct Pool {
     /// With the time until which each may be used again; the most recent is last.
-    idle: RefCell<Vec<(Http1, Micros)>>,
+    idle: RefCell<Vec<(Connection, Micros)>>,
     multiplexed: Multiplexed,
     /// Requests that can share an HTTP/2 connection wait here for the one that is being opened.
     opening: tokio::sync::Mutex<()>,
     lacks_http2: Cell<bool>,
-    preserves_header_case: bool,
 }
 
 /// The use of a connection, or of one stream on it.
@@ -58,34 +50,8 @@ pub(super) struct Lease {
 }
 
 enum Link {
-    Http1(Http1),
+    Http1(Connection),
     Http2(Stream),
-}
-
-struct Http1 {
-    sender: http1::SendRequest<Reader>,
-    task: Rc<Task>,
-}
-
-/// Drives an HTTP/1 connection for as long as that is pooled or leased, or an answer on it is awaited.
-struct Task {
-    handle: AbortHandle,
-    is_idle: Cell<bool>,
-}
-
-impl Drop for Http1 {
-    fn drop(&mut self) {
-        self.task.is_idle.set(self.sender.is_ready());
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        // hyper would keep the rest of an abandoned upload for as long as the server does not read it.
-        if !self.is_idle.get() {
-            self.handle.abort();
-        }
-    }
 }
 
 /// Closes this thread's connections that have been idle too long, or whose buffers are needed.
@@ -95,7 +61,9 @@ pub fn close_idle(now: Micros) {
     POOLS.with_borrow_mut(|pools| {
         pools.retain(|_, pool| {
             let mut idle = pool.idle.borrow_mut();
-            idle.retain(|(link, expiry)| !link.sender.is_closed() && now < *expiry);
+            for (connection, _) in idle.extract_if(.., |(connection, expiry)| now >= *expiry || !connection.is_open()) {
+                connection.close();
+            }
             let surplus = idle.len().saturating_sub(max_count);
             idle.drain(..surplus);
             pool.multiplexed.close_idle(now, max_idle);
@@ -112,13 +80,8 @@ pub(super) fn max_idle(response: &http::HeaderMap) -> Micros {
 }
 
 impl Pool {
-    fn new(preserves_header_case: bool) -> Rc<Self> {
-        Rc::new(Self { preserves_header_case, ..Self::default() })
-    }
-
-    pub fn shared(server: &Server, preserves_header_case: bool) -> Rc<Self> {
-        let key = (server.id, preserves_header_case);
-        POOLS.with_borrow_mut(|pools| pools.entry(key).or_insert_with(|| Self::new(preserves_header_case)).clone())
+    pub fn shared(server: &Server) -> Rc<Self> {
+        POOLS.with_borrow_mut(|pools| pools.entry(server.id).or_default().clone())
     }
 
     pub fn reuse(self: &Rc<Self>, protocol: Protocol, now: Micros) -> Option<Lease> {
@@ -126,8 +89,8 @@ impl Pool {
         let idle = || {
             let mut idle = self.idle.borrow_mut();
             std::iter::from_fn(|| idle.pop())
-                .find(|(link, expiry)| now < *expiry && link.sender.is_ready())
-                .map(|(link, _)| Link::Http1(link))
+                .find(|(connection, expiry)| now < *expiry && connection.is_open())
+                .map(|(connection, _)| Link::Http1(connection))
         };
         let link = match protocol {
             Protocol::Http1 => idle(),
@@ -150,24 +113,12 @@ impl Pool {
         }
         let link = if is_http2 {
             self.multiplexed.note_opened(&server.address, crate::base::clock::now() - started);
-            self.multiplexed.start(transport).await.map(Link::Http2)
+            let stream = self.multiplexed.start(transport).await;
+            Link::Http2(stream.map_err(|error| ConnectError::new(Cause::ConnectFailed, error))?)
         } else {
-            self.start_http1(transport).await
+            Link::Http1(Connection::new(transport))
         };
-        let link = link.map_err(|error| ConnectError::new(Cause::ConnectFailed, error))?;
         Ok(Lease { pool: self.clone(), link, is_reused: false })
-    }
-
-    async fn start_http1(&self, transport: Transport<Socket>) -> hyper::Result<Link> {
-        let (sender, connection) = http1::Builder::new()
-            .max_headers(headers::MAX_COUNT)
-            .preserve_header_case(self.preserves_header_case)
-            .title_case_headers(self.preserves_header_case)
-            .handshake(TokioIo::new(Paced::new(ReadsAfterReset::new(transport))))
-            .await?;
-        let handle = spawn_local(connection.with_upgrades()).abort_handle();
-        let task = Rc::new(Task { handle, is_idle: Cell::new(false) });
-        Ok(Link::Http1(Http1 { sender, task }))
     }
 }
 
@@ -176,29 +127,23 @@ impl Lease {
         matches!(self.link, Link::Http2(_))
     }
 
-    pub fn send(&mut self, request: Request) -> impl Future<Output = Sent> + use<> {
-        match &mut self.link {
-            Link::Http1(link) => {
-                let task = link.task.clone();
-                Either::Left(link.sender.try_send_request(request).inspect(move |_| drop(task)))
-            }
-            Link::Http2(stream) => Either::Right(stream.send(request)),
+    pub fn send(&self, request: Request, options: Options) -> Sending {
+        match &self.link {
+            Link::Http1(connection) => Sending::Http1(connection.send(request, options)),
+            Link::Http2(stream) => Sending::Http2(Box::pin(stream.send(request))),
         }
     }
 
     /// Makes the connection available again after a complete answer.
     pub fn give_back(self, now: Micros, max_idle: Micros) {
-        let expiry = now + max_idle;
         match self.link {
             Link::Http2(stream) => stream.finish(now),
-            Link::Http1(link) if link.sender.is_ready() => self.pool.idle.borrow_mut().push((link, expiry)),
-            Link::Http1(link) if link.sender.is_closed() => {}
-            // The answer came before the request had been sent in full.
-            Link::Http1(mut link) => drop(spawn_local(async move {
-                if link.sender.ready().await.is_ok() {
-                    self.pool.idle.borrow_mut().push((link, expiry));
-                }
+            Link::Http1(connection) if !connection.is_reusable() => {}
+            Link::Http1(connection) if connection.is_uploading() => drop(tokio::task::spawn_local(async move {
+                connection.finish_upload().await;
+                Self { link: Link::Http1(connection), ..self }.give_back(now, max_idle);
             })),
+            Link::Http1(connection) => self.pool.idle.borrow_mut().push((connection, now + max_idle)),
         }
     }
 

@@ -13,14 +13,14 @@ use std::time::Duration;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioIo, TokioTimer};
 
-use super::{Request, Sent};
+use super::{Request, SendError, Sent};
 use crate::base::clock;
 use crate::base::system::budget::{self, Purpose, Reservation};
 use crate::http::request_body::Reader;
-use crate::net::socket::Socket;
+use crate::http::source::Source;
+use crate::net::socket::{Socket, Transport};
 use crate::policy::{MILLISECOND, Micros};
-use crate::upstream::Address;
-use crate::upstream::{LocalExecutor, Transport};
+use crate::upstream::{Address, LocalExecutor};
 
 /// Streams on one connection before another is opened, unless the server allows fewer.
 const MAX_STREAMS: usize = 100;
@@ -135,7 +135,14 @@ impl Multiplexed {
 
 impl Stream {
     pub fn send(&self, request: Request) -> impl Future<Output = Sent> + use<> {
-        self.connection.sender.borrow_mut().try_send_request(request)
+        let sending = self.connection.sender.borrow_mut().try_send_request(request);
+        async {
+            let response = sending.await.map_err(|error| SendError::Http2 {
+                is_unsent: error.message().is_some(),
+                error: error.into_error(),
+            })?;
+            Ok(response.map(Source::from))
+        }
     }
 
     pub fn finish(self, now: Micros) {

@@ -39,8 +39,8 @@ impl PrivatePools {
         Some(entry.pool.clone())
     }
 
-    pub(in crate::upstream) fn add(&self, server: &Server, client: IpAddr, preserves_header_case: bool) -> Rc<Pool> {
-        let (mut entries, pool) = (self.0.borrow_mut(), Pool::new(preserves_header_case));
+    pub(in crate::upstream) fn add(&self, server: &Server, client: IpAddr) -> Rc<Pool> {
+        let (mut entries, pool) = (self.0.borrow_mut(), Rc::<Pool>::default());
         if entries.len() == MAX_POOLS {
             entries.remove(0);
         }

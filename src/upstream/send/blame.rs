@@ -1,7 +1,5 @@
 //! Whose fault a failed request is. One client's request must not count against an upstream that is well.
 
-use std::error::Error;
-
 use http::StatusCode;
 
 use super::Outgoing;
@@ -9,11 +7,12 @@ use crate::base::system::budget::{self, Purpose};
 use crate::http::{Answer, Cause};
 use crate::policy::{MILLISECOND, Micros};
 use crate::upstream::breaker::effective_status;
+use crate::upstream::pool::SendError;
 
 /// A server that has waited this long for a body may have lost patience with the client.
 const SLOW_UPLOAD: Micros = 500 * MILLISECOND;
 
-pub(super) fn cause_of(error: &hyper::Error, request: &Outgoing<'_>, now: Micros) -> Cause {
+pub(super) fn cause_of(error: &SendError, request: &Outgoing<'_>, now: Micros) -> Cause {
     // With no memory left, it is the gateway that has stopped reading.
     if budget::is_used_up(Purpose::Reading) {
         return Cause::Overloaded;
@@ -21,11 +20,11 @@ pub(super) fn cause_of(error: &hyper::Error, request: &Outgoing<'_>, now: Micros
     let upload = request.upload;
     let is_slow_or_large = || upload.time_on_client() >= SLOW_UPLOAD || !upload.can_send();
     let is_out_of_time = request.grpc_deadline.is_some_and(|deadline| now >= deadline.nearly_due);
-    match stream_reset(error) {
+    match error.stream_reset() {
         Some(h2::Reason::CANCEL) if is_out_of_time => Cause::DeadlinePassed,
         // This is how a server refuses a request that it finds malformed (RFC 9113, 8.1.1).
         Some(h2::Reason::PROTOCOL_ERROR) => Cause::RequestDropped,
-        _ if error.is_parse() => Cause::BadAnswer,
+        _ if error.is_malformed_answer() => Cause::BadAnswer,
         _ if upload.is_arriving() && is_slow_or_large() => Cause::RequestDropped,
         _ => Cause::ConnectionLost,
     }
@@ -41,22 +40,4 @@ pub(super) fn excuse_missed_deadline(answer: &mut Answer, request: &Outgoing<'_>
     } else {
         response.body_mut().excuse_from(deadline.nearly_due);
     }
-}
-
-/// HTTP/2 promises that such a stream was not acted on (RFC 9113, 8.7).
-pub(super) fn is_refused_stream(error: &hyper::Error) -> bool {
-    h2_error(error).is_some_and(|error| {
-        error.is_remote()
-            && error.reason()
-                == Some(if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM })
-    })
-}
-
-/// Why the server reset this one stream, if it did.
-pub(super) fn stream_reset(error: &hyper::Error) -> Option<h2::Reason> {
-    h2_error(error).filter(|error| error.is_reset() && error.is_remote())?.reason()
-}
-
-fn h2_error(error: &hyper::Error) -> Option<&h2::Error> {
-    error.source()?.downcast_ref()
 }

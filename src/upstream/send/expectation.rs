@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::{Request, StatusCode};
+use http::Request;
 use tokio::sync::mpsc;
 
 use crate::base::clock;
@@ -28,12 +28,6 @@ impl Expectation {
 
     pub fn hold_body(request: &mut Request<Reader>, server: Arc<Server>) -> Self {
         let (is_wanted, mut verdicts) = mpsc::unbounded_channel();
-        let on_continue = is_wanted.clone();
-        hyper::ext::on_informational(request, move |response| {
-            if response.status() == StatusCode::CONTINUE {
-                _ = on_continue.send(true);
-            }
-        });
         request.body_mut().hold_until(async move {
             let Some(verdict) = clock::within(PATIENCE, verdicts.recv()).await else {
                 server.ignores_expect_until.store(clock::now() + RESPITE, Relaxed);
@@ -46,6 +40,11 @@ impl Expectation {
             verdict == Some(true)
         });
         Self(is_wanted)
+    }
+
+    pub fn on_continue(&self) -> Box<dyn FnOnce()> {
+        let is_wanted = self.0.clone();
+        Box::new(move || _ = is_wanted.send(true))
     }
 
     pub fn settle(self, response: &mut Response) {

@@ -7,14 +7,14 @@ use super::{Attempt, Outgoing};
 use crate::base::clock::{self, Alarm};
 use crate::policy::Micros;
 use crate::upstream::Server;
-use crate::upstream::pool::Sent;
+use crate::upstream::pool::{Sending, Sent};
 use crate::upstream::server::InFlight;
 use crate::upstream::waits::{LISTED_AFTER, Listed, Wait};
 use crate::upstream::work::Abandoned;
 
 /// Gives `None` at the try's deadline. If it is dropped before that, the request is left in the attempt as abandoned.
-pub(super) struct Head<'a, F: Future<Output = Sent> + 'static> {
-    sending: Option<Pin<Box<F>>>,
+pub(super) struct Head<'a> {
+    sending: Option<Sending>,
     server: &'a std::sync::Arc<Server>,
     request: &'a Outgoing<'a>,
     attempt: &'a mut Attempt,
@@ -23,9 +23,9 @@ pub(super) struct Head<'a, F: Future<Output = Sent> + 'static> {
     listed: Option<Listed<'a>>,
 }
 
-impl<'a, F: Future<Output = Sent> + 'static> Head<'a, F> {
-    pub fn new(sending: F, server: &'a InFlight, request: &'a Outgoing<'a>, attempt: &'a mut Attempt) -> Self {
-        let (sending, time_on_client_before) = (Some(Box::pin(sending)), request.upload.time_on_client());
+impl<'a> Head<'a> {
+    pub fn new(sending: Sending, server: &'a InFlight, request: &'a Outgoing<'a>, attempt: &'a mut Attempt) -> Self {
+        let (sending, time_on_client_before) = (Some(sending), request.upload.time_on_client());
         Self {
             sending,
             server: &server.0,
@@ -49,12 +49,12 @@ impl<'a, F: Future<Output = Sent> + 'static> Head<'a, F> {
     }
 }
 
-impl<F: Future<Output = Sent> + 'static> Future for Head<'_, F> {
+impl Future for Head<'_> {
     type Output = Option<Sent>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Sent>> {
         let this = self.get_mut();
-        if let Some(Poll::Ready(sent)) = this.sending.as_mut().map(|sending| sending.as_mut().poll(cx)) {
+        if let Some(Poll::Ready(sent)) = this.sending.as_mut().map(|sending| Pin::new(sending).poll(cx)) {
             this.sending = None;
             return Poll::Ready(Some(sent));
         }
@@ -73,7 +73,7 @@ impl<F: Future<Output = Sent> + 'static> Future for Head<'_, F> {
     }
 }
 
-impl<F: Future<Output = Sent> + 'static> Drop for Head<'_, F> {
+impl Drop for Head<'_> {
     fn drop(&mut self) {
         let Some(sending) = self.sending.take() else { return };
         let (upload, in_flight) = (self.request.upload, InFlight::on(self.server));

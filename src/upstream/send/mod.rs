@@ -9,10 +9,9 @@ mod head;
 mod outgoing;
 mod supervision;
 
-use std::error::Error;
 use std::sync::Arc;
 
-use http::header::{EXPECT, TRANSFER_ENCODING, UPGRADE};
+use http::header::{EXPECT, UPGRADE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body::Body as _;
 
@@ -29,6 +28,8 @@ use super::{Server, Upstream};
 use crate::base::clock;
 use crate::config::upstreams::Protocol;
 use crate::http::body::Ending;
+use crate::http::client::Options;
+use crate::http::source::Source;
 use crate::http::{Answer, Body, Cause, content, headers};
 use crate::net::pressure;
 use crate::policy::concurrency::Priority;
@@ -146,10 +147,8 @@ impl Upstream {
             recorded.finish(answer, attempt.now);
         }
         // The other failures are reported where their details are known.
-        match answer.as_ref().map_err(|refusal| refusal.cause) {
-            Err(Cause::Timeout) => self.complain(server, &format!("no answer in {} ms", attempt.latency / MILLISECOND)),
-            Err(Cause::BadAnswer) => self.complain(server, "its answer is not valid HTTP"),
-            _ => {}
+        if answer.as_ref().is_err_and(|refusal| refusal.cause == Cause::Timeout) {
+            self.complain(server, &format!("no answer in {} ms", attempt.latency / MILLISECOND));
         }
     }
 
@@ -202,11 +201,11 @@ impl Upstream {
         // A refusal with the body unsent closes the connection, and a sign-in has to survive one.
         let mut may_expect =
             request.expects_continue && private_pool.is_none() && Expectation::is_heeded_by(server, attempt.now);
-        let pool = private_pool.unwrap_or_else(|| Pool::shared(server, request.header_case.is_some()));
+        let pool = private_pool.unwrap_or_else(|| Pool::shared(server));
         let mut pooled = pool.reuse(protocol, attempt.now);
         let mut may_resend = true;
         loop {
-            let mut lease = match pooled.take() {
+            let lease = match pooled.take() {
                 Some(lease) => lease,
                 None if pressure::lacks_files(attempt.priority) => {
                     pressure::SHEDDING.note(attempt.priority, attempt.now);
@@ -230,7 +229,8 @@ impl Upstream {
                 }
                 let expectation = (expects && built.headers().contains_key(EXPECT))
                     .then(|| Expectation::hold_body(&mut built, in_flight.0.clone()));
-                (lease.send(built), expectation)
+                let on_continue = expectation.as_ref().map(Expectation::on_continue);
+                (lease.send(built, Options { header_case: request.header_case, on_continue }), expectation)
             };
             let arrived_before = std::mem::replace(&mut attempt.may_have_arrived, true);
 
@@ -257,18 +257,18 @@ impl Upstream {
             if let Some(fault) = upload.fault() {
                 return Err(Failure::Final(fault));
             }
-            let is_unprocessed = error.message().is_some() || blame::is_refused_stream(error.error());
+            let is_unprocessed = error.is_unprocessed();
             attempt.may_have_arrived = arrived_before || !is_unprocessed;
             // The reset of one stream leaves its connection fit for other requests.
-            let is_connection_fit = !is_unprocessed && blame::stream_reset(error.error()).is_some();
+            let is_connection_fit = !is_unprocessed && error.stream_reset().is_some();
             let met_closing =
-                lease.is_reused && !is_connection_fit && !error.error().is_parse() && request.is_repeatable;
+                lease.is_reused && !is_connection_fit && !error.is_malformed_answer() && request.is_repeatable;
             if !is_connection_fit {
                 lease.retire();
             }
             if !(std::mem::take(&mut may_resend) && (is_unprocessed || met_closing) && upload.can_send()) {
-                self.complain(server, &describe(error.error()));
-                return Err(Failure::Final(blame::cause_of(error.error(), request, clock::now())));
+                self.complain(server, &error.to_string());
+                return Err(Failure::Final(blame::cause_of(&error, request, clock::now())));
             }
         }
     }
@@ -303,24 +303,23 @@ impl Upstream {
 
     fn receive(
         &self,
-        response: http::Response<hyper::body::Incoming>,
+        response: http::Response<Source>,
         lease: Lease,
         in_flight: InFlight,
         request: &Outgoing<'_>,
         answered_at: Micros,
     ) -> Result<crate::http::Response, Failure> {
-        let has_length = response.body().size_hint().exact().is_some();
-        let is_framed = has_length || lease.is_http2() || response.headers().contains_key(TRANSFER_ENCODING);
-        let mut response =
-            response.map(|incoming| Body::streamed(incoming, is_framed, request.upload, self.config.idle_timeout));
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        let is_unasked_upgrade = is_upgrade && !switches_to(request.upgrade, response.headers());
-        // Some model servers close the connection after a stream without saying so, and a POST cannot be sent again.
-        let may_close = !has_length && content::is_event_stream(response.headers());
-        let max_idle = if may_close { 0 } else { pool::max_idle(response.headers()) };
-        if is_unasked_upgrade || !headers::strip_hop_by_hop(response.headers_mut()) {
+        if is_upgrade && !switches_to(request.upgrade, response.headers()) {
+            self.complain(&in_flight.0, "it switched to a protocol that was not offered");
             return Err(Failure::Final(Cause::BadAnswer));
         }
+        // Some model servers close the connection after a stream without saying so, and a POST cannot be sent again.
+        let may_close = response.body().size_hint().exact().is_none() && content::is_event_stream(response.headers());
+        let max_idle = if may_close { 0 } else { pool::max_idle(response.headers()) };
+        let mut response =
+            response.map(|source| Body::from_upstream(source, is_upgrade, request.upload, self.config.idle_timeout));
+        headers::strip_hop_by_hop(response.headers_mut());
         if response.status().is_client_error() && !request.upload.is_empty() {
             response.body_mut().mark_as_refusing_upload();
         }
@@ -330,7 +329,7 @@ impl Upstream {
         request.upload.treat_as_stream(self.config.idle_timeout);
         response.body_mut().watch(move |ending| {
             drop(in_flight);
-            if matches!(ending, Ending::Complete(_)) && !is_upgrade {
+            if matches!(ending, Ending::Complete(_)) {
                 // The server counts idle time from the end of its answer, which is no earlier than its head.
                 lease.give_back(answered_at, max_idle);
             }
@@ -351,8 +350,4 @@ fn switches_to(offered: Option<&HeaderValue>, response: &HeaderMap) -> bool {
     offered.is_some_and(|offered| {
         headers::items(response, &UPGRADE).all(|item| item.eq_ignore_ascii_case(offered.as_bytes()))
     })
-}
-
-fn describe(error: &hyper::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"))
 }

@@ -2,10 +2,9 @@
 
 use std::rc::Rc;
 
-use http::header::{CONNECTION, EXPECT, HOST, TE, TRANSFER_ENCODING};
+use http::header::{CONNECTION, EXPECT, HOST, TE};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{Extensions, HeaderMap, HeaderValue, Method, Request, Uri, Version};
-use http_body::Body as _;
 
 use crate::base::clock;
 use crate::config::header_edits::RequestValues;
@@ -48,7 +47,7 @@ pub struct Outgoing<'a> {
 impl Outgoing<'_> {
     pub(super) fn private_pool(&self, server: &Server) -> Option<Rc<Pool>> {
         let SignIn { pools, client, has_credentials } = self.sign_in?;
-        let add = || has_credentials.then(|| pools.add(server, client, self.header_case.is_some()));
+        let add = || has_credentials.then(|| pools.add(server, client));
         pools.find(server, client).or_else(add)
     }
 
@@ -100,10 +99,7 @@ impl Upstream {
             *request.uri_mut() = Uri::from_parts(uri).map_err(|_| Cause::BadHost)?;
             *request.version_mut() = Version::HTTP_2;
         } else {
-            add_connection_headers(outgoing, request.body(), &mut headers);
-            if let Some(header_case) = outgoing.header_case {
-                request.extensions_mut().clone_from(header_case);
-            }
+            add_connection_headers(outgoing, &mut headers);
         }
         *request.method_mut() = outgoing.method.clone();
         *request.headers_mut() = headers;
@@ -111,11 +107,7 @@ impl Upstream {
     }
 }
 
-fn add_connection_headers(outgoing: &Outgoing<'_>, body: &Reader, out: &mut HeaderMap) {
-    if body.size_hint().exact().is_none() {
-        // Said outright, because hyper assumes that a GET has no body.
-        out.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
+fn add_connection_headers(outgoing: &Outgoing<'_>, out: &mut HeaderMap) {
     if let Some(protocol) = outgoing.upgrade {
         headers::add_upgrade(protocol, out);
     } else if out.contains_key(TE) {

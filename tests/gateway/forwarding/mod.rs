@@ -5,6 +5,7 @@ mod buffering;
 mod credentials;
 mod edits;
 mod expectations;
+mod framing;
 mod heads;
 mod unix_sockets;
 

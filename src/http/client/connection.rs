@@ -1,0 +1,310 @@
+//! One connection to a server, and the exchange that is under way on it.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use http::{Extensions, Method, Request, Response, StatusCode};
+use http_body::Frame;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::io::{poll_read_buf, poll_write_buf};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::request::Encoder;
+use super::response::{Decoder, Head, HeadParser, Step};
+use super::{Error, header_case};
+use crate::http::request_body::Reader;
+use crate::net::socket::{Pace, Socket, Transport};
+
+const HEAD_READ: usize = 4 << 10;
+/// What a slow reader of a large answer costs.
+const SMALL_READ: usize = 16 << 10;
+/// The rest of a body is read at once if it is shorter than this.
+const LAST_READ: usize = 48 << 10;
+/// A larger piece would not stay in the processor's cache until it is written.
+const LARGE_READ: usize = 256 << 10;
+
+/// It closes when the last of its handles is dropped. An answer's future and its body each hold one.
+#[derive(Clone)]
+pub struct Connection(Rc<RefCell<State>>);
+
+struct State {
+    /// `None` once the request's body has failed, or an upgrade has taken the stream.
+    stream: Option<Transport<Socket>>,
+    received: Bytes,
+    pace: Pace,
+    /// What is still to be written.
+    request: Option<Encoder>,
+    /// Writes the rest of a request that was answered early, whether or not the answer is being read.
+    upload: Option<AbortOnDropHandle<()>>,
+    /// The kernel reports a reset only once, and it must not pass for an orderly end.
+    write_failure: Option<ErrorKind>,
+    body: Decoder,
+    body_reader: Option<Waker>,
+    /// False from the start of a request until a head that allows another.
+    keeps_alive: bool,
+}
+
+#[derive(Default)]
+pub struct Options<'a> {
+    /// hyper's record of how the client spelled its headers' names, if that is to be kept in both directions.
+    pub header_case: Option<&'a Extensions>,
+    /// Called for `100 Continue`.
+    pub on_continue: Option<Box<dyn FnOnce()>>,
+}
+
+/// Sends a request, and gives the head of its final answer.
+pub struct ResponseFuture {
+    connection: Connection,
+    parser: HeadParser,
+    is_head_request: bool,
+    preserves_header_case: bool,
+    on_continue: Option<Box<dyn FnOnce()>>,
+}
+
+/// An answer's body. It lets go of the connection at its end, so that it can never read the next answer.
+pub struct Incoming(Option<Connection>);
+
+impl Connection {
+    pub fn new(stream: Transport<Socket>) -> Self {
+        Self(Rc::new(RefCell::new(State {
+            stream: Some(stream),
+            received: Bytes::new(),
+            pace: Pace::default(),
+            request: None,
+            upload: None,
+            write_failure: None,
+            body: Decoder::Length(0),
+            body_reader: None,
+            keeps_alive: true,
+        })))
+    }
+
+    pub fn send(&self, request: Request<Reader>, options: Options) -> ResponseFuture {
+        let (head, body) = request.into_parts();
+        let (is_head_request, mut state) = (head.method == Method::HEAD, self.0.borrow_mut());
+        state.request = Some(Encoder::new(head, body, options.header_case));
+        state.keeps_alive = false;
+        state.pace.note_write();
+        ResponseFuture {
+            connection: self.clone(),
+            parser: HeadParser::default(),
+            is_head_request,
+            preserves_header_case: options.header_case.is_some(),
+            on_continue: options.on_continue,
+        }
+    }
+
+    /// The answer has been read to its end, nothing follows it, and it allows another request.
+    pub fn is_reusable(&self) -> bool {
+        let state = self.0.borrow();
+        state.keeps_alive && state.body.bytes_left() == Some(0) && state.received.is_empty()
+    }
+
+    /// The server answered before it had the whole request, and the rest is on its way.
+    pub fn is_uploading(&self) -> bool {
+        self.0.borrow().upload.is_some()
+    }
+
+    pub async fn finish_upload(&self) {
+        let upload = self.0.borrow_mut().upload.take();
+        if let Some(upload) = upload {
+            _ = upload.await;
+        }
+    }
+
+    /// For an idle connection: the server has not closed it, and has sent nothing unasked.
+    pub fn is_open(&self) -> bool {
+        let (mut state, mut byte) = (self.0.borrow_mut(), [0]);
+        let Some(stream) = &mut state.stream else { return false };
+        Pin::new(stream).poll_read(&mut Context::from_waker(Waker::noop()), &mut ReadBuf::new(&mut byte)).is_pending()
+    }
+
+    /// Ends an idle connection with TLS's closing message, whose absence some servers log as an error.
+    pub fn close(self) {
+        if let Some(stream) = &mut self.0.borrow_mut().stream {
+            _ = Pin::new(stream).poll_shutdown(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+
+    fn spawn_upload(&self) -> AbortOnDropHandle<()> {
+        let connection = Rc::downgrade(&self.0);
+        AbortOnDropHandle::new(tokio::task::spawn_local(poll_fn(move |cx| {
+            let Some(connection) = connection.upgrade() else { return Poll::Ready(()) };
+            let mut state = connection.borrow_mut();
+            if ready!(state.poll_request(cx)).is_err()
+                && let Some(reader) = state.body_reader.take()
+            {
+                reader.wake();
+            }
+            Poll::Ready(())
+        })))
+    }
+}
+
+impl State {
+    /// Writes until the request has ended, or the server has stopped listening.
+    fn poll_request(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let (Some(request), Some(stream)) = (&mut self.request, &mut self.stream) else { return Poll::Ready(Ok(())) };
+        let written = ready!(poll_write(request, stream, cx));
+        self.request = None;
+        Poll::Ready(match written {
+            Ok(()) => Ok(()),
+            // A server may answer an upload without reading it, and close. That answer can still be read.
+            Err(Error::Io(error)) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
+                (self.write_failure, self.keeps_alive) = (Some(error.kind()), false);
+                Ok(())
+            }
+            Err(error) => {
+                (self.stream, self.keeps_alive) = (None, false);
+                Err(error)
+            }
+        })
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        loop {
+            match self.body.next(&mut self.received)? {
+                Step::Data(data) => return Poll::Ready(Ok(Some(Frame::data(data)))),
+                Step::Trailers(trailers) => return Poll::Ready(Ok(Some(Frame::trailers(trailers)))),
+                Step::End => return Poll::Ready(Ok(None)),
+                Step::NeedsMore => {}
+            }
+            if self.request.is_some() {
+                self.body_reader = Some(cx.waker().clone());
+            }
+            let usual = if self.pace.is_quick() { LARGE_READ } else { SMALL_READ };
+            let most = match self.body.bytes_left() {
+                // One byte more than the body shows whether the server has sent too much.
+                Some(left) if left < usual.max(LAST_READ) as u64 => left as usize + 1,
+                _ => usual,
+            };
+            if !ready!(self.poll_receive(most, cx))? {
+                self.body.close()?;
+            }
+        }
+    }
+
+    /// Adds about `most` bytes at most to `received`. False at the stream's end. It holds no buffer while it waits.
+    fn poll_receive(&mut self, most: usize, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
+        let stream = self.stream.as_mut().ok_or(Error::RequestBody)?;
+        let mut buffer = if self.received.is_empty() {
+            BytesMut::with_capacity(most)
+        } else {
+            let mut started = BytesMut::from(std::mem::take(&mut self.received));
+            started.reserve(most);
+            started
+        };
+        let read = poll_read_buf(Pin::new(stream), cx, &mut buffer);
+        self.received = if buffer.is_empty() { Bytes::new() } else { buffer.freeze() };
+        let length = ready!(read).map_err(Error::Io)?;
+        self.pace.note_read(length);
+        Poll::Ready(match self.write_failure {
+            Some(kind) if length == 0 => Err(Error::Io(kind.into())),
+            _ => Ok(length > 0),
+        })
+    }
+}
+
+fn poll_write(request: &mut Encoder, stream: &mut Transport<Socket>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    loop {
+        while request.unsent.has_remaining() {
+            if ready!(poll_write_buf(Pin::new(stream), cx, &mut request.unsent)).map_err(Error::Io)? == 0 {
+                return Poll::Ready(Err(Error::Io(io::Error::from(ErrorKind::WriteZero))));
+            }
+        }
+        // This keeps TLS from taking in more for a server that has stopped reading.
+        ready!(Pin::new(&mut *stream).poll_flush(cx)).map_err(Error::Io)?;
+        if !ready!(request.poll_refill(cx))? {
+            return Poll::Ready(Ok(()));
+        }
+    }
+}
+
+impl Future for ResponseFuture {
+    type Output = Result<Response<Incoming>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        let mut state = this.connection.0.borrow_mut();
+        _ = state.poll_request(cx)?;
+        loop {
+            let spelled = this.preserves_header_case.then(|| state.received.clone());
+            let head = if state.received.is_empty() {
+                None
+            } else {
+                this.parser.parse(&mut state.received, this.is_head_request)?
+            };
+            let Some(head) = head else {
+                drop(spelled);
+                if !ready!(state.poll_receive(HEAD_READ, cx))? {
+                    return Poll::Ready(Err(Error::Closed));
+                }
+                continue;
+            };
+            if head.is_interim() {
+                if let Some(on_continue) = this.on_continue.take_if(|_| head.response.status() == StatusCode::CONTINUE)
+                {
+                    on_continue();
+                }
+                continue;
+            }
+            let Head { mut response, body, keeps_alive } = head;
+            if let Some(spelled) = spelled
+                && let Some(record) = header_case::record_of(&spelled[..spelled.len() - state.received.len()])
+            {
+                *response.extensions_mut() = record;
+            }
+            (state.body, state.keeps_alive) = (body, keeps_alive && state.write_failure.is_none());
+            if state.request.is_some() {
+                state.upload = Some(this.connection.spawn_upload());
+            }
+            return Poll::Ready(Ok(response.map(|()| Incoming(Some(this.connection.clone())))));
+        }
+    }
+}
+
+impl Incoming {
+    /// The whole body, if it has come with the head and the request has been sent in full.
+    pub fn take_whole(&mut self) -> Option<Bytes> {
+        let mut state = self.0.as_ref()?.0.borrow_mut();
+        let State { upload, body, received, .. } = &mut *state;
+        if upload.is_some() || body.bytes_left()? > received.len() as u64 {
+            return None;
+        }
+        let whole = if let Ok(Step::Data(data)) = body.next(received) { data } else { Bytes::new() };
+        drop(state);
+        self.0 = None;
+        Some(whole)
+    }
+
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let Some(connection) = &self.0 else { return Poll::Ready(None) };
+        let frame = ready!(connection.0.borrow_mut().poll_frame(cx))?;
+        if frame.as_ref().is_none_or(Frame::is_trailers) {
+            self.0 = None;
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    pub fn bytes_left(&self) -> Option<u64> {
+        self.0.as_ref().map_or(Some(0), |connection| connection.0.borrow().body.bytes_left())
+    }
+
+    /// False if the body ends only when the connection closes.
+    pub fn is_framed(&self) -> bool {
+        self.0.as_ref().is_none_or(|connection| !matches!(connection.0.borrow().body, Decoder::UntilClose))
+    }
+
+    /// After `101 Switching Protocols`: the stream, and what has already been read from it.
+    pub async fn upgrade(&self) -> Option<(Transport<Socket>, Bytes)> {
+        let connection = self.0.as_ref()?;
+        connection.finish_upload().await;
+        let mut state = connection.0.borrow_mut();
+        Some((state.stream.take()?, std::mem::take(&mut state.received)))
+    }
+}
