@@ -59,6 +59,10 @@ struct Compressor {
 
 impl Compressor {
     async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Cause> {
+        let is_small = self.length.is_some_and(|length| length <= BYTES_PER_TURN as u64);
+        if is_small && self.encoder.is_none() && !self.is_finished {
+            self.gather().await?;
+        }
         while !self.is_finished {
             if self.bytes_this_turn >= BYTES_PER_TURN {
                 self.bytes_this_turn = 0;
@@ -79,6 +83,21 @@ impl Compressor {
             }
         }
         Ok(self.trailers.take().map(Frame::trailers))
+    }
+
+    /// Waits a moment for the whole body, since that is compressed more quickly in one piece.
+    async fn gather(&mut self) -> Result<(), Cause> {
+        self.read().await?;
+        self.flush_at = Some(clock::now() + FLUSH_AFTER);
+        while self.plain.is_some() {
+            let start = std::mem::take(&mut self.unread);
+            let has_arrived = self.read().await?;
+            self.unread = [start, std::mem::take(&mut self.unread)].concat().into();
+            if !has_arrived {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Takes the next piece of the plain body. False if the time to flush comes first.
@@ -104,7 +123,8 @@ impl Compressor {
     }
 
     fn encode(&mut self, input: &[u8], then: Then) -> std::io::Result<Vec<u8>> {
-        let mut encoder = self.encoder.take().map_or_else(|| Encoder::new(self.settings, self.length), Ok)?;
+        let new = || Encoder::new(self.settings, self.length, then == Then::Finish);
+        let mut encoder = self.encoder.take().map_or_else(new, Ok)?;
         let output = encoder.write(input, then)?;
         if then == Then::Finish {
             self.is_finished = true;

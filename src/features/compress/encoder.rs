@@ -1,4 +1,4 @@
-//! One interface to the three compression libraries. Setting an encoder up can cost more than compressing a small
+//! One interface to the compression libraries. Setting an encoder up can cost more than compressing a small
 //! response, so each worker keeps a few finished ones.
 
 use std::cell::RefCell;
@@ -15,7 +15,7 @@ use crate::http::body::SMALL_BODY;
 const WINDOW_BITS: u8 = 18;
 /// The largest that gzip has.
 const GZIP_WINDOW_BITS: u8 = 15;
-/// The library's level 1 leaves JSON a third larger than zlib's does. Its level 2 is what users of nginx know as 1.
+/// flate2's level 1 leaves JSON a third larger than zlib's does. Its level 2 is what users of nginx know as 1.
 const LOWEST_GZIP_LEVEL: u8 = 2;
 const MAX_SPARES: usize = 4;
 /// The least room that an encoder is given to write into.
@@ -58,6 +58,8 @@ pub struct Encoder {
 
 enum Library {
     Gzip(flate2::Compress),
+    /// It is quicker than the other, but takes a body only in one piece.
+    WholeGzip(libdeflater::Compressor),
     Zstd(zstd::stream::raw::Encoder<'static>),
     /// `None` once it has finished.
     Brotli(Option<Box<brotli::CompressorWriter<Vec<u8>>>>),
@@ -65,15 +67,18 @@ enum Library {
 
 impl Encoder {
     /// With the body's `length`, zstd and brotli set up smaller tables for a small body.
-    pub fn new(settings: Settings, length: Option<u64>) -> io::Result<Self> {
-        let spare = SPARES.with_borrow_mut(|spares| {
-            Some(spares.remove(spares.iter().rposition(|spare| spare.settings == settings)?).library)
-        });
-        let mut library = spare.map_or_else(|| Library::new(settings, length), Ok)?;
+    /// `is_whole` promises that the body is written in one piece.
+    pub fn new(settings: Settings, length: Option<u64>, is_whole: bool) -> io::Result<Self> {
+        let is_whole_gzip = is_whole && settings.encoding == Encoding::Gzip;
+        let fits = |spare: &Self| {
+            spare.settings == settings && matches!(spare.library, Library::WholeGzip(_)) == is_whole_gzip
+        };
+        let spare = SPARES.with_borrow_mut(|spares| Some(spares.remove(spares.iter().rposition(fits)?).library));
+        let mut library = spare.map_or_else(|| Library::new(settings, length, is_whole), Ok)?;
         match &mut library {
             Library::Gzip(gzip) => gzip.reset(),
             Library::Zstd(zstd) => zstd.reinit().and_then(|()| zstd.set_pledged_src_size(length))?,
-            Library::Brotli(_) => {}
+            Library::WholeGzip(_) | Library::Brotli(_) => {}
         }
         Ok(Self { settings, library })
     }
@@ -82,6 +87,7 @@ impl Encoder {
     pub fn write(&mut self, input: &[u8], then: Then) -> io::Result<Vec<u8>> {
         match &mut self.library {
             Library::Gzip(gzip) => write_gzip(gzip, input, then),
+            Library::WholeGzip(gzip) => write_whole_gzip(gzip, input),
             Library::Zstd(zstd) => write_zstd(zstd, input, then),
             Library::Brotli(brotli) => write_brotli(brotli, input, then),
         }
@@ -102,8 +108,12 @@ impl Encoder {
 }
 
 impl Library {
-    fn new(Settings { encoding, level }: Settings, length: Option<u64>) -> io::Result<Self> {
+    fn new(Settings { encoding, level }: Settings, length: Option<u64>, is_whole: bool) -> io::Result<Self> {
         Ok(match encoding {
+            Encoding::Gzip if is_whole => {
+                let level = libdeflater::CompressionLvl::new(level.into()).map_err(|_| io::ErrorKind::InvalidInput)?;
+                Self::WholeGzip(libdeflater::Compressor::new(level))
+            }
             Encoding::Gzip => Self::Gzip(flate2::Compress::new_gzip(
                 Compression::new(level.max(LOWEST_GZIP_LEVEL).into()),
                 GZIP_WINDOW_BITS,
@@ -148,6 +158,13 @@ fn write_gzip(gzip: &mut flate2::Compress, mut input: &[u8], then: Then) -> io::
             return Ok(output);
         }
     }
+}
+
+fn write_whole_gzip(gzip: &mut libdeflater::Compressor, input: &[u8]) -> io::Result<Vec<u8>> {
+    let mut output = vec![0; gzip.gzip_compress_bound(input.len())];
+    let length = gzip.gzip_compress(input, &mut output).map_err(io::Error::other)?;
+    output.truncate(length);
+    Ok(output)
 }
 
 fn write_zstd(zstd: &mut zstd::stream::raw::Encoder, input: &[u8], then: Then) -> io::Result<Vec<u8>> {
