@@ -133,6 +133,16 @@ impl Body {
         }
     }
 
+    /// As [`Self::watch`], but a body that has already arrived is shown only if it is sent.
+    pub fn watch_as_sent(&mut self, watcher: impl Watcher + 'static) {
+        if self.stream.is_none() {
+            let is_from_upstream = self.is_from_upstream;
+            self.wrap(|whole| whole);
+            self.is_from_upstream = is_from_upstream;
+        }
+        self.watch(watcher);
+    }
+
     /// From `time` on, a failure does not count against the upstream.
     pub fn excuse_from(&mut self, time: Micros) {
         if let Some(stream) = &mut self.stream {

@@ -84,7 +84,7 @@ impl Bill {
                 }
             }
             (Counts::Bytes { unit }, Outcome::Answered(response)) => {
-                response.body_mut().watch(ByteCount { bill: self, unit: *unit, bytes: 0 });
+                response.body_mut().watch_as_sent(ByteCount { bill: self, unit: *unit, bytes: 0 });
                 return None;
             }
             (Counts::ModelTokens(_), Outcome::Answered(response)) if response.status().as_u16() >= 300 => 0,

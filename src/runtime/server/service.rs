@@ -23,6 +23,8 @@ use crate::proxy::{Handled, OpenRecord};
 
 /// An HTTP/2 stream's task, which a few bytes from the client start.
 const STREAM_BYTES: usize = 4 << 10;
+/// Over HTTP/1, hyper takes pieces for as long as they are ready, and only then writes. It is stopped at this much.
+const FLUSH_BYTES: usize = 8 << 10;
 
 pub struct Proxy {
     connection: Rc<Connection>,
@@ -57,7 +59,7 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
                 let Decided { mut response, owes_grpc_status } =
                     snapshot.decider().handle(request.map(Source::from), &connection.activity).await;
                 announce_close(&connection, version, &mut response);
-                Ok(response.map(|body| Reply { body, serving, is_http2, record: None, owes_grpc_status }))
+                Ok(response.map(|body| Reply { body, serving, is_http2, record: None, owes_grpc_status, unflushed: 0 }))
             });
         }
         super::boxed(|| async move {
@@ -69,7 +71,7 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
             } else {
                 announce_close(&connection, version, &mut response);
             }
-            Ok(response.map(|body| Reply { body, serving, is_http2, record, owes_grpc_status: false }))
+            Ok(response.map(|body| Reply { body, serving, is_http2, record, owes_grpc_status: false, unflushed: 0 }))
         })
     }
 }
@@ -91,6 +93,8 @@ pub struct Reply {
     is_http2: bool,
     record: Option<Box<OpenRecord>>,
     owes_grpc_status: bool,
+    /// The bytes that hyper has taken since it was last made to write.
+    unflushed: usize,
 }
 
 impl http_body::Body for Reply {
@@ -108,13 +112,27 @@ impl http_body::Body for Reply {
             self.body.note_client_blocked();
             return Poll::Pending;
         }
+        if !self.is_http2 && self.unflushed >= FLUSH_BYTES {
+            self.unflushed = 0;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         self.serving.set_unsent(polled.is_ready());
-        if let (Some(record), Poll::Ready(Some(frame))) = (&mut self.record, &polled) {
-            match frame {
-                Ok(frame) => record.bytes_sent += frame.data_ref().map_or(0, |data| data.len() as u64),
-                Err(cause) => record.body_error = Some(*cause),
+        match &polled {
+            Poll::Ready(Some(Ok(frame))) => {
+                let length = frame.data_ref().map_or(0, Bytes::len);
+                self.unflushed += length;
+                if let Some(record) = &mut self.record {
+                    record.bytes_sent += length as u64;
+                }
             }
+            Poll::Ready(Some(Err(cause))) => {
+                if let Some(record) = &mut self.record {
+                    record.body_error = Some(*cause);
+                }
+            }
+            Poll::Ready(None) | Poll::Pending => self.unflushed = 0,
         }
         polled
     }
