@@ -55,6 +55,8 @@ pub enum AllowedOrigin {
     Exact(String),
     /// `https://*.example.com`, as the text on either side of the star.
     Subdomains(String, String),
+    /// Like `Subdomains`, but the star stands for one label. Only Ingresses set it.
+    OneLabel(String, String),
 }
 
 /// Unlike other lists, this one must be written.

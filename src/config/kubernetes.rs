@@ -12,6 +12,7 @@ pub struct Kubernetes {
     pub watched: Watched,
     /// The namespaces that may use a host; a leading dot stands for `*.`.
     pub hosts: BTreeMap<String, Vec<String>>,
+    pub nginx_defaults: bool,
     pub certificates: Arc<IngressCertificates>,
 }
 
@@ -45,6 +46,11 @@ pub(super) struct KubernetesKeys {
     /// first.
     #[serde(with = "As::<Map<Located<Vec<ObjectName>>>>")]
     hosts: Vec<(String, (Field, Vec<String>))>,
+    /// Gives every Ingress [the defaults of ingress-nginx](ingress-nginx.md#defaults), such as its limit of 1 MiB on
+    /// request bodies.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = false))]
+    nginx_defaults: bool,
 }
 
 impl Section for KubernetesKeys {
@@ -63,7 +69,12 @@ impl Section for KubernetesKeys {
         let Self { ingress_class, namespaces, publish_service, .. } = self;
         // `secrets` is set once the listeners have been read.
         let watched = Watched { ingress_class, namespaces, publish_service, secrets: false };
-        Some(Kubernetes { watched, hosts, certificates: field.scope().ingress_certificates.clone() })
+        Some(Kubernetes {
+            watched,
+            hosts,
+            nginx_defaults: self.nginx_defaults,
+            certificates: field.scope().ingress_certificates.clone(),
+        })
     }
 }
 

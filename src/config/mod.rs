@@ -28,6 +28,7 @@ pub mod limits;
 pub mod listeners;
 pub mod matching;
 pub mod messages;
+pub mod nginx_text;
 pub mod pattern;
 pub mod plan;
 mod problem;

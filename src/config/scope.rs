@@ -31,6 +31,8 @@ pub struct Scope {
     pub circuit_breakers: BTreeSet<String>,
     pub flags: BTreeSet<String>,
     pub has_kubernetes: bool,
+    /// What is being read is an object that a provider watches.
+    pub is_of_provider: bool,
     /// Shared by the Ingress controller and the listeners that have `tls: kubernetes`.
     pub ingress_certificates: Arc<IngressCertificates>,
     /// Set while reading, if there is such a listener.

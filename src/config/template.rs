@@ -36,7 +36,7 @@ impl Template {
     }
 
     /// What follows the host in a URL.
-    pub(super) fn parse_after_host(text: &str) -> Result<Self, &'static str> {
+    pub fn parse_after_host(text: &str) -> Result<Self, &'static str> {
         if text.split(['?', '#']).take(1).flat_map(|path| path.split('/')).any(|segment| matches!(segment, "." | ".."))
         {
             return Err("write the path without . and .. segments");

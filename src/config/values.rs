@@ -173,6 +173,14 @@ impl Networks {
         let after = self.members.partition_point(|network| network.network() <= address);
         self.members[..after].last().is_some_and(|network| network.contains(&address))
     }
+
+    /// The addresses that are in both.
+    pub fn intersection(&self, other: &Self) -> Self {
+        let is_within = |network: &&IpNet, all: &Self| all.members.iter().any(|wider| wider.contains(*network));
+        let own = self.members.iter().filter(|network| is_within(network, other));
+        let others = other.members.iter().filter(|network| is_within(network, self));
+        Self { members: IpNet::aggregate(&own.chain(others).copied().collect()).into(), hops: None }
+    }
 }
 
 impl Syntax for IpNet {

@@ -1,11 +1,14 @@
-//! Two answers that come before any route: to an ACME authority's challenge, and the redirect to HTTPS.
+//! Two answers that come before any route: to an ACME authority's challenge, and the redirect to HTTPS. An
+//! Ingress's route may also redirect by itself, and send HSTS.
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION, STRICT_TRANSPORT_SECURITY};
 use http::{HeaderValue, Method, StatusCode};
 
 use crate::config::listeners::USUAL_HTTPS_PORT;
 use crate::config::tls::acme;
+use crate::features::phases::{Exchange, Filtering, Flow, RequestFilter, ResponseFilter};
+use crate::http::request_body::RequestBody;
 use crate::http::routing::Request;
 use crate::http::{Answer, Cause, Response};
 
@@ -39,4 +42,25 @@ fn redirect_to(port: u16, request: &Request) -> Answer {
     *response.status_mut() = StatusCode::PERMANENT_REDIRECT;
     response.headers_mut().insert(LOCATION, location.map_err(|_| Cause::BadTarget)?);
     Ok(response)
+}
+
+/// Redirects to the usual port, because a Service maps that to the listener's own.
+pub struct RedirectToHttps;
+
+impl RequestFilter for RedirectToHttps {
+    fn on_request<'a>(&'a self, request: &'a mut Request, _: &'a RequestBody) -> Filtering<'a> {
+        let is_plain = request.scheme() == "http";
+        Filtering::Done(if is_plain { Flow::Break(redirect_to(USUAL_HTTPS_PORT, request)) } else { Flow::Continue(()) })
+    }
+}
+
+pub struct Hsts;
+
+impl ResponseFilter for Hsts {
+    fn on_response(&self, exchange: &Exchange, response: &mut Response) {
+        if exchange.request.peer.https {
+            let for_a_year = HeaderValue::from_static("max-age=31536000; includeSubDomains");
+            response.headers_mut().insert(STRICT_TRANSPORT_SECURITY, for_a_year);
+        }
+    }
 }

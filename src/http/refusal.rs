@@ -136,6 +136,8 @@ causes! {
         "This feature is switched off for now; try again later.";
     Drained "drained": 503 "Service Unavailable", UNAVAILABLE, Degraded, Some(Degraded), "destination_unavailable",
         "The service's servers are out of use for maintenance; try again later.";
+    NoServers "no_servers": 503 "Service Unavailable", UNAVAILABLE, Error, Some(Error), "destination_unavailable",
+        "The service has no server that is ready; try again later.";
     ConnectTimeout "connect_timeout": 504 "Gateway Timeout", UNAVAILABLE, Error, Some(Timeout), "connection_timeout",
         "The service did not accept a connection in time; try again later.";
     Timeout "timeout": 504 "Gateway Timeout", DEADLINE_EXCEEDED, Error, Some(Timeout), "http_response_timeout",

@@ -17,6 +17,7 @@ use crate::features::compress::Compress;
 use crate::features::cors::CorsHeaders;
 use crate::features::fallback::filters::{ForbidCaching, TrackWrites};
 use crate::features::headers::{EditCookies, EditResponseHeaders, EditSuccessHeaders, request_id};
+use crate::features::https::{Hsts, RedirectToHttps};
 use crate::features::metering::{AdviseAgainstLongWait, HideUsageChunk, ReadModelRequest};
 use crate::features::phases::{Components, Exchange, Filtering, RequestFilter, ResponseFilter};
 use crate::features::rate_limit::headers::LimitHeaders;
@@ -38,6 +39,7 @@ impl RequestFilters {
     /// `key_parts` is everything that the route's keys read from a request.
     pub fn new(plan: &RoutePlan, key_parts: &[&KeyPart], components: &Components) -> Self {
         Self::default()
+            .then(plan.config.https.redirects.then_some(RedirectToHttps))
             .then(ReservedHeaders::new(components))
             .then(AddressRules::new(&plan.config.access))
             .then(GuessingLimit::new(plan, components))
@@ -94,6 +96,7 @@ impl ResponseFilters {
             .then(HideUsageChunk::new(plan))
             .then(AdviseAgainstLongWait::new(plan))
             .then(AuthHeaders::new(&plan.config.access, components))
+            .then(plan.config.https.sends_hsts.then_some(Hsts))
             .then(plan.config.cors.clone().map(CorsHeaders))
             .then(plan.config.response_cookies.clone().map(EditCookies))
             .then(EditResponseHeaders::new(&plan.config.response_headers))

@@ -1,6 +1,8 @@
 //! The Ingress controller, against a real API server and under the shipped RBAC. An API server is slow to start, so
 //! the scenarios share one.
 
+mod nginx;
+
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
@@ -42,9 +44,24 @@ struct Scene {
 }
 
 impl Scene {
+    /// The namespaces `shop` and `blog` each have a Service `web`, whose pod answers with the namespace's name.
+    fn start(config: &str) -> Self {
+        let (cluster, shop, blog) = (KubeCluster::start(), Upstream::named("shop"), Upstream::named("blog"));
+        cluster.install_controller();
+        let namespace = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        cluster.apply(&[namespace("shop"), namespace("blog"), service("shop", "web"), service("blog", "web")]);
+        cluster.set_pods("shop", "web", &[(shop.address, true)]);
+        cluster.set_pods("blog", "web", &[(blog.address, true)]);
+        Self { gateway: cluster.gateway(config), cluster, shop, _blog: blog }
+    }
+
     fn get(&self, at: &str) -> Message {
+        self.send("GET", at, &[], b"")
+    }
+
+    fn send(&self, method: &str, at: &str, headers: &[&str], body: &[u8]) -> Message {
         let (host, path) = at.split_at(at.find('/').unwrap());
-        self.gateway.get_with(path, &[&format!("Host: {host}")])
+        self.gateway.send(&format!("{method} {path}"), &[&[&*format!("Host: {host}")], headers].concat(), body)
     }
 
     #[track_caller]
@@ -70,14 +87,9 @@ impl Scene {
 #[test]
 #[ignore = "needs curl and Kubernetes: run scripts/test"]
 fn ingresses_become_routes() {
-    let (cluster, shop, blog) = (KubeCluster::start(), Upstream::named("shop"), Upstream::named("blog"));
-    cluster.install_controller();
-    let namespace = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-    cluster.apply(&[namespace("shop"), namespace("blog"), service("shop", "web"), service("blog", "web")]);
-    cluster.set_pods("shop", "web", &[(shop.address, true)]);
-    cluster.set_pods("blog", "web", &[(blog.address, true)]);
-    let scene = Scene { gateway: cluster.gateway(CONFIG), cluster, shop, _blog: blog };
+    let scene = Scene::start(CONFIG);
     traffic_follows_ingresses_and_pods(&scene);
+    wildcards_and_endpoints_mean_what_the_api_says(&scene);
     a_change_of_pods_rebuilds_no_route(&scene);
     annotations_set_limits_breakers_and_fallbacks(&scene);
     a_bad_ingress_is_reported_and_harms_no_other(&scene);
@@ -117,14 +129,52 @@ fn traffic_follows_ingresses_and_pods(scene: &Scene) {
     eventually("it is gone", || scene.get("shop.test/").status == 404);
 }
 
+/// Sends the Ingress's path to the Service `name`.
+fn with_backend(mut ingress: Value, name: &str) -> Value {
+    ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"] = name.into();
+    ingress
+}
+
+fn wildcards_and_endpoints_mean_what_the_api_says(scene: &Scene) {
+    let (cluster, leaving) = (&scene.cluster, Upstream::named("leaving"));
+    // Another gateway stands in for a pod that speaks HTTP/2, and names the version in `Via`.
+    let http2_pod = start(&format!("routes: {{all: {{upstream: '{leaving}'}}}}"));
+    let mut h2c = service("shop", "h2c");
+    h2c["spec"]["ports"][0]["appProtocol"] = "kubernetes.io/h2c".into();
+    cluster.set_pods("shop", "h2c", &[(http2_pod.address, true)]);
+    cluster.apply(&[
+        h2c,
+        service("shop", "empty"),
+        with_backend(ingress("shop/h2c", "h2c.test/", json!({})), "h2c"),
+        with_backend(ingress("shop/empty", "empty.test/", json!({})), "empty"),
+        ingress("shop/wild", "*.wild.test/", json!({})),
+    ]);
+    scene.await_answer("A.wild.test:80/", "shop");
+    assert_eq!(["a.b.wild.test/", "wild.test/"].map(|at| scene.get(at).status), [404, 404]);
+    scene.await_answer("h2c.test/", "leaving");
+    assert_eq!(leaving.last().all("via"), ["1.1 tidegate", "2 tidegate"]);
+
+    let answer = scene.get("empty.test/");
+    assert_eq!((answer.status, answer.header("proxy-status")), (503, Some("tidegate; error=destination_unavailable")));
+    cluster.set_pod("shop", "empty", 0, leaving.address, json!({"ready": false, "terminating": true}));
+    scene.await_answer("empty.test/", "leaving");
+    cluster.set_pod(
+        "shop",
+        "empty",
+        0,
+        leaving.address,
+        json!({"ready": false, "serving": false, "terminating": true}),
+    );
+    eventually("it has stopped serving", || scene.get("empty.test/").status == 503);
+}
+
 fn a_change_of_pods_rebuilds_no_route(scene: &Scene) {
     let (cluster, before) = (&scene.cluster, scene.generation());
     let [staying, sick, joining] = ["staying", "sick", "joining"].map(Upstream::named);
     sick.set_status(500);
     // Only the first round of health checks falls within the test.
     let checked = json!({"tidegate/health-check": "{path: /health, interval: 1h, unhealthy_after: 1}"});
-    let mut object = ingress("shop/pool", "pool.test/", checked);
-    object["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"] = "pool".into();
+    let object = with_backend(ingress("shop/pool", "pool.test/", checked), "pool");
     cluster.set_pods("shop", "pool", &[(staying.address, true), (sick.address, true)]);
     cluster.apply(&[service("shop", "pool")]);
     cluster.apply(&[object]);
@@ -199,7 +249,7 @@ fn a_bad_ingress_is_reported_and_harms_no_other(scene: &Scene) {
         ("tidegate/fallback", "upstream: private", "SERVICE:PORT"),
         ("tidegate/fallback", "upstream: http://127.0.0.1:1", "SERVICE:PORT"),
         ("tidegate/fallback", "queue: {}", "only in the gateway's file"),
-        ("nginx.ingress.kubernetes.io/auth-type", "basic", "not served without it"),
+        ("nginx.ingress.kubernetes.io/server-snippet", "deny all;", "not served without it"),
     ];
     let name = |number| format!("shop/bad-{number}");
     let mut objects: Vec<Value> = (0..)
@@ -223,14 +273,14 @@ fn a_bad_ingress_is_reported_and_harms_no_other(scene: &Scene) {
 
 fn a_closed_path_is_served_by_no_other_ingress(scene: &Scene) {
     let nginx = |name: &str, value: &str| json!({format!("nginx.ingress.kubernetes.io/{name}"): value});
-    let inside = || nginx("whitelist-source-range", "10.0.0.0/8");
+    let inside = || nginx("configuration-snippet", "deny all;");
     let closed = [
         ("/admin/.*", inside(), "/Admin/users"),
         ("/v[0-9]+/internal", inside(), "/v12/internal/x"),
         ("/secret", inside(), "/secret.json"),
         ("/hidden/(?!open)", inside(), "/hidden/x"),
         ("/login/.*", nginx("limit-rps", "1"), "/login/now"),
-        ("/moved", nginx("permanent-redirect", "https://new.test"), "/moved"),
+        ("/moved", nginx("permanent-redirect", "https://new.test/$arg_to"), "/moved"),
         ("/legacy", json!({"ingress.kubernetes.io/auth-type": "basic"}), "/legacy"),
     ];
     let mut objects = vec![
@@ -329,10 +379,12 @@ fn secrets_become_certificates(scene: &Scene) {
 fn the_load_balancers_address_is_published(scene: &Scene) {
     let status = r#"--patch={"status": {"loadBalancer": {"ingress": [{"hostname": "balancer.test"}]}}}"#;
     scene.cluster.kubectl(&["patch", "service/tidegate", "--namespace=tidegate", "--subresource=status", status]);
+    let external = r#"--patch={"spec": {"externalIPs": ["192.0.2.7"]}}"#;
+    scene.cluster.kubectl(&["patch", "service/tidegate", "--namespace=tidegate", external]);
     let sample = format!("--filename={ROOT}/examples/kubernetes/ingress/sample-ingress.yaml");
     scene.cluster.kubectl(&["apply", "--namespace=shop", &sample]);
     eventually("the status has it", || {
-        scene.cluster.kubectl(&["get", "ingress/shop", "--namespace=shop"]).contains("balancer.test")
+        scene.cluster.kubectl(&["get", "ingress/shop", "--namespace=shop"]).contains("192.0.2.7,balancer.test")
     });
 }
 
@@ -340,7 +392,7 @@ fn the_last_routes_outlast_the_api_server(mut scene: Scene) {
     scene.cluster.stop_api_server();
     eventually("it is noticed", || scene.gateway.metric("rule_source_up", &["source=kubernetes"]) == 0.0);
     scene.gateway.reload(CONFIG);
-    assert_eq!((scene.get("shop.test/").text(), scene.gateway.admin("GET /readyz", "").status), ("shop".into(), 200));
+    assert_eq!((scene.get("young.test/").text(), scene.gateway.admin("GET /readyz", "").status), ("shop".into(), 200));
 
     let shipped = std::fs::read_to_string(format!("{ROOT}/examples/kubernetes/ingress/tidegate.yaml")).unwrap();
     let rules = &shipped[shipped.find("kubernetes:").unwrap()..];
@@ -351,7 +403,7 @@ fn the_last_routes_outlast_the_api_server(mut scene: Scene) {
     scene.cluster.start_api_server();
     eventually("the late one is ready", || late.admin("GET /readyz", "").status == 200);
     assert_eq!(
-        ["shop.test", "blog.test"].map(|host| late.get_with("/", &[&format!("Host: {host}")]).status),
+        ["young.test", "blog.test"].map(|host| late.get_with("/", &[&format!("Host: {host}")]).status),
         [200, 404]
     );
     assert_eq!(late.get_with("/", &["Host: shop.example.com"]).json(), json!({"products": []}));

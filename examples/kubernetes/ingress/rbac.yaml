@@ -10,7 +10,7 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
-  # Only for a listener with `tls: kubernetes`.
+  # Only for a listener with `tls: kubernetes`, and for Secrets that hold passwords or keys.
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
   # Only for `publish_service`.
   - {apiGroups: [""], resources: [services], resourceNames: [tidegate], verbs: [get]}

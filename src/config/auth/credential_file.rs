@@ -55,6 +55,17 @@ impl<T: Credentials> CredentialFile<T> {
         self.credentials.load()
     }
 
+    /// For rows that are in no file, such as those of a Kubernetes Secret. Also returns their first mistake.
+    pub fn of_bytes(bytes: &[u8]) -> (Arc<Self>, Option<String>) {
+        let mut mistakes = Mistakes::default();
+        let (credentials, mistake) = match T::parse(&text_of(bytes), &mut mistakes) {
+            Ok(credentials) => (credentials, mistakes.into_first()),
+            Err(why) => (T::default(), Some(why)),
+        };
+        let credentials = ArcSwap::from_pointee(credentials);
+        (Arc::new(Self { path: PathBuf::new(), credentials, last_read: Mutex::default() }), mistake)
+    }
+
     pub(super) fn read(field: &Field) -> Option<Arc<Self>> {
         let file = Self::at(field.file_path()?);
         let stamp = field.reader.files.borrow_mut().note(&file.path);

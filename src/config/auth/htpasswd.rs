@@ -89,3 +89,7 @@ fn parse_line(line: &str) -> Result<(String, PasswordHash), &'static str> {
         None => Err("the hash is not bcrypt, SHA-crypt, MD5 or SHA-1; make a new one with `htpasswd -B`"),
     }
 }
+
+pub fn looks_like_hash(text: &[u8]) -> bool {
+    SCHEMES.iter().any(|(prefix, ..)| text.starts_with(prefix.as_bytes()))
+}

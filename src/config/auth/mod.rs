@@ -9,17 +9,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::uri::PathAndQuery;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Method};
 
 pub use access::{Access, Requirement};
 pub(super) use access::{AccessKeys, check_use};
-pub use credential_file::CredentialFile;
+pub use credential_file::{CredentialFile, Credentials};
 use htpasswd::Passwords;
 use key_file::KeyTable;
 
 use super::breakers::{Breaker, BreakerKeys};
 use super::jwt::{Jwt, JwtKeys};
 use super::keys::KeyPart;
+use super::nginx_text::Text;
 use super::syntax::{As, Deserialize, Field, JsonSchema, Located, Section, Syntax};
 use super::tls::{ClientTls, ClientTlsKeys};
 use super::upstreams::{Origin, Upstream, Url};
@@ -57,6 +58,26 @@ pub struct Forward {
     pub sign_in: Option<String>,
     pub timeout: Micros,
     pub breaker: Breaker,
+    /// Clients cannot send `headers` on any route. A service that a Kubernetes object names has no say over the others.
+    pub reserves_headers: bool,
+    pub auth_url: Option<AuthUrl>,
+}
+
+/// The settings of a service that ingress-nginx's `auth-url` names.
+#[derive(Clone, PartialEq)]
+pub struct AuthUrl {
+    pub method: Method,
+    /// The path and query to ask for.
+    pub target: Text,
+    /// The value of `X-Auth-Request-Redirect`.
+    pub return_to: Text,
+    pub sign_in: Option<Text>,
+}
+
+impl AuthUrl {
+    /// The variables that its texts may hold.
+    pub const VARIABLES: [&str; 6] =
+        ["scheme", "host", "http_host", "request_method", "request_uri", "escaped_request_uri"];
 }
 
 #[derive(Clone)]
@@ -192,6 +213,8 @@ impl Section for ForwardKeys {
             sign_in: self.sign_in,
             timeout: self.timeout,
             breaker: self.circuit_breaker,
+            reserves_headers: !field.scope().is_of_provider,
+            auth_url: None,
         }))
     }
 }

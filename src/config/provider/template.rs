@@ -89,6 +89,7 @@ impl Template {
             upstreams: upstreams.iter().cloned().collect(),
             circuit_breakers: config.circuit_breakers.keys().chain(keys.circuit_breakers.keys()).cloned().collect(),
             flags: config.flags.keys().cloned().collect(),
+            is_of_provider: true,
             ..Scope::default()
         };
         keys.route.insert("respond".to_owned(), json!({"status": 503}));
@@ -109,6 +110,10 @@ impl Template {
         let upstream = root.child("upstream")?.read::<Upstream>();
         let field = root.child("route")?;
         let mut route = field.read::<Plain<Route>>()?;
+        // An object may narrow the networks that the file allows, but not widen them.
+        if let (Some(own), Some(most)) = (&mut route.access.allow, &config.defaults.access.allow) {
+            *own = own.intersection(most);
+        }
         route.access.inherit(&config.defaults.access, &field);
         route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
         let limit = |name: &str| rate_limits.get(name).or(config.rate_limits.get(name)).map(Arc::as_ref);

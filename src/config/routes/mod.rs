@@ -196,6 +196,15 @@ pub struct Route {
     #[serde(with = "As::<Vec<OneOf<FallbackTrigger>>>")]
     #[schemars(extend("default" = ["error", "timeout", "breaker_open", "overloaded", "degraded"], "x-annotation" = true))]
     pub fallback_when: Vec<FallbackTrigger>,
+    #[serde(skip)]
+    pub https: HttpsRules,
+}
+
+/// How a route keeps its clients on HTTPS. Only Ingresses set it.
+#[derive(Clone, Copy, Default)]
+pub struct HttpsRules {
+    pub redirects: bool,
+    pub sends_hsts: bool,
 }
 
 impl Route {

@@ -72,7 +72,7 @@ impl Syntax for UrlTemplate {
 }
 
 impl UrlTemplate {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         let is_scheme = |scheme: &str| {
             scheme == "{scheme}"
                 || (!scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c)))

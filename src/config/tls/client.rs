@@ -17,6 +17,7 @@ pub struct ClientTls {
     roots: Vec<CertificateDer<'static>>,
     identity: Option<Identity>,
     pub server_name: Option<ServerName<'static>>,
+    is_unverified: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -34,11 +35,21 @@ impl ClientTls {
         Self { roots, ..Self::default() }
     }
 
+    /// Accepts any certificate, as ingress-nginx does from a pod. No key of the config file leads here.
+    pub fn unverified() -> Self {
+        Self { is_unverified: true, ..Self::default() }
+    }
+
     pub fn to_rustls(&self, protocols: &[&[u8]]) -> Arc<ClientConfig> {
         static SYSTEM_ROOTS: LazyLock<Arc<Trusted>> =
             LazyLock::new(|| Arc::new(Trusted::new(rustls_native_certs::load_native_certs().certs)));
-        let roots =
-            if self.roots.is_empty() { SYSTEM_ROOTS.clone() } else { Arc::new(Trusted::new(self.roots.clone())) };
+        let roots = if self.is_unverified {
+            Arc::new(Trusted::anyone())
+        } else if self.roots.is_empty() {
+            SYSTEM_ROOTS.clone()
+        } else {
+            Arc::new(Trusted::new(self.roots.clone()))
+        };
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
         let builder = builder.expect(HAS_DEFAULT_VERSIONS).dangerous().with_custom_certificate_verifier(roots);
         let mut config = match &self.identity {
@@ -81,6 +92,7 @@ impl Section for ClientTlsKeys {
             roots: self.ca.unwrap_or_default(),
             identity: identity.map(Identity),
             server_name: self.server_name,
+            is_unverified: false,
         })
     }
 }

@@ -19,6 +19,7 @@ use super::PROVIDER;
 pub(super) struct Trusted {
     certificates: Vec<CertificateDer<'static>>,
     roots: Arc<RootCertStore>,
+    accepts_any_server: bool,
 }
 
 #[derive(Debug)]
@@ -31,7 +32,11 @@ impl Trusted {
     pub fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
-        Self { certificates, roots: Arc::new(roots) }
+        Self { certificates, roots: Arc::new(roots), accepts_any_server: false }
+    }
+
+    pub fn anyone() -> Self {
+        Self { accepts_any_server: true, ..Self::new(Vec::new()) }
     }
 
     pub fn for_clients(self, is_optional: bool) -> Result<TrustedClients, VerifierBuilderError> {
@@ -64,6 +69,9 @@ impl ServerCertVerifier for Trusted {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if self.accepts_any_server {
+            return Ok(ServerCertVerified::assertion());
+        }
         let (parsed, algorithms) =
             (ParsedCertificate::try_from(presented)?, PROVIDER.signature_verification_algorithms);
         let chain = verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms.all);

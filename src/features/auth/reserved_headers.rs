@@ -16,7 +16,9 @@ impl ReservedHeaders {
     pub fn new(components: &Components) -> Option<Self> {
         let mut names = Vec::new();
         for provider in components.auth.values() {
-            if let Method::Forward(service) = &provider.method {
+            if let Method::Forward(service) = &provider.method
+                && service.config.reserves_headers
+            {
                 names.extend(service.config.headers.iter().filter(|name| !is_credential(name)).cloned());
             }
         }

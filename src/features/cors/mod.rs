@@ -75,6 +75,10 @@ fn allow_origin(cors: &Cors, request: &Request, out: &mut HeaderMap) -> bool {
             AllowedOrigin::Any => true,
             AllowedOrigin::Exact(exact) => origin == exact,
             AllowedOrigin::Subdomains(scheme, domain) => origin.starts_with(scheme) && origin.ends_with(domain),
+            AllowedOrigin::OneLabel(scheme, domain) => {
+                let label = origin.strip_prefix(scheme).and_then(|host| host.strip_suffix(domain));
+                label.is_some_and(|label| !label.contains('.'))
+            }
         })
     };
     let Some(origin) = request.headers.get(ORIGIN).filter(|origin| origin.to_str().is_ok_and(is_allowed)) else {

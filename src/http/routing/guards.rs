@@ -39,6 +39,7 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         pass_request_headers,
         max_body_size,
         degrade_on,
+        https,
         pattern: _,
         matching: _,
         hosts: _,
@@ -70,6 +71,7 @@ fn has_guards_of(route: &Route, other: &Route) -> bool {
         && includes(&route.in_flight_limits, in_flight_limits)
         && includes(&route.degrade_on, degrade_on)
         && (access.is_open() || *access == route.access)
+        && (route.https.redirects || !https.redirects)
         && concurrency.is_none()
         && is_unset_or_same(circuit_breaker, &route.circuit_breaker)
         && is_unset_or_same(request_headers, &route.request_headers)

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::endpoints::Backend;
-use super::nginx;
+use super::nginx::{self, Nginx};
 use crate::config::provider::{self, Template, TemplateKeys};
 use crate::config::{Config, Problem, Provenance, hint, parse_yaml};
 
@@ -23,6 +23,9 @@ pub struct Settings {
     pub backends: Vec<Backend>,
     /// Some annotation has set something.
     pub has_rules: bool,
+    pub nginx: nginx::Rules,
+    /// What is not served as it is written.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Default)]
@@ -42,18 +45,15 @@ pub fn read(annotations: &Annotations, ingress: &str, config: &Config) -> Result
         let place = draft.put(name, text, ingress).map_err(|why| format!("{annotation}: {why}"))?;
         draft.places.push((place, annotation.clone()));
     }
-    for (annotation, limit) in nginx::limits(annotations)? {
+    let nginx = Nginx::new(annotations, config);
+    for (annotation, limit) in nginx.limits()? {
         let place = draft.put_limit(format!("{ingress}_{}", annotation.rsplit('/').next().unwrap_or_default()), limit);
         draft.places.push((place, annotation));
         draft.keys.route.entry("rate_limited_status").or_insert(nginx::REFUSAL_STATUS.into());
     }
-    if let Some((annotation, size)) =
-        nginx::body_size(annotations).filter(|_| !draft.keys.route.contains_key("max_body_size"))
-    {
-        draft.keys.route.insert("max_body_size".to_owned(), size);
-        draft.places.push(("route.max_body_size".to_owned(), annotation));
-    }
-    let has_rules = !draft.places.is_empty();
+    draft.places.extend(nginx.add_keys(&mut draft.keys)?);
+    let rules = nginx.rules()?;
+    let has_rules = !draft.places.is_empty() || rules.has_guards();
     let Draft { mut keys, mut named_limits, backends, places } = draft;
     named_limits.extend(keys.rate_limits.keys().map(|name| json!(name)));
     keys.route.insert("rate_limits".to_owned(), named_limits.into());
@@ -67,9 +67,21 @@ pub fn read(annotations: &Annotations, ingress: &str, config: &Config) -> Result
         nearest.map_or(message.clone(), |(rest, annotation)| format!("{annotation}{rest}: {message}"))
     };
     match Template::read(keys, Provenance::Provider { name: ingress.to_owned() }, &services, config) {
-        Ok(template) => Ok(Settings { template, backends, has_rules }),
+        Ok(mut template) => {
+            nginx.complete(&mut template);
+            Ok(Settings { template, backends, has_rules, nginx: rules, warnings: nginx.into_warnings() })
+        }
         Err(problems) => Err(problems.iter().take(5).map(by_annotation).collect::<Vec<_>>().join("; ")),
     }
+}
+
+/// What stands in for annotations that have a mistake. Access rules and the like are always the current ones, so that
+/// a mistake elsewhere cannot hold back a new restriction.
+pub fn with_last_good(current: &Annotations, last_good: &Annotations) -> Annotations {
+    let may_lag = |key: &str| key.starts_with(PREFIX) || nginx::is_limit(key);
+    let kept = last_good.iter().filter(|(key, _)| may_lag(key));
+    let others = current.iter().filter(|(key, _)| !may_lag(key));
+    kept.chain(others).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 impl Draft {

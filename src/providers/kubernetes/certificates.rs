@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::networking::v1::{Ingress, IngressTLS};
 use rustls::sign::CertifiedKey;
 
 use super::watch::{Cluster, Id};
@@ -26,13 +26,14 @@ struct Parsed {
     problem: Option<String>,
 }
 
-/// The name of the Secret that the Ingress gives for one of its hosts.
-pub fn secret_for<'a>(ingress: &'a Ingress, host: &str) -> Option<&'a String> {
+/// The entry under the Ingress's `tls` that is for one of its hosts.
+pub fn tls_for<'a>(ingress: &'a Ingress, host: &str) -> Option<&'a IngressTLS> {
     let entries = || ingress.spec.iter().flat_map(|spec| spec.tls.iter().flatten());
     let lists = |hosts: &[String], name: &str| hosts.iter().any(|each| parse_host(each).is_ok_and(|each| each == name));
     let listed = covering(host)
+        .take(2)
         .find_map(|name| entries().find(|tls| tls.hosts.as_ref().is_some_and(|hosts| lists(hosts, name))));
-    listed.or_else(|| entries().find(|tls| tls.hosts.as_ref().is_none_or(Vec::is_empty)))?.secret_name.as_ref()
+    listed.or_else(|| entries().find(|tls| tls.hosts.as_ref().is_none_or(Vec::is_empty)))
 }
 
 impl Certificates {

@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::networking::v1::{Ingress, IngressBackend};
-use kube::ResourceExt;
 
 use super::endpoints::Backend;
-use super::{closing, nginx};
+use super::paths::{self, Reading};
 use crate::config::Config;
 use crate::config::pattern::{Ending, Pattern, Segment, covering, parse_host};
+use crate::config::routes::Redirect;
 
 /// One path of an Ingress.
 pub struct Claim {
@@ -20,13 +20,18 @@ pub struct Claim {
     /// Empty for any host; a leading dot stands for `*.`.
     pub host: String,
     pub path: String,
+    /// For a regular expression, this is its literal start, by which it is compared with other claims.
     pub pattern: Pattern,
-    /// The path is plain text, so `pattern` matches exactly what it should.
-    pub is_plain: bool,
-    /// Its Ingress tells ingress-nginx to read its paths as regular expressions.
-    pub may_be_regex: bool,
+    pub reading: Reading,
+    /// Letter case counts in `pattern`.
+    pub is_strict: bool,
     /// `Err` is why the path cannot be served.
-    pub backend: Result<Backend, &'static str>,
+    pub target: Result<Destination, &'static str>,
+}
+
+pub enum Destination {
+    Service(Backend),
+    Redirect(Redirect),
 }
 
 impl std::fmt::Display for Claim {
@@ -35,61 +40,65 @@ impl std::fmt::Display for Claim {
     }
 }
 
-/// A claim for each of the Ingress's paths, or an error if its host is invalid.
-pub fn of(ingress: &Ingress, place: usize) -> Vec<Result<Claim, String>> {
+/// One path as an Ingress writes it.
+pub struct Rule<'a> {
+    pub host: &'a str,
+    pub path: &'a str,
+    pub path_type: &'a str,
+    pub backend: &'a IngressBackend,
+}
+
+/// The Ingress's paths, and then a `/` for its default backend on each host that has none.
+pub fn rules_of(ingress: &Ingress) -> Vec<Rule<'_>> {
     let Some(spec) = &ingress.spec else { return Vec::new() };
-    let may_be_regex = nginx::uses_regex(ingress.annotations());
-    let claim = |host: &str, path: &str, is_prefix: bool, backend: &IngressBackend| {
-        let parse = || {
-            let pattern = Pattern::parse(path, is_prefix).ok().filter(|pattern| pattern.params().next().is_none());
-            let pattern = pattern.filter(|_| !(may_be_regex && closing::looks_like_regex(path)));
-            let backend = match pattern {
-                Some(_) => Backend::of(backend).ok_or("a backend must be a Service"),
-                None => Err("a path is plain text, without a wildcard or a regular expression"),
-            };
-            Ok(Claim {
-                ingress: place,
-                namespace: ingress.metadata.namespace.clone().unwrap_or_default(),
-                host: if host.is_empty() { String::new() } else { parse_host(host)? },
-                path: path.to_owned(),
-                is_plain: pattern.is_some(),
-                may_be_regex: may_be_regex || pattern.is_none(),
-                pattern: pattern.unwrap_or_else(|| as_written(path)),
-                backend,
-            })
-        };
-        parse().map_err(|why: &str| format!("{host}{path}: {why}"))
-    };
-    let (mut claims, mut hosts) = (Vec::new(), Vec::new());
+    let (mut rules, mut hosts) = (Vec::new(), Vec::new());
     for rule in spec.rules.iter().flatten() {
         let host = rule.host.as_deref().unwrap_or_default();
         hosts.push(host);
         for each in rule.http.iter().flat_map(|http| &http.paths) {
             let path = each.path.as_deref().filter(|path| !path.is_empty()).unwrap_or("/");
-            claims.push(claim(host, path, each.path_type != "Exact", &each.backend));
+            rules.push(Rule { host, path, path_type: &each.path_type, backend: &each.backend });
         }
     }
-    for backend in spec.default_backend.iter() {
-        for host in if hosts.is_empty() { &[""][..] } else { &hosts } {
-            let rest = claim(host, "/", true, backend);
-            let is_taken = |rest: &Claim| claims.iter().flatten().any(|own| own.is_same_as(rest));
-            if !rest.as_ref().is_ok_and(is_taken) {
-                claims.push(rest);
+    if let Some(backend) = &spec.default_backend {
+        for host in if hosts.is_empty() { vec![""] } else { hosts } {
+            if !rules.iter().any(|own| own.host == host && own.path == "/" && own.path_type != "Exact") {
+                rules.push(Rule { host, path: "/", path_type: "Prefix", backend });
             }
         }
     }
-    claims
-}
-
-/// A literal pattern for a path that cannot be parsed. It is used only to compare claims.
-fn as_written(path: &str) -> Pattern {
-    let segments = path.split('/').filter(|segment| !segment.is_empty());
-    Pattern { segments: segments.map(|segment| Segment::Literal(segment.into())).collect(), ending: Ending::Prefix }
+    rules
 }
 
 impl Claim {
-    fn is_same_as(&self, other: &Self) -> bool {
-        self.host == other.host && self.pattern == other.pattern
+    /// It fails if the host is invalid.
+    pub fn new(rule: &Rule, reading: Reading, ingress: &Ingress, place: usize) -> Result<Self, String> {
+        let Rule { host, path, .. } = *rule;
+        let (pattern, reading) = paths::parse(path, rule.path_type == "Exact", reading);
+        let target = match reading {
+            Reading::Unusable(why) => Err(why),
+            _ => Backend::of(rule.backend).map(Destination::Service).ok_or("a backend must be a Service"),
+        };
+        let parsed_host = if host.is_empty() { Ok(String::new()) } else { parse_host(host) };
+        Ok(Self {
+            ingress: place,
+            namespace: ingress.metadata.namespace.clone().unwrap_or_default(),
+            host: parsed_host.map_err(|why| format!("{host}{path}: {why}"))?,
+            path: path.to_owned(),
+            pattern,
+            reading,
+            is_strict: true,
+            target,
+        })
+    }
+
+    pub fn is_exact(&self) -> bool {
+        matches!(self.pattern.ending, Ending::Exact { .. })
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let are_plain = self.reading == Reading::Segments && other.reading == Reading::Segments;
+        self.host == other.host && self.pattern == other.pattern && (are_plain || self.path == other.path)
     }
 }
 

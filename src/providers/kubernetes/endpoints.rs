@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::api::discovery::v1::{EndpointConditions, EndpointSlice};
 use k8s_openapi::api::networking::v1::IngressBackend;
 
@@ -12,7 +13,7 @@ use super::watch::{Cluster, Id, service_of};
 use crate::config::upstreams::{Origin, Server};
 
 /// A Service in an Ingress's own namespace.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Backend {
     pub service: String,
     /// A name or a number.
@@ -44,6 +45,29 @@ impl fmt::Display for Backend {
     }
 }
 
+/// Where an Ingress's upstream gets its servers from.
+#[derive(Clone)]
+pub struct Supply {
+    pub upstream: String,
+    pub namespace: String,
+    /// The first that has a pod is used.
+    pub backends: Vec<Backend>,
+    pub uses_tls: bool,
+}
+
+impl Supply {
+    pub fn servers(&self, pods: &Pods) -> Vec<Server> {
+        let of_backend = |Backend { service, port }: &Backend| {
+            pods.servers(&(self.namespace.clone(), service.clone()), port).ok().filter(|servers| !servers.is_empty())
+        };
+        let mut servers = self.backends.iter().find_map(of_backend).unwrap_or_default();
+        for server in &mut servers {
+            server.origin.https = self.uses_tls;
+        }
+        servers
+    }
+}
+
 /// The cluster's EndpointSlices, grouped by Service.
 pub struct Pods<'a> {
     cluster: &'a Cluster,
@@ -57,22 +81,31 @@ impl<'a> Pods<'a> {
         Self { cluster, slices }
     }
 
-    /// The pods that are ready. If none is, the pods that are still serving while they shut down.
-    pub fn servers(&self, service: &Id, port: &str) -> Result<Vec<Server>, &'static str> {
+    fn port(&self, service: &Id, port: &str) -> Result<ServicePort, &'static str> {
         let found = self.cluster.services.get(service).ok_or("there is no such Service")?;
         let spec = found.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"));
         let spec = spec.ok_or("an ExternalName Service is not followed, since it can point outside its namespace")?;
         let mut ports = spec.ports.iter().flatten().filter(|each| each.protocol.as_deref().is_none_or(|p| p == "TCP"));
         let wanted = ports.find(|each| each.name.as_deref() == Some(port) || each.port.to_string() == port);
-        let port_name = wanted.ok_or("the Service has no such port")?.name.as_deref().unwrap_or_default();
+        wanted.cloned().ok_or("the Service has no such port")
+    }
 
+    /// Whether the Service says that this port takes HTTP/2 without TLS.
+    pub fn speaks_h2c(&self, service: &Id, port: &str) -> bool {
+        self.port(service, port).is_ok_and(|port| port.app_protocol.as_deref() == Some("kubernetes.io/h2c"))
+    }
+
+    /// The pods that are ready. If none is, the pods that are still serving while they shut down.
+    pub fn servers(&self, service: &Id, port: &str) -> Result<Vec<Server>, &'static str> {
+        let port_name = &self.port(service, port)?.name.unwrap_or_default();
         let slices = self.slices.get(service).map_or(&[][..], Vec::as_slice);
         let with = |holds: fn(&EndpointConditions) -> bool| -> BTreeSet<SocketAddr> {
             slices.iter().flat_map(|slice| addresses(slice, port_name, holds)).collect()
         };
         let mut addresses = with(|conditions| conditions.ready != Some(false));
         if addresses.is_empty() {
-            addresses = with(|conditions| conditions.serving == Some(true));
+            // The API takes an absent `serving` for true. As in kube-proxy, that is no reason to use a pod that is starting.
+            addresses = with(|conditions| conditions.serving.unwrap_or(conditions.terminating == Some(true)));
         }
         // A dual-stack Service lists each pod twice.
         if addresses.iter().any(SocketAddr::is_ipv4) {

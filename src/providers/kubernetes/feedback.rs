@@ -69,7 +69,9 @@ async fn publish_address(client: &Client, (namespace, name): &Id, ingresses: &[A
     let service =
         call("read `publish_service`", Api::<Service>::namespaced(client.clone(), namespace).get(name)).await?;
     let balancers = service.status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
-    let wanted: Vec<_> = balancers.iter().map(|balancer| (&balancer.ip, &balancer.hostname)).collect();
+    let external: Vec<_> = service.spec.into_iter().flat_map(|spec| spec.external_ips).flatten().map(Some).collect();
+    let mut wanted: Vec<_> = balancers.iter().map(|balancer| (&balancer.ip, &balancer.hostname)).collect();
+    wanted.extend(external.iter().filter(|ip| balancers.iter().all(|own| own.ip != **ip)).map(|ip| (ip, &None)));
     let addresses: Value = wanted.iter().map(|(ip, hostname)| json!({"ip": ip, "hostname": hostname})).collect();
     let patch = Patch::Merge(json!({"status": {"loadBalancer": {"ingress": addresses}}}));
     for ingress in ingresses {

@@ -4,10 +4,13 @@
 mod annotations;
 mod certificates;
 mod claims;
-mod closing;
+mod credentials;
 mod endpoints;
 mod feedback;
+mod ingress_routes;
 mod nginx;
+mod paths;
+mod tenant;
 mod translate;
 mod watch;
 
@@ -106,6 +109,7 @@ impl Pending {
             Change::Ingresses => self.routes = true,
             Change::Service(service) if translator.uses_service(&service) => self.routes = true,
             Change::Endpoints(service) if translator.uses_service(&service) => _ = self.endpoints.insert(service),
+            Change::Secret(secret) if translator.credentials.uses(&secret) => self.routes = true,
             Change::Secret(secret) if translator.certificates.uses(&secret) => _ = self.secrets.insert(secret),
             _ => return false,
         }

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures_util::stream::{LocalBoxStream, SelectAll};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -14,11 +14,13 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use super::credentials::CredentialSecret;
 use crate::base::clock;
 use crate::config::kubernetes::Watched;
 use crate::policy::SECOND;
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+const OPAQUE: &str = "type=Opaque";
 /// The length of one watch request. A connection that dies silently goes unnoticed for at most this long.
 const WATCH_SECONDS: u32 = 60;
 
@@ -55,6 +57,7 @@ pub struct Cluster {
     pub services: Objects<Service>,
     pub slices: Objects<EndpointSlice>,
     pub secrets: Objects<Secret>,
+    pub credentials: Objects<CredentialSecret>,
 }
 
 pub fn id_of(object: &impl Resource) -> Id {
@@ -79,12 +82,17 @@ impl Cluster {
             } else {
                 Objects(Vec::new())
             },
+            credentials: watches.add(Some(OPAQUE), |secret| Change::Secret(id_of(secret))),
         };
         (cluster, watches.changes)
     }
 
     pub fn is_listed(&self) -> bool {
-        self.ingresses.is_listed() && self.services.is_listed() && self.slices.is_listed() && self.secrets.is_listed()
+        self.ingresses.is_listed()
+            && self.services.is_listed()
+            && self.slices.is_listed()
+            && self.secrets.is_listed()
+            && self.credentials.is_listed()
     }
 
     /// The Ingresses of the gateway's class, the oldest first.
@@ -130,12 +138,34 @@ impl Watches<'_> {
         let watch = |api: Api<K>| {
             let (store, writer) = reflector::store();
             let events = watcher(api, config.clone()).modify(|object| object.managed_fields_mut().clear());
+            // A gateway that serves no basic auth need not be allowed to list Secrets.
+            let events = empty_while_refused(events, (fields == Some(OPAQUE)).then_some(403));
             let changes = events.reflect(writer).filter_map(move |event| change_of(event, describe));
             self.changes.push(changes.boxed_local());
             store
         };
         Objects(apis.into_iter().map(watch).collect())
     }
+}
+
+/// While the API server answers a list with the status `code`, there are taken to be no objects.
+fn empty_while_refused<K>(
+    events: impl Stream<Item = watcher::Result<watcher::Event<K>>>,
+    code: Option<u16>,
+) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> {
+    let mut was_refused = false;
+    events.filter_map(move |event| {
+        let is_refused = matches!(&event, Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if Some(status.code) == code);
+        let is_repeated = is_refused && was_refused;
+        was_refused = is_refused || (was_refused && matches!(event, Ok(watcher::Event::Init)));
+        async move {
+            if is_repeated {
+                clock::sleep(10 * SECOND).await;
+                return None;
+            }
+            Some(if is_refused { Ok(watcher::Event::InitDone) } else { event })
+        }
+    })
 }
 
 async fn change_of<K: Object>(event: watcher::Result<watcher::Event<K>>, describe: fn(&K) -> Change) -> Option<Change> {

@@ -65,6 +65,9 @@ impl Upstream {
         if self.members.load().list.is_empty() {
             Box::pin(clock::within(attempt.timeout, self.resolving.read())).await;
             attempt.now = clock::now();
+            if self.config.servers.is_empty() && self.config.registries.is_empty() {
+                last_cause = Cause::NoServers;
+            }
         }
         while let Some(choice) = self.next_server(request, breaker, attempt) {
             let id = choice.server.0.id;

@@ -126,7 +126,10 @@ const CAUSES: Places = &[
     ),
     (Outside("it answers a question about a queued request"), "no_ticket queue_away"),
     (Outside("the client failed"), "bad_body client_stalled client_left deadline_passed"),
-    (Outside("the upstream was not reached"), "no_address drained connect_failed connect_timeout tls_failed"),
+    (
+        Outside("the upstream was not reached"),
+        "no_address no_servers drained connect_failed connect_timeout tls_failed",
+    ),
     (Outside("the upstream failed"), "connection_lost request_dropped bad_answer timeout"),
 ];
 

@@ -104,20 +104,24 @@ impl KubeCluster {
     /// from where it serves them like any other.
     pub fn set_pods(&self, namespace: &str, service: &str, pods: &[(SocketAddr, bool)]) {
         for (number, (address, is_ready)) in pods.iter().enumerate() {
-            let name = format!("{service}-{number}");
-            let slice = json!({
-                "apiVersion": "discovery.k8s.io/v1",
-                "kind": "EndpointSlice",
-                "metadata": {"namespace": namespace, "name": name, "labels": {"kubernetes.io/service-name": service}},
-                "addressType": "IPv4",
-                "ports": [{"name": "http", "port": address.port()}],
-                "endpoints": [{"addresses": [address.ip()], "conditions": {"ready": is_ready}}],
-            });
-            let [key, value] = [format!("/registry/endpointslices/{namespace}/{name}"), slice.to_string()]
-                .map(|text| BASE64_STANDARD.encode(text));
-            let put = json!({"key": key, "value": value}).to_string();
-            assert_eq!(Wire::to(self.etcd_address).send("POST /v3/kv/put", &[], put.as_bytes()).status, 200);
+            self.set_pod(namespace, service, number, *address, json!({"ready": is_ready}));
         }
+    }
+
+    pub fn set_pod(&self, namespace: &str, service: &str, number: usize, address: SocketAddr, conditions: Value) {
+        let name = format!("{service}-{number}");
+        let slice = json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"namespace": namespace, "name": name, "labels": {"kubernetes.io/service-name": service}},
+            "addressType": "IPv4",
+            "ports": [{"name": "http", "port": address.port()}],
+            "endpoints": [{"addresses": [address.ip()], "conditions": conditions}],
+        });
+        let [key, value] = [format!("/registry/endpointslices/{namespace}/{name}"), slice.to_string()]
+            .map(|text| BASE64_STANDARD.encode(text));
+        let put = json!({"key": key, "value": value}).to_string();
+        assert_eq!(Wire::to(self.etcd_address).send("POST /v3/kv/put", &[], put.as_bytes()).status, 200);
     }
 
     /// Installs the ingress example, and signs its service account in.

@@ -8,7 +8,7 @@ use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, LOCATION
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use serde_json::Value;
 
-use super::Reason;
+use super::{Reason, auth_url};
 use crate::base::clock;
 use crate::config::auth::Forward;
 use crate::http::routing::Request;
@@ -55,6 +55,9 @@ impl AuthService {
         let url = describe(request, &mut headers);
         let mut question = http::Request::new(Vec::new());
         (*question.uri_mut(), *question.headers_mut()) = (self.config.path.clone().into(), headers);
+        if let Some(settings) = &self.config.auth_url {
+            auth_url::adapt(settings, request, &mut question)?;
+        }
 
         let started = clock::now();
         let pass = self.circuit.admit(started, "", "").map_err(|_| Reason::ServiceBreakerOpen)?;
@@ -70,6 +73,7 @@ impl AuthService {
         let response = answer.map_err(|_| Reason::ServiceFailed)?;
         match response.status().as_u16() {
             200..=299 => Ok(self.admission(response.headers())),
+            _ if let Some(settings) = &self.config.auth_url => auth_url::refusal(settings, request, &response),
             300..=499 => Ok(Decision::Refused(self.refusal(request, response.map(|_| body.into()), &url))),
             _ => Err(Reason::ServiceFailed),
         }

@@ -1,6 +1,7 @@
 //! The live form of each entry under `auth`. A provider reads one kind of credential, and says whose it is.
 
 pub mod api_keys;
+mod auth_url;
 pub mod basic;
 pub mod forward;
 pub mod jwt;

@@ -8,9 +8,9 @@ use super::proxying::{Destination, sent_url};
 use super::request::Request;
 use super::scope::Scope;
 use super::syntax::Directive;
-use super::text::Text;
 use super::variables::{name_of, unknown};
 use super::{Importer, Obstacle, absolute_path, access};
+use crate::config::nginx_text::Text;
 
 /// Tidegate describes each request to an auth service in these headers.
 const DESCRIBING: &str = "x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-uri x-forwarded-method

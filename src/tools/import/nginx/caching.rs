@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use super::notes::Notes;
 use super::scope::Scope;
 use super::syntax::Directive;
-use super::text::{Piece, Text};
 use super::times;
 use crate::config::cache::CACHEABLE_STATUSES;
+use crate::config::nginx_text::{Piece, Text};
 
 /// The variables that Tidegate's own cache key covers.
 const IN_EVERY_KEY: [&str; 11] = [

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::request::Request;
 use super::syntax::Directive;
-use super::text::{Piece, Text};
 use super::variables::unknown;
 use crate::config::KNOWN_METHODS;
+use crate::config::nginx_text::{Piece, Text};
 use crate::http::claims;
 
 pub enum Comparison {

@@ -9,7 +9,7 @@ use super::real_ip::RealIp;
 use super::request::Request;
 use super::scope::Scope;
 use super::syntax::Directive;
-use super::text::Text;
+use crate::config::nginx_text::Text;
 
 /// The gateway sets these to suit its own connection. `Host` is dealt with apart.
 const NOT_EDITED: [&str; 6] = ["host", "connection", "upgrade", "content-length", "transfer-encoding", "te"];

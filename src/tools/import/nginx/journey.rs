@@ -8,8 +8,8 @@ use super::request::Request;
 use super::scope::Scope;
 use super::script::{Answer, Outcome};
 use super::syntax::Directive;
-use super::text::Text;
 use super::{Obstacle, access};
+use crate::config::nginx_text::Text;
 
 /// nginx answers 500 after this many changes of location.
 const MAX_HOPS: usize = 10;

@@ -24,7 +24,6 @@ mod script;
 mod servers;
 mod sockets;
 mod syntax;
-mod text;
 mod times;
 mod upstreams;
 mod variables;

@@ -6,8 +6,8 @@ use super::journey::Journey;
 use super::request::Request;
 use super::scope::Scope;
 use super::syntax::Directive;
-use super::text::{Piece, Text};
 use super::{Importer, Obstacle, directives, headers, response_edits};
+use crate::config::nginx_text::{Piece, Text};
 use crate::config::parse_size;
 
 /// The URL of a `proxy_pass`.

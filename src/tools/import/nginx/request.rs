@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::notes::Notes;
 use super::sockets::Listener;
-use super::text::Text;
 use super::variables::Definitions;
+use crate::config::nginx_text::Text;
 
 /// A location that tells more classes apart than this is closed.
 pub const MAX_CLASSES: usize = 256;

@@ -10,8 +10,8 @@ use super::request::{MAX_CLASSES, Request};
 use super::scope::Scope;
 use super::script::Answer;
 use super::syntax::Directive;
-use super::text::Text;
 use super::{Importer, Obstacle, access, caching, merged, respond, response_edits};
+use crate::config::nginx_text::Text;
 
 pub type Routes<'a> = Result<Vec<Value>, Obstacle<'a>>;
 

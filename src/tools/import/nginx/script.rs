@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use super::comparisons::Comparison;
 use super::request::Request;
 use super::syntax::Directive;
-use super::text::Text;
 use super::variables::{is_built_in, name_of, unknown};
 use super::{Obstacle, access};
+use crate::config::nginx_text::Text;
 
 pub struct Answer<'a> {
     pub directive: &'a Directive,

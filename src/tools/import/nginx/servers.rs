@@ -13,8 +13,8 @@ use super::scope::Scope;
 use super::script::Outcome;
 use super::sockets::{Chosen, Listener};
 use super::syntax::Directive;
-use super::text::Text;
 use super::{Importer, access, merged, respond};
+use crate::config::nginx_text::Text;
 use crate::config::pattern::parse_host;
 
 const MAX_ROUTES: usize = 5_000;

@@ -7,7 +7,7 @@ use super::comparisons::Comparison;
 use super::request::{MAX_CLASSES, Request};
 use super::sockets::Listener;
 use super::syntax::{Directive, MAX_DEPTH};
-use super::text::{Piece, Text};
+use crate::config::nginx_text::{Piece, Text};
 
 /// A longer value counts as unknown. Each `set` could otherwise double the size.
 const MAX_VALUE_BYTES: usize = 32 << 10;

@@ -1,4 +1,4 @@
-//! A directive's argument after its variables are filled in, as far as that is possible without a request.
+//! Text with nginx's `$variables`, from a directive of an imported file or an annotation of ingress-nginx.
 
 use serde_json::{Value, json};
 
@@ -19,8 +19,14 @@ pub enum Piece {
 pub struct Text(Vec<Piece>);
 
 /// The variables that a Tidegate template has, with its name for each.
-const IN_TEMPLATES: [(&str, &str); 5] =
-    [("host", "host"), ("http_host", "authority"), ("uri", "path"), ("args", "query"), ("request_uri", "uri")];
+const IN_TEMPLATES: [(&str, &str); 6] = [
+    ("scheme", "scheme"),
+    ("host", "host"),
+    ("http_host", "authority"),
+    ("uri", "path"),
+    ("args", "query"),
+    ("request_uri", "uri"),
+];
 
 impl Text {
     pub fn literal(text: &str) -> Self {
