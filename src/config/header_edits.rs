@@ -42,6 +42,10 @@ pub enum RequestValue {
 pub type RequestValues<'a> = &'a dyn Fn(&RequestValue) -> Option<HeaderValue>;
 
 impl HeaderEdits {
+    pub fn is_empty(&self) -> bool {
+        self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
+    }
+
     pub fn apply(&self, request: RequestValues, headers: &mut HeaderMap) {
         let resolve = |value: &Value| match value {
             Value::Literal(value) => Some(value.clone()),

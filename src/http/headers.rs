@@ -26,6 +26,17 @@ thread_local! {
     static SPARE_MAPS: FreeList<HeaderMap, 256> = const { FreeList::none() };
 }
 
+/// Where headers go: a map, or straight into a request's head when nothing is going to edit them.
+pub trait Fields {
+    fn add(&mut self, name: &HeaderName, value: &HeaderValue);
+}
+
+impl Fields for HeaderMap {
+    fn add(&mut self, name: &HeaderName, value: &HeaderValue) {
+        self.append(name, value.clone());
+    }
+}
+
 /// A value cut from a buffer that many share. What `write` leaves must be valid in a header.
 pub fn value(write: impl FnOnce(&mut BytesMut)) -> HeaderValue {
     SCRATCH.with_borrow_mut(|scratch| {

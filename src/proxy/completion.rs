@@ -96,7 +96,6 @@ impl Completion<'_, '_> {
         let (upstream, server) = summary.source.unzip();
         let mut line = log.begin(&Entry {
             time: arrived,
-            time_us: arrived,
             client: request.client.address,
             method: request.method.as_str(),
             host: &if request.defect.is_some() { "".into() } else { request.host_name() },
@@ -122,7 +121,7 @@ impl Completion<'_, '_> {
             wait_us: summary.waiting,
             connect_us: summary.connecting,
             upstream_us: summary.on_upstream,
-            trace: timeline.and_then(|timeline| timeline.context).map(Into::into),
+            trace: timeline.and_then(|timeline| timeline.context),
         });
         line.costs = exchange.and_then(|exchange| exchange.settled_costs.clone());
         line

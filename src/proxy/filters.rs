@@ -3,6 +3,7 @@
 //! A filter that a route option turns on goes in a list, so a route without that option pays nothing for it. The few
 //! that every route has are called directly.
 
+use std::future::poll_fn;
 use std::ops::ControlFlow;
 
 use http::StatusCode;
@@ -33,7 +34,10 @@ pub struct RequestFilters {
 }
 
 /// Proof that a request has passed its route's request filters. The guard stack asks for it.
-pub struct Passed(());
+pub struct Passed {
+    pub has_waited: bool,
+    _proof: (),
+}
 
 impl RequestFilters {
     /// `key_parts` is everything that the route's keys read from a request.
@@ -59,21 +63,27 @@ impl RequestFilters {
 
     /// Lets a route with no filters skip [`Self::run`].
     pub fn pass_if_empty(&self) -> Option<Passed> {
-        self.filters.is_empty().then_some(Passed(()))
+        self.filters.is_empty().then_some(Passed { has_waited: false, _proof: () })
     }
 
     pub async fn run(&self, request: &mut Request, body: &RequestBody) -> ControlFlow<Answer, Passed> {
+        let mut has_waited = false;
         for filter in &self.filters {
-            let decision = match filter.on_request(request, body) {
+            let mut decision = match filter.on_request(request, body) {
                 Filtering::Done(flow) => {
                     flow?;
                     continue;
                 }
                 Filtering::Waiting(decision) => decision,
             };
-            decision.await?;
+            poll_fn(|cx| {
+                let polled = decision.as_mut().poll(cx);
+                has_waited |= polled.is_pending();
+                polled
+            })
+            .await?;
         }
-        ControlFlow::Continue(Passed(()))
+        ControlFlow::Continue(Passed { has_waited, _proof: () })
     }
 
     pub fn run_for_redelivery(&self, request: &mut Request, body: &[u8]) {

@@ -144,7 +144,8 @@ impl Frontend {
                 let flow = route.request_filters.run(filtered.request, &body).await;
                 std::mem::forget(filtered);
                 match flow {
-                    ControlFlow::Continue(passed) => (passed, clock::now()),
+                    ControlFlow::Continue(passed) if passed.has_waited => (passed, clock::now()),
+                    ControlFlow::Continue(passed) => (passed, arrived),
                     ControlFlow::Break(answer) => {
                         return Box::pin(self.finish_early(answer, route, &request, body, arrived)).await;
                     }

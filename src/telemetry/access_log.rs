@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
@@ -12,8 +12,9 @@ use std::sync::Arc;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use serde::ser::{Serialize, Serializer};
+use serde::ser::Serializer;
 
+use super::json_line::JsonLine;
 use super::line_writer::LineWriter;
 use super::trace_context::TraceContext;
 use crate::base::clock;
@@ -24,12 +25,8 @@ use crate::policy::Micros;
 pub struct AccessLog(LineWriter);
 
 /// What is known by the time of the response head.
-#[derive(serde::Serialize)]
 pub struct Entry<'a> {
-    #[serde(serialize_with = "as_timestamp")]
     pub time: Micros,
-    #[serde(serialize_with = "as_wall_time")]
-    pub time_us: Micros,
     pub client: IpAddr,
     pub method: &'a str,
     pub host: &'a str,
@@ -38,47 +35,23 @@ pub struct Entry<'a> {
     pub route: &'a str,
     pub status: u16,
     pub outcome: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub consumer: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<&'a str>,
     pub latency_us: Micros,
-    #[serde(serialize_with = "as_map")]
     pub limits: &'a [(&'a str, LimitEntry<'a>)],
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<&'a str>,
     pub tries: usize,
     pub wait_us: Micros,
     pub connect_us: Micros,
     pub upstream_us: Micros,
-    #[serde(flatten)]
-    pub trace: Option<TraceEntry>,
+    pub trace: Option<TraceContext>,
 }
 
-#[derive(serde::Serialize)]
-pub struct TraceEntry {
-    #[serde(serialize_with = "as_trace_id")]
-    trace_id: [u8; 16],
-    sampled: bool,
-}
-
-impl From<TraceContext> for TraceEntry {
-    fn from(context: TraceContext) -> Self {
-        Self { trace_id: context.trace_id, sampled: context.is_sampled }
-    }
-}
-
-#[derive(serde::Serialize)]
 pub struct LimitEntry<'a> {
-    #[serde(serialize_with = "as_hex")]
     pub key: u64,
     pub tier: Option<&'a str>,
     pub decision: &'a str,
@@ -87,7 +60,7 @@ pub struct LimitEntry<'a> {
 /// A line that is completed and written when it is dropped.
 pub struct OpenLine {
     log: Arc<AccessLog>,
-    text: Vec<u8>,
+    text: JsonLine,
     arrived: Micros,
     pub bytes_sent: u64,
     pub costs: Option<Box<SettledCosts>>,
@@ -123,10 +96,9 @@ impl AccessLog {
     }
 
     pub fn begin(self: &Arc<Self>, entry: &Entry) -> OpenLine {
-        let mut text = Vec::with_capacity(768);
-        _ = serde_json::to_writer(&mut text, entry);
-        text.pop();
-        OpenLine { log: self.clone(), text, arrived: entry.time_us, bytes_sent: 0, costs: None, body_error: None }
+        let mut text = JsonLine::new();
+        entry.write(&mut text);
+        OpenLine { log: self.clone(), text, arrived: entry.time, bytes_sent: 0, costs: None, body_error: None }
     }
 
     pub fn flush(&self) {
@@ -134,17 +106,55 @@ impl AccessLog {
     }
 }
 
+impl Entry<'_> {
+    fn write(&self, line: &mut JsonLine) {
+        line.member("time").timestamp(self.time);
+        line.member("time_us").number(clock::wall_time(self.time));
+        line.member("client").value(self.client);
+        line.member("method").text(self.method);
+        line.member("host").text(self.host);
+        line.member("path").text(self.path);
+        line.member("protocol").text(self.protocol);
+        line.member("route").text(self.route);
+        line.member("status").number(self.status.into());
+        line.member("outcome").text(self.outcome);
+        line.text_if_any("error", self.error);
+        line.text_if_any("reason", self.reason);
+        line.text_if_any("consumer", self.consumer);
+        line.text_if_any("upstream", self.upstream);
+        line.text_if_any("cache", self.cache);
+        line.text_if_any("request_id", self.request_id);
+        line.member("latency_us").number(self.latency_us);
+        line.member("limits").object(|limits| {
+            for (name, limit) in self.limits {
+                limits.member_named(name).object(|entry| {
+                    entry.member("key").hex(&limit.key.to_be_bytes());
+                    entry.member("tier").value(limit.tier);
+                    entry.member("decision").text(limit.decision);
+                });
+            }
+        });
+        line.text_if_any("server", self.server);
+        line.member("tries").number(self.tries as u64);
+        line.member("wait_us").number(self.wait_us);
+        line.member("connect_us").number(self.connect_us);
+        line.member("upstream_us").number(self.upstream_us);
+        if let Some(trace) = &self.trace {
+            line.member("trace_id").hex(&trace.trace_id);
+            line.member("sampled").value(trace.is_sampled);
+        }
+    }
+}
+
 impl Drop for OpenLine {
     fn drop(&mut self) {
         if let Some(costs) = &self.costs {
-            self.text.extend_from_slice(br#","costs":"#);
-            _ = serde_json::to_writer(&mut self.text, costs);
+            self.text.member("costs").value(costs);
         }
-        if let Some(error) = self.body_error {
-            _ = write!(self.text, r#","body_error":"{error}""#);
-        }
-        _ = writeln!(self.text, r#","duration_us":{},"bytes":{}}}"#, clock::now() - self.arrived, self.bytes_sent);
-        self.log.0.push(&self.text);
+        self.text.text_if_any("body_error", self.body_error);
+        self.text.member("duration_us").number(clock::now() - self.arrived);
+        self.text.member("bytes").number(self.bytes_sent);
+        self.log.0.push(self.text.finish());
     }
 }
 
@@ -154,24 +164,4 @@ fn open_for_appending(path: &Path) -> io::Result<File> {
         let has_no_reader = is_pipe && Errno::from_io_error(&error) == Some(Errno::NXIO);
         if has_no_reader { io::Error::other("nothing reads from this pipe") } else { error }
     })
-}
-
-fn as_timestamp<S: Serializer>(time: &Micros, out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_str(&clock::timestamp(*time))
-}
-
-fn as_wall_time<S: Serializer>(time: &Micros, out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_u64(clock::wall_time(*time))
-}
-
-fn as_hex<S: Serializer>(key: &u64, out: S) -> Result<S::Ok, S::Error> {
-    out.collect_str(&format_args!("{key:016x}"))
-}
-
-fn as_trace_id<S: Serializer>(id: &[u8; 16], out: S) -> Result<S::Ok, S::Error> {
-    out.collect_str(&format_args!("{:032x}", u128::from_be_bytes(*id)))
-}
-
-fn as_map<S: Serializer>(pairs: &&[(&str, impl Serialize)], out: S) -> Result<S::Ok, S::Error> {
-    out.collect_map(pairs.iter().map(|(name, value)| (name, value)))
 }

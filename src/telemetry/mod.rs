@@ -3,6 +3,7 @@
 pub mod access_log;
 pub mod events;
 pub mod histogram;
+mod json_line;
 pub mod key_hash;
 mod line_writer;
 pub mod logging;

@@ -5,7 +5,7 @@ use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderValue, Request, Response};
 
 use super::timeline::Recorder;
-use super::{Attempt, Outgoing, Upstream};
+use super::{AddHeaders, Attempt, Outgoing, Upstream};
 use crate::base::clock;
 use crate::http::Cause;
 use crate::http::request_body::RequestBody;
@@ -37,7 +37,7 @@ impl<'a> Outgoing<'a> {
     pub(super) fn own(
         method: &'a http::Method,
         target: &'a http::Uri,
-        add_headers: &'a dyn Fn(&mut HeaderMap),
+        add_headers: &'a dyn AddHeaders,
         upload: &'a RequestBody,
     ) -> Self {
         let is_repeatable = method.is_safe();

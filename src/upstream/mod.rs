@@ -37,7 +37,7 @@ use tokio::task::JoinSet;
 pub use address::Address;
 pub use connect::LocalExecutor;
 pub use failures::FailureRecord;
-pub use send::{Attempt, Outgoing};
+pub use send::{AddHeaders, Attempt, Outgoing};
 pub use server::Server;
 
 use crate::config::upstreams as config;

@@ -222,6 +222,10 @@ impl<'a> OpenTry<'a> {
         }
     }
 
+    pub fn is_sampled(&self) -> bool {
+        self.timeline.sampled_context().is_some()
+    }
+
     pub fn finish(&self, answer: &Answer, now: Micros) {
         let result = answer.as_ref().map(|response| response.status()).map_err(|refusal| refusal.cause);
         self.with(|open| (open.result, open.end) = (Some(result), now));

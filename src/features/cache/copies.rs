@@ -12,7 +12,7 @@ use crate::features::phases::Exchange;
 use crate::http::routing::rewrite;
 use crate::http::{Response, headers};
 use crate::policy::Micros;
-use crate::upstream::Upstream;
+use crate::upstream::{AddHeaders, Upstream};
 
 pub struct RouteCopies {
     pub store: Arc<StaleCache>,
@@ -71,7 +71,7 @@ impl RouteCopies {
 
     fn sent(&self, exchange: &Exchange) -> HeaderMap {
         let mut sent = headers::spare_map();
-        headers_for(exchange, true)(&mut sent);
+        headers_for(exchange, true).add_to(&mut sent);
         if let Some(upstream) = &self.upstream {
             let edits = &upstream.config.request_headers;
             headers::edit_request(edits, exchange.method(), &request_values(exchange), &mut sent);

@@ -10,7 +10,7 @@ pub struct EditResponseHeaders(HeaderEdits);
 impl EditResponseHeaders {
     /// `None` if there is nothing to edit.
     pub fn new(edits: &HeaderEdits) -> Option<Self> {
-        (*edits != HeaderEdits::default()).then(|| Self(edits.clone()))
+        (!edits.is_empty()).then(|| Self(edits.clone()))
     }
 }
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use http::{Extensions, Method, Request, Response, StatusCode};
+use http::{Response, StatusCode};
 use http_body::Frame;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
@@ -17,7 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::request::Encoder;
 use super::response::{Decoder, Head, HeadParser, Step};
 use super::{Error, header_case};
-use crate::http::request_body::Reader;
 use crate::net::socket::{Pace, Socket, Transport};
 
 const HEAD_READ: usize = 4 << 10;
@@ -49,10 +48,9 @@ struct State {
     keeps_alive: bool,
 }
 
-#[derive(Default)]
-pub struct Options<'a> {
-    /// hyper's record of how the client spelled its headers' names, if that is to be kept in both directions.
-    pub header_case: Option<&'a Extensions>,
+pub struct Options {
+    /// The answer is to carry the spelling of its headers' names.
+    pub preserves_header_case: bool,
     /// Called for `100 Continue`.
     pub on_continue: Option<Box<dyn FnOnce()>>,
 }
@@ -62,8 +60,7 @@ pub struct ResponseFuture {
     connection: Connection,
     parser: HeadParser,
     is_head_request: bool,
-    preserves_header_case: bool,
-    on_continue: Option<Box<dyn FnOnce()>>,
+    options: Options,
 }
 
 /// An answer's body. It lets go of the connection at its end, so that it can never read the next answer.
@@ -84,19 +81,12 @@ impl Connection {
         })))
     }
 
-    pub fn send(&self, request: Request<Reader>, options: Options) -> ResponseFuture {
-        let (head, body) = request.into_parts();
-        let (is_head_request, mut state) = (head.method == Method::HEAD, self.0.borrow_mut());
-        state.request = Some(Encoder::new(head, body, options.header_case));
+    pub fn send(&self, request: Encoder, options: Options) -> ResponseFuture {
+        let (is_head_request, mut state) = (request.is_head_request, self.0.borrow_mut());
+        state.request = Some(request);
         state.keeps_alive = false;
         state.pace.note_write();
-        ResponseFuture {
-            connection: self.clone(),
-            parser: HeadParser::default(),
-            is_head_request,
-            preserves_header_case: options.header_case.is_some(),
-            on_continue: options.on_continue,
-        }
+        ResponseFuture { connection: self.clone(), parser: HeadParser::default(), is_head_request, options }
     }
 
     /// The answer has been read to its end, nothing follows it, and it allows another request.
@@ -233,7 +223,7 @@ impl Future for ResponseFuture {
         let mut state = this.connection.0.borrow_mut();
         _ = state.poll_request(cx)?;
         loop {
-            let spelled = this.preserves_header_case.then(|| state.received.clone());
+            let spelled = this.options.preserves_header_case.then(|| state.received.clone());
             let head = if state.received.is_empty() {
                 None
             } else {
@@ -247,7 +237,8 @@ impl Future for ResponseFuture {
                 continue;
             };
             if head.is_interim() {
-                if let Some(on_continue) = this.on_continue.take_if(|_| head.response.status() == StatusCode::CONTINUE)
+                if let Some(on_continue) =
+                    this.options.on_continue.take_if(|_| head.response.status() == StatusCode::CONTINUE)
                 {
                     on_continue();
                 }

@@ -5,13 +5,11 @@ use std::task::{Context, Poll, ready};
 
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
-use http::header::{self, CONTENT_LENGTH, TRAILER, TRANSFER_ENCODING};
-use http::request::Parts;
-use http::{Extensions, HeaderMap, HeaderName};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use http_body::Body;
 
 use super::{Error, header_case};
-use crate::http::headers;
+use crate::http::headers::{self, Fields};
 use crate::http::request_body::Reader;
 use crate::net::socket::spare;
 
@@ -36,7 +34,8 @@ pub type Unsent = Chain<Chain<Cursor<Vec<u8>>, Bytes>, &'static [u8]>;
 
 pub struct Encoder {
     /// Write all of it before asking for more.
-    pub unsent: Unsent,
+    pub(super) unsent: Unsent,
+    pub(super) is_head_request: bool,
     /// `None` once it has ended.
     body: Option<Box<Upload>>,
 }
@@ -49,21 +48,86 @@ struct Upload {
     trailers: Vec<HeaderName>,
 }
 
-impl Encoder {
-    pub fn new(mut head: Parts, reader: Reader, header_case: Option<&Extensions>) -> Self {
-        let (length, mut text) = (reader.size_hint().exact(), spare::take());
-        write_head(&mut head, length, header_case, &mut text);
-        let body = (!reader.is_end_stream()).then(|| {
-            let announced = headers::items(&head.headers, &TRAILER).filter_map(|name| name.try_into().ok());
-            let trailers = announced.filter(|name| !NOT_TRAILERS.contains(name)).collect();
-            Box::new(Upload { reader, bytes_left: length, trailers })
-        });
-        headers::recycle(head.headers);
-        Self { unsent: unsent(text, Bytes::new(), b""), body }
+/// Writes a head, one header at a time.
+pub struct HeadWriter {
+    text: Vec<u8>,
+    is_head_request: bool,
+    has_length: bool,
+    has_te: bool,
+    trailers: Vec<HeaderName>,
+    /// For the names that are added here.
+    uses_title_case: bool,
+}
+
+impl HeadWriter {
+    pub fn new(method: &Method, target: &Uri) -> Self {
+        let mut text = spare::take();
+        text.extend_from_slice(method.as_str().as_bytes());
+        text.push(b' ');
+        text.extend_from_slice(target.path_and_query().map_or("/", |target| target.as_str()).as_bytes());
+        text.extend_from_slice(b" HTTP/1.1\r\n");
+        let is_head_request = method == Method::HEAD;
+        Self { text, is_head_request, has_length: false, has_te: false, trailers: Vec::new(), uses_title_case: false }
     }
 
+    /// `header_case` is hyper's record of how the client spelled the names, if that is to be kept.
+    pub fn add_all(&mut self, mut fields: HeaderMap, header_case: Option<&Extensions>) {
+        let spellings = header_case.map(|record| header_case::spellings(record, &mut fields)).unwrap_or_default();
+        self.uses_title_case = header_case.is_some();
+        for (position, (name, value)) in fields.iter().enumerate() {
+            self.add_spelled(name, spellings.get(position).map_or(name.as_str(), String::as_str), value);
+        }
+        headers::recycle(fields);
+    }
+
+    #[inline]
+    fn add_spelled(&mut self, name: &HeaderName, spelling: &str, value: &HeaderValue) {
+        match name.as_str() {
+            "content-length" => return self.has_length = true,
+            "transfer-encoding" => return,
+            "te" => self.has_te = true,
+            "trailer" => self.note_trailers(value),
+            _ => {}
+        }
+        write_field(spelling, value.as_bytes(), &mut self.text);
+    }
+
+    #[cold]
+    fn note_trailers(&mut self, announced: &HeaderValue) {
+        let names =
+            announced.as_bytes().split(|byte| *byte == b',').filter_map(|name| name.trim_ascii().try_into().ok());
+        self.trailers.extend(names.filter(|name| !NOT_TRAILERS.contains(name)));
+    }
+
+    /// Adds the headers that describe the body and the connection.
+    pub fn finish(mut self, reader: Reader) -> Encoder {
+        let mut add = |lower_case, title_case, value: &str| {
+            write_field(if self.uses_title_case { title_case } else { lower_case }, value.as_bytes(), &mut self.text);
+        };
+        let bytes_left = reader.size_hint().exact();
+        match bytes_left {
+            Some(0) if !self.has_length => {}
+            Some(length) => add("content-length", "Content-Length", itoa::Buffer::new().format(length)),
+            None => add("transfer-encoding", "Transfer-Encoding", "chunked"),
+        }
+        if self.has_te {
+            add("connection", "Connection", "TE");
+        }
+        self.text.extend_from_slice(b"\r\n");
+        let body = (!reader.is_end_stream()).then(|| Box::new(Upload { reader, bytes_left, trailers: self.trailers }));
+        Encoder { unsent: unsent(self.text, Bytes::new(), b""), is_head_request: self.is_head_request, body }
+    }
+}
+
+impl Fields for HeadWriter {
+    fn add(&mut self, name: &HeaderName, value: &HeaderValue) {
+        self.add_spelled(name, name.as_str(), value);
+    }
+}
+
+impl Encoder {
     /// Puts the next piece of the body in `unsent`. False if the request has ended.
-    pub fn poll_refill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
+    pub(super) fn poll_refill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
         // A request that waits for its client holds no buffer.
         let sent = std::mem::replace(&mut self.unsent, unsent(Vec::new(), Bytes::new(), b""));
         spare::give_back(&mut sent.into_inner().0.into_inner().0.into_inner());
@@ -107,33 +171,6 @@ fn unsent(before: Vec<u8>, data: Bytes, after: &'static [u8]) -> Unsent {
     Cursor::new(before).chain(data).chain(after)
 }
 
-fn write_head(head: &mut Parts, length: Option<u64>, header_case: Option<&Extensions>, text: &mut Vec<u8>) {
-    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    for part in [head.method.as_str(), " ", target, " HTTP/1.1\r\n"] {
-        text.extend_from_slice(part.as_bytes());
-    }
-    let spellings = header_case.map(|record| header_case::spellings(record, &mut head.headers));
-    let mut length_name = None;
-    for (position, (name, value)) in head.headers.iter().enumerate() {
-        let spelled = spellings.as_ref().and_then(|all| all.get(position)).map_or(name.as_str(), String::as_str);
-        if name == CONTENT_LENGTH {
-            length_name = Some(spelled);
-        } else if name != TRANSFER_ENCODING {
-            write_field(spelled, value.as_bytes(), text);
-        }
-    }
-    let own = |lower_case, title_case| if header_case.is_some() { title_case } else { lower_case };
-    match length {
-        Some(0) if length_name.is_none() => {}
-        Some(length) => {
-            let name = length_name.unwrap_or(own("content-length", "Content-Length"));
-            write_field(name, itoa::Buffer::new().format(length).as_bytes(), text);
-        }
-        None => write_field(own("transfer-encoding", "Transfer-Encoding"), b"chunked", text),
-    }
-    text.extend_from_slice(b"\r\n");
-}
-
 fn last_chunk(trailers: &HeaderMap, announced: &[HeaderName]) -> Vec<u8> {
     let mut text = spare::take();
     text.extend_from_slice(b"0\r\n");
@@ -145,6 +182,7 @@ fn last_chunk(trailers: &HeaderMap, announced: &[HeaderName]) -> Vec<u8> {
 
 #[inline]
 fn write_field(name: &str, value: &[u8], text: &mut Vec<u8>) {
+    text.reserve(name.len() + value.len() + 4);
     text.extend_from_slice(name.as_bytes());
     text.extend_from_slice(b": ");
     text.extend_from_slice(value);

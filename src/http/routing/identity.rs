@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::config::auth::Requirement;
 use crate::config::auth::key_file::{Key, KeyTable};
 use crate::config::csv_file::plain_title;
-use crate::http::headers;
+use crate::http::headers::{self, Fields};
 
 static TIDEGATE_CONSUMER: HeaderName = HeaderName::from_static("tidegate-consumer");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -119,13 +119,10 @@ impl Caller {
         self.identity.as_ref()?.consumer()
     }
 
-    /// Tells an upstream who is calling. This comes after the client's own headers, so `Connection` cannot remove these.
-    pub fn add_headers(&self, out: &mut HeaderMap) {
-        if !self.headers.is_empty() {
-            out.extend(self.headers.clone());
-        }
+    /// Tells an upstream who is calling.
+    pub fn add_consumer(&self, out: &mut impl Fields) {
         if let Some(consumer) = self.consumer() {
-            out.insert(&TIDEGATE_CONSUMER, header_value(consumer));
+            out.add(&TIDEGATE_CONSUMER, &header_value(consumer));
         }
     }
 }

@@ -10,15 +10,18 @@ pub mod spare;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
+use std::marker::PhantomData;
 use std::net::Shutdown;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use slab::Slab;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -36,19 +39,22 @@ pub type Transport<T> = Either<T, Box<TlsStream<T>>>;
 
 /// Use it on a local runtime. A flush does not wait for held bytes; a shutdown and [`Self::poll_sent`] do.
 pub struct Socket {
-    shared: Arc<Shared>,
-    /// The runtime wakes this, and it wakes the task.
-    relay: Waker,
+    key: usize,
+    _stays_on_its_thread: PhantomData<Rc<()>>,
 }
-
-/// Emptied when the socket is dropped, because the stream's registration refers back to it.
-struct Shared(Mutex<Option<Open>>);
 
 struct Open {
     stream: TcpStream,
     inbox: Inbox,
     outbox: Outbox,
+    /// The runtime wakes this, and it wakes the task.
+    relay: Waker,
 }
+
+/// A waker has to be fit for any thread, so it names its socket by key. The socket itself then needs no lock.
+struct Relay(usize);
+
+thread_local!(static SOCKETS: RefCell<Slab<Open>> = const { RefCell::new(Slab::new()) });
 
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
@@ -60,14 +66,16 @@ pub fn open_count() -> usize {
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
         OPEN.fetch_add(1, Relaxed);
-        let open = Open { stream, inbox: Inbox::default(), outbox: Outbox::default() };
-        let shared = Arc::new(Shared(Mutex::new(Some(open))));
-        Self { relay: shared.clone().into(), shared }
+        let key = SOCKETS.with_borrow_mut(|sockets| {
+            let relay = Arc::new(Relay(sockets.vacant_key())).into();
+            sockets.insert(Open { stream, inbox: Inbox::default(), outbox: Outbox::default(), relay })
+        });
+        Self { key, _stays_on_its_thread: PhantomData }
     }
 
     /// Ready when the kernel has everything that was written.
     pub fn poll_sent(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|open| open.outbox.poll_sent(&open.stream, &self.relay, cx))
+        self.with(|open| open.outbox.poll_sent(&open.stream, &open.relay, cx))
     }
 
     pub fn reset_on_drop(&self) {
@@ -75,27 +83,33 @@ impl Socket {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Open) -> T) -> T {
-        work(self.shared.0.lock().as_mut().expect("only a drop empties it"))
+        SOCKETS.with_borrow_mut(|sockets| work(&mut sockets[self.key]))
     }
 }
 
+/// Does nothing if the socket has closed. If another has its key by now, that one is only looked at needlessly.
+fn visit(key: usize, work: impl FnOnce(&mut Open)) {
+    _ = SOCKETS.try_with(|sockets| sockets.borrow_mut().get_mut(key).map(work));
+}
+
 /// The runtime wakes every stream that is ready before it runs any task, which makes a batch of these reads.
-impl Wake for Shared {
+impl Wake for Relay {
     fn wake(self: Arc<Self>) {
-        let Some(Open { stream, inbox, outbox }) = &mut *self.0.lock() else { return };
-        inbox.receive(stream);
-        if outbox.is_blocked() {
-            outbox.send(stream, || self.clone().into());
-        }
+        visit(self.0, |Open { stream, inbox, outbox, relay }| {
+            inbox.receive(stream);
+            if outbox.is_blocked() {
+                outbox.send(stream, relay);
+            }
+        });
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
         OPEN.fetch_sub(1, Relaxed);
-        let open = self.shared.0.lock().take();
-        if let Some(Open { stream, mut outbox, .. }) = open {
-            outbox.send(&stream, || Waker::noop().clone());
+        // This fails only while the thread is ending, and then the stream has been closed already.
+        if let Ok(Open { stream, mut outbox, .. }) = SOCKETS.try_with(|sockets| sockets.borrow_mut().remove(self.key)) {
+            outbox.send(&stream, Waker::noop());
         }
     }
 }
@@ -103,7 +117,7 @@ impl Drop for Socket {
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(self.with(|open| open.inbox.poll_read(&mut open.stream, &self.relay, cx, buffer)))?;
+        ready!(self.with(|open| open.inbox.poll_read(&mut open.stream, &open.relay, cx, buffer)))?;
         // Every buffer is filled from a socket, so this stops whatever growth no reservation foresaw.
         if budget::is_used_up(Purpose::Reading) {
             buffer.set_filled(before);
@@ -124,13 +138,13 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.with(|Open { stream, outbox, .. }| {
+        self.with(|Open { stream, outbox, relay, .. }| {
             let length = slices.iter().map(|slice| slice.len()).sum();
             outbox.limit_unsent(length, stream);
-            if outbox.hold(slices, length, &self.shared) {
+            if outbox.hold(slices, length, self.key) {
                 return Poll::Ready(Ok(length));
             }
-            ready!(outbox.poll_sent(stream, &self.relay, cx))?;
+            ready!(outbox.poll_sent(stream, relay, cx))?;
             loop {
                 ready!(stream.poll_write_ready(cx))?;
                 match stream.try_write_vectored(slices) {

@@ -4,12 +4,11 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use tokio::net::TcpStream;
 
-use super::{Open, Shared, spare};
+use super::{spare, visit};
 use crate::base::os;
 
 /// More than this is not worth copying, and is written at once.
@@ -29,10 +28,10 @@ pub struct Outbox {
     offered: u32,
 }
 
-/// The sockets of this thread that hold bytes.
+/// The keys of the sockets of this thread that hold bytes.
 #[derive(Default)]
 struct Batch {
-    sockets: Vec<Arc<Shared>>,
+    sockets: Vec<usize>,
     sender: Option<Waker>,
     has_task: bool,
 }
@@ -51,13 +50,13 @@ impl Outbox {
     }
 
     /// False if `slices`, of this `length` together, must be written at once.
-    pub fn hold(&mut self, slices: &[IoSlice<'_>], length: usize, socket: &Arc<Shared>) -> bool {
+    pub fn hold(&mut self, slices: &[IoSlice<'_>], length: usize, key: usize) -> bool {
         if self.bytes.len() + length > MAX_HELD_BYTES || self.is_blocked || self.failure.is_some() {
             return false;
         }
         if self.bytes.is_empty() {
             self.bytes = spare::take();
-            BATCH.with_borrow_mut(|batch| batch.add(socket));
+            BATCH.with_borrow_mut(|batch| batch.add(key));
         }
         for slice in slices {
             self.bytes.extend_from_slice(slice);
@@ -70,7 +69,7 @@ impl Outbox {
     }
 
     pub fn poll_sent(&mut self, stream: &TcpStream, relay: &Waker, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        self.send(stream, || relay.clone());
+        self.send(stream, relay);
         if self.is_blocked {
             self.writer = Some(cx.waker().clone());
             return Poll::Pending;
@@ -79,7 +78,7 @@ impl Outbox {
     }
 
     /// Sends what the kernel takes. If that is not all, `relay` is woken once there is room.
-    pub fn send(&mut self, stream: &TcpStream, relay: impl Fn() -> Waker) {
+    pub fn send(&mut self, stream: &TcpStream, relay: &Waker) {
         while !self.bytes.is_empty() {
             let error = match stream.try_write(&self.bytes) {
                 Ok(sent) => {
@@ -87,7 +86,7 @@ impl Outbox {
                     continue;
                 }
                 Err(error) if error.kind() != ErrorKind::WouldBlock => error,
-                Err(_) => match stream.poll_write_ready(&mut Context::from_waker(&relay())) {
+                Err(_) => match stream.poll_write_ready(&mut Context::from_waker(relay)) {
                     Poll::Ready(Ok(())) => continue,
                     Poll::Ready(Err(error)) => error,
                     Poll::Pending => return self.is_blocked = true,
@@ -105,8 +104,8 @@ impl Outbox {
 }
 
 impl Batch {
-    fn add(&mut self, socket: &Arc<Shared>) {
-        self.sockets.push(socket.clone());
+    fn add(&mut self, key: usize) {
+        self.sockets.push(key);
         if let Some(sender) = self.sender.take() {
             sender.wake();
         }
@@ -116,10 +115,8 @@ impl Batch {
     }
 
     fn send(&mut self, cx: &Context<'_>) -> Poll<()> {
-        for socket in self.sockets.drain(..) {
-            if let Some(Open { stream, outbox, .. }) = &mut *socket.0.lock() {
-                outbox.send(stream, || socket.clone().into());
-            }
+        for key in self.sockets.drain(..) {
+            visit(key, |open| open.outbox.send(&open.stream, &open.relay));
         }
         self.sender = Some(cx.waker().clone());
         Poll::Pending

@@ -14,7 +14,7 @@ use super::Server;
 use super::connect::ConnectError;
 use crate::base::system::budget::{self, Purpose};
 use crate::config::upstreams::Protocol;
-use crate::http::client::{Connection, Options};
+use crate::http::client::Connection;
 use crate::http::request_body::Reader;
 use crate::http::{Cause, headers};
 use crate::policy::{Micros, SECOND};
@@ -49,7 +49,7 @@ pub(super) struct Lease {
     pub is_reused: bool,
 }
 
-enum Link {
+pub(super) enum Link {
     Http1(Connection),
     Http2(Stream),
 }
@@ -123,15 +123,8 @@ impl Pool {
 }
 
 impl Lease {
-    pub fn is_http2(&self) -> bool {
-        matches!(self.link, Link::Http2(_))
-    }
-
-    pub fn send(&self, request: Request, options: Options) -> Sending {
-        match &self.link {
-            Link::Http1(connection) => Sending::Http1(connection.send(request, options)),
-            Link::Http2(stream) => Sending::Http2(Box::pin(stream.send(request))),
-        }
+    pub fn link(&self) -> &Link {
+        &self.link
     }
 
     /// Makes the connection available again after a complete answer.

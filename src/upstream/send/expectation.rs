@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::Request;
 use tokio::sync::mpsc;
 
 use crate::base::clock;
@@ -26,9 +25,9 @@ impl Expectation {
         now >= server.ignores_expect_until.load(Relaxed)
     }
 
-    pub fn hold_body(request: &mut Request<Reader>, server: Arc<Server>) -> Self {
+    pub fn hold_body(body: &mut Reader, server: Arc<Server>) -> Self {
         let (is_wanted, mut verdicts) = mpsc::unbounded_channel();
-        request.body_mut().hold_until(async move {
+        body.hold_until(async move {
             let Some(verdict) = clock::within(PATIENCE, verdicts.recv()).await else {
                 server.ignores_expect_until.store(clock::now() + RESPITE, Relaxed);
                 return true;

@@ -7,16 +7,17 @@ mod blame;
 mod expectation;
 mod head;
 mod outgoing;
+mod start;
 mod supervision;
 
 use std::sync::Arc;
 
-use http::header::{EXPECT, UPGRADE};
+use http::header::UPGRADE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body::Body as _;
 
 pub use attempt::Attempt;
-pub use outgoing::Outgoing;
+pub use outgoing::{AddHeaders, Outgoing};
 
 use super::choice::{Choice, Tried};
 use super::connect::ConnectError;
@@ -28,7 +29,6 @@ use super::{Server, Upstream};
 use crate::base::clock;
 use crate::config::upstreams::Protocol;
 use crate::http::body::Ending;
-use crate::http::client::Options;
 use crate::http::source::Source;
 use crate::http::{Answer, Body, Cause, content, headers};
 use crate::net::pressure;
@@ -39,6 +39,7 @@ use crate::policy::{MILLISECOND, Micros, SECOND};
 use crate::upstream::breaker::Breaker;
 use expectation::Expectation;
 use head::Head;
+use start::Try;
 
 /// How long one of several servers gets to accept a connection, unless half the timeout is less.
 const CONNECT_TIMEOUT: Micros = 5 * SECOND;
@@ -224,16 +225,8 @@ impl Upstream {
             };
             let (sending, expectation) = {
                 let body = upload.open().ok_or(Failure::Final(upload.fault().unwrap_or(Cause::ConnectionLost)))?;
-                // hyper shows no interim answers over HTTP/2.
-                let expects = may_expect && !lease.is_http2() && upload.is_unasked();
-                let mut built = self.build(server, request, body, lease.is_http2(), expects).map_err(Failure::Final)?;
-                if let Some(recorded) = recorded {
-                    recorded.pass_on_span(built.headers_mut());
-                }
-                let expectation = (expects && built.headers().contains_key(EXPECT))
-                    .then(|| Expectation::hold_body(&mut built, in_flight.0.clone()));
-                let on_continue = expectation.as_ref().map(Expectation::on_continue);
-                (lease.send(built, Options { header_case: request.header_case, on_continue }), expectation)
+                let start = Try { config: &self.config, server: &in_flight.0, request, recorded };
+                start.send(lease.link(), body, may_expect && upload.is_unasked()).map_err(Failure::Final)?
             };
             let arrived_before = std::mem::replace(&mut attempt.may_have_arrived, true);
 

@@ -2,18 +2,16 @@
 
 use std::rc::Rc;
 
-use http::header::{CONNECTION, EXPECT, HOST, TE};
-use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{Extensions, HeaderMap, HeaderValue, Method, Request, Uri, Version};
+use http::{Extensions, HeaderMap, HeaderValue, Method, Uri};
 
-use crate::base::clock;
 use crate::config::header_edits::RequestValues;
 use crate::config::upstreams::Protocol;
-use crate::http::request_body::{Reader, RequestBody};
-use crate::http::{Cause, grpc, headers};
+use crate::http::client::HeadWriter;
+use crate::http::grpc;
+use crate::http::request_body::RequestBody;
+use crate::upstream::Server;
 use crate::upstream::pool::{Pool, SignIn};
 use crate::upstream::timeline::Recorder;
-use crate::upstream::{Server, Upstream};
 
 pub struct Outgoing<'a> {
     pub method: &'a Method,
@@ -22,8 +20,7 @@ pub struct Outgoing<'a> {
     /// The server's base path goes before `target`. A health check names its whole path.
     pub is_under_base_path: bool,
     pub client_host: Option<&'a HeaderValue>,
-    /// Adds every header but `Host`, the upstream's own and those that belong to the connection.
-    pub add_headers: &'a dyn Fn(&mut HeaderMap),
+    pub add_headers: &'a dyn AddHeaders,
     /// For the upstream's own `request_headers`.
     pub request_values: RequestValues<'a>,
     /// hyper's record of how the client spelled its headers' names, if that is to be kept.
@@ -62,55 +59,20 @@ impl Outgoing<'_> {
     }
 }
 
-impl Upstream {
-    pub(super) fn build(
-        &self,
-        server: &Server,
-        outgoing: &Outgoing<'_>,
-        body: Reader,
-        is_http2: bool,
-        expects_continue: bool,
-    ) -> Result<Request<Reader>, Cause> {
-        let mut headers = headers::spare_map();
-        let passed_on = outgoing.client_host.filter(|_| !server.origin.https);
-        headers.insert(HOST, self.config.host.as_ref().or(passed_on).unwrap_or(&server.host).clone());
-        if expects_continue {
-            headers.insert(EXPECT, HeaderValue::from_static("100-continue"));
-        }
-        (outgoing.add_headers)(&mut headers);
-        if let Some(deadline) = outgoing.grpc_deadline
-            && let Some(timeout) = headers.get_mut(&grpc::TIMEOUT)
-        {
-            *timeout = deadline.header(clock::now());
-        }
-        headers::edit_request(&self.config.request_headers, outgoing.method, outgoing.request_values, &mut headers);
+/// Gives every header but `Host`, the upstream's own and those that belong to the connection.
+pub trait AddHeaders {
+    fn add_to(&self, headers: &mut HeaderMap);
 
-        let mut request = Request::new(body);
-        *request.uri_mut() = if outgoing.is_under_base_path {
-            let target = PathAndQuery::try_from(format!("{}{}", server.base_path, outgoing.target));
-            target.map_err(|_| Cause::TargetTooLong)?.into()
-        } else {
-            outgoing.target.clone()
-        };
-        if is_http2 {
-            let mut uri = std::mem::take(request.uri_mut()).into_parts();
-            uri.scheme = Some(if server.origin.https { Scheme::HTTPS } else { Scheme::HTTP });
-            uri.authority = Authority::try_from(headers.remove(HOST).as_ref().unwrap_or(&server.host).as_bytes()).ok();
-            *request.uri_mut() = Uri::from_parts(uri).map_err(|_| Cause::BadHost)?;
-            *request.version_mut() = Version::HTTP_2;
-        } else {
-            add_connection_headers(outgoing, &mut headers);
-        }
-        *request.method_mut() = outgoing.method.clone();
-        *request.headers_mut() = headers;
-        Ok(request)
+    /// Whether [`Self::write`] gives the same headers. It is quicker, since it needs no map.
+    fn can_write(&self) -> bool {
+        false
     }
+
+    fn write(&self, _head: &mut HeadWriter) {}
 }
 
-fn add_connection_headers(outgoing: &Outgoing<'_>, out: &mut HeaderMap) {
-    if let Some(protocol) = outgoing.upgrade {
-        headers::add_upgrade(protocol, out);
-    } else if out.contains_key(TE) {
-        out.insert(CONNECTION, HeaderValue::from_static("TE"));
+impl<F: Fn(&mut HeaderMap)> AddHeaders for F {
+    fn add_to(&self, headers: &mut HeaderMap) {
+        self(headers);
     }
 }

@@ -41,7 +41,8 @@ impl KeyTable {
     }
 
     pub fn consumer(&self, key: Key) -> &str {
-        self.cells_from(key.start).next().unwrap_or_default()
+        let row = &self.cells[key.start as usize..];
+        &row[..memchr::memchr(0, row.as_bytes()).unwrap_or(0)]
     }
 
     /// The titles and cells of a key's row.
