@@ -174,6 +174,10 @@ impl Permit {
         self.bulkhead.change(|gate| gate.start_stream(self.pass));
     }
 
+    pub fn start_output(&self, now: Micros) {
+        self.bulkhead.change(|gate| gate.start_output(now, self.pass));
+    }
+
     pub fn leave(&self, now: Micros) {
         self.bulkhead.change(|gate| gate.leave(now, self.pass));
     }

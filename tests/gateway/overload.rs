@@ -202,18 +202,21 @@ fn short_of_files_it_sheds_by_priority_and_the_admin_port_still_answers() {
 }
 
 /// A service with `workers` workers. A request's `X-Work` is how many milliseconds it keeps one. With `X-Stream`, the head
-/// is sent before the work.
+/// is sent before the work. With `X-Events`, that many bytes of events are sent as the work begins.
 fn with_workers(workers: usize) -> Upstream {
     let (free, wait_for_free) = (Arc::new(Mutex::new(workers)), Arc::new(Condvar::new()));
     Upstream::scripted(move |wire, _| {
         while let Ok(request) = wire.message() {
-            let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+            let events = request.header("x-events").map(|bytes| "\n".repeat(bytes.parse().unwrap()));
+            let media_type = if events.is_some() { "text/event-stream" } else { "text/plain" };
+            let head = &format!("HTTP/1.1 200 OK\r\nContent-Type: {media_type}\r\nTransfer-Encoding: chunked\r\n\r\n");
             let is_stream = request.header("x-stream").is_some();
             _ = wire.try_write(if is_stream { head } else { "" });
             let mut count = free.lock();
             wait_for_free.wait_while(&mut count, |count| *count == 0);
             *count -= 1;
             drop(count);
+            _ = wire.try_write(events.map_or(String::new(), |events| format!("{:x}\r\n{events}\r\n", events.len())));
             pause(request.header("x-work").map_or(5, |work| work.parse().unwrap()));
             *free.lock() += 1;
             wait_for_free.notify_one();
@@ -272,6 +275,20 @@ fn streams_count_until_they_end() {
     assert_eq!(gateway.statuses(40, "/", &["X-Stream: 1", "X-Work: 20"]), [200; 40]);
     let send = |_| _ = gateway.get_with("/", &["X-Stream: 1", "X-Work: 20"]);
     load_until(60, send, "the limit comes down", || standing(&gateway)["limit"].as_u64() < Some(12));
+}
+
+#[test]
+fn the_limit_comes_down_to_a_model_servers_slots_however_long_its_answers_are() {
+    let upstream = with_workers(2);
+    let gateway = guarding(&upstream, "adaptive");
+    let headers = ["X-Stream: 1", "X-Events: 70000", "X-Work: 1000"];
+    assert_eq!(gateway.get_with("/", &headers).status, 200);
+    let send = |client: usize| {
+        pause(50 * client as u64);
+        gateway.get_with("/", &headers);
+    };
+    // Without the first events, it would take many rounds to get under the 16 of an open limit.
+    load_until(14, send, "the limit comes down", || standing(&gateway)["limit"].as_u64() <= Some(4));
 }
 
 #[test]

@@ -8,6 +8,7 @@
 mod closed_loop;
 mod gateway;
 mod healthy;
+mod model_server;
 mod open_loop;
 mod overloaded;
 mod partial;

@@ -32,6 +32,8 @@ struct Request {
     ticket: Option<Ticket>,
     sent: Option<Sent>,
     is_streaming: bool,
+    /// The time from getting a worker to the first token, if it streams tokens.
+    prefill: Option<Micros>,
     /// Its client has had an answer or a refusal, or has left.
     is_over: bool,
 }
@@ -43,6 +45,7 @@ enum Event {
     StopWaiting(usize),
     Fail(usize),
     AnswerPoll(usize),
+    FirstToken(usize),
     Leave(usize),
     Check(usize),
     TimeOut(usize),
@@ -62,6 +65,7 @@ struct World<'a> {
     servers: Vec<Upstream>,
     requests: Vec<Request>,
     tallies: Vec<Vec<Tally>>,
+    first_tokens: Vec<Vec<Micros>>,
 }
 
 pub fn run(scenario: &Scenario, seed: u64) -> Tallies {
@@ -82,13 +86,14 @@ pub fn run(scenario: &Scenario, seed: u64) -> Tallies {
             .collect(),
         requests: Vec::new(),
         tallies: vec![vec![Tally::default(); scenario.groups.len()]; scenario.phases.len()],
+        first_tokens: vec![Vec::new(); scenario.phases.len()],
     };
     while world.step().is_some() {}
     for Gateway { gate, .. } in &world.gateways {
         assert_eq!(gate.in_flight(), 0, "a permit leaked");
         assert!(!gate.has_waiters(), "a waiter was forgotten");
     }
-    Tallies(world.tallies)
+    Tallies { counts: world.tallies, first_tokens: world.first_tokens }
 }
 
 fn sickness(phase: &Phase, server: usize) -> Option<Sickness> {
@@ -97,6 +102,7 @@ fn sickness(phase: &Phase, server: usize) -> Option<Sickness> {
 
 impl World<'_> {
     fn step(&mut self) -> Option<()> {
+        self.schedule_first_tokens();
         let finish =
             self.servers.iter().zip(0..).filter_map(|(server, index)| Some((server.next_finish()?, index))).min();
         let event = self.events.peek().map(|Reverse((at, _))| *at);
@@ -115,6 +121,7 @@ impl World<'_> {
             Event::StopWaiting(id) => self.stop_waiting(id),
             Event::Fail(id) => self.end(id, Outcome::Excused),
             Event::AnswerPoll(id) => self.end(id, Outcome::Answered),
+            Event::FirstToken(id) => self.first_token(id),
             Event::TimeOut(id) => self.end(id, Outcome::TimedOut),
             Event::Leave(id) => self.leave(id),
             Event::Check(id) => self.check(id),
@@ -128,6 +135,21 @@ impl World<'_> {
 
     fn schedule(&mut self, at: Micros, event: Event) {
         self.events.push(Reverse((at, event)));
+    }
+
+    fn schedule_first_tokens(&mut self) {
+        for id in self.servers.iter_mut().flat_map(|server| server.started.drain(..)) {
+            if let Some(prefill) = self.requests[id].prefill {
+                self.events.push(Reverse((self.now + prefill, Event::FirstToken(id))));
+            }
+        }
+    }
+
+    fn first_token(&mut self, id: usize) {
+        let Request { gateway, phase, arrived, sent: Some(ref sent), .. } = self.requests[id] else { return };
+        self.first_tokens[phase].push(self.now - arrived);
+        self.gateways[gateway].gate.start_output(self.now, sent.pass);
+        self.take_turns(gateway);
     }
 
     fn enter_phase(&mut self, index: usize) {
@@ -193,6 +215,7 @@ impl World<'_> {
             ticket,
             sent,
             is_streaming,
+            prefill: None,
             is_over,
         });
         self.tallies[phase][group].offered += f64::from(retry == 0);
@@ -236,7 +259,7 @@ impl World<'_> {
         request.is_streaming = match sickness {
             Some(Sickness::Hung) => false,
             Some(Sickness::HungAfterHead) => true,
-            _ => matches!(group.style, Style::Stream | Style::IdleStream),
+            _ => matches!(group.style, Style::Stream | Style::Tokens(_) | Style::IdleStream),
         };
         if request.is_streaming {
             gateway.start_stream(now, &mut sent);
@@ -258,6 +281,12 @@ impl World<'_> {
             (_, Style::LongPoll(mean)) => {
                 let length = mean as f64 * Work::Even.draw(&mut self.work);
                 self.schedule(now + length as Micros, Event::AnswerPoll(id));
+            }
+            (_, Style::Tokens(mean)) => {
+                let prefill = mean as f64 * self.scenario.work.draw(&mut self.work);
+                self.requests[id].prefill = Some(prefill as Micros);
+                let output = cost * self.scenario.work.draw(&mut self.work);
+                self.servers[server].submit(id, prefill / phase.service as f64 + output);
             }
             _ => self.servers[server].submit(id, cost * self.scenario.work.draw(&mut self.work)),
         }

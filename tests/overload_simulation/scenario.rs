@@ -101,6 +101,8 @@ pub enum Style {
     Plain,
     /// The head comes at once, and the body when the work is done.
     Stream,
+    /// A model's answer. Its first token comes about this long after it has got a worker, and the service time follows.
+    Tokens(Micros),
     /// It takes no worker, and is answered after about this long.
     LongPoll(Micros),
     /// It takes no worker, and lasts until its client leaves.

@@ -1,5 +1,7 @@
 //! What became of the requests of a run.
 
+use tidegate::policy::Micros;
+
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub offered: f64,
@@ -9,20 +11,24 @@ pub struct Tally {
     pub shed: f64,
 }
 
-/// Tallies by phase of arrival, then by group.
-pub struct Tallies(pub Vec<Vec<Tally>>);
+pub struct Tallies {
+    /// By phase of arrival, then by group.
+    pub counts: Vec<Vec<Tally>>,
+    /// By phase of arrival, the time from each stream's arrival to its first token.
+    pub first_tokens: Vec<Vec<Micros>>,
+}
 
 impl Tallies {
     pub fn of(&self, phase: usize, group: usize) -> Tally {
-        self.0[phase][group]
+        self.counts[phase][group]
     }
 
     pub fn phase(&self, phase: usize) -> Tally {
-        sum(self.0[phase].iter())
+        sum(self.counts[phase].iter())
     }
 
     pub fn group(&self, group: usize) -> Tally {
-        sum(self.0.iter().map(|groups| &groups[group]))
+        sum(self.counts.iter().map(|groups| &groups[group]))
     }
 }
 

@@ -16,13 +16,16 @@ pub struct Upstream {
     backlog: VecDeque<(usize, f64)>,
     /// Requests by the value of `progress` at which they finish.
     running: BinaryHeap<Reverse<(u64, usize)>>,
+    /// The requests that have got a worker since this was last emptied.
+    pub started: Vec<usize>,
     progress: f64,
     clock: Micros,
 }
 
 impl Upstream {
     pub fn new(phase: Phase, processor_sharing: bool) -> Self {
-        Self { phase, processor_sharing, backlog: VecDeque::new(), running: BinaryHeap::new(), progress: 0.0, clock: 0 }
+        let (backlog, running, started) = (VecDeque::new(), BinaryHeap::new(), Vec::new());
+        Self { phase, processor_sharing, backlog, running, started, progress: 0.0, clock: 0 }
     }
 
     pub fn advance(&mut self, now: Micros) {
@@ -61,6 +64,7 @@ impl Upstream {
             && let Some((request, work)) = self.backlog.pop_front()
         {
             self.running.push(Reverse(((self.progress + work * MEAN_REQUEST) as u64, request)));
+            self.started.push(request);
         }
     }
 }

@@ -32,6 +32,8 @@ pub(super) struct Class<W> {
     pub overloaded_until: Micros,
     /// Until then, it counts as shedding or as too late for its clients.
     pub distressed_until: Micros,
+    /// Until then, a request that needs one of the upstream's slots for streams may be in the queue.
+    pub streams_wait_until: Micros,
     /// When each priority last had a request in the class.
     pub last_arrivals: [Micros; 3],
     pub newest_answered: Option<Answered>,
@@ -50,6 +52,7 @@ impl<W> Class<W> {
             throttle: Throttle::default(),
             overloaded_until: 0,
             distressed_until: 0,
+            streams_wait_until: 0,
             last_arrivals: [0; 3],
             newest_answered: None,
             last_admission: 0,

@@ -4,6 +4,7 @@
 //! once.
 
 mod classes;
+mod streams;
 
 use super::class::Class;
 use super::classifier::{CLASSES, Classifier, Flow, Prediction};
@@ -12,6 +13,7 @@ use super::places::Places;
 use super::queue::{Priority, Ticket, Waiter};
 use super::round::Sample;
 use super::settings::{Limit, Settings};
+use super::slots::Slots;
 use crate::policy::endpoint::Endpoint;
 use crate::policy::{MILLISECOND, Micros};
 
@@ -85,6 +87,7 @@ pub struct Gate<W> {
     classes: [Class<W>; CLASSES],
     classifier: Classifier,
     places: Places,
+    slots: Slots,
     waiters: usize,
     next_serial: u64,
 }
@@ -96,6 +99,7 @@ impl<W> Gate<W> {
             classes: std::array::from_fn(Class::new),
             classifier: Classifier::default(),
             places: Places::default(),
+            slots: Slots::default(),
             waiters: 0,
             next_serial: 0,
         };
@@ -123,7 +127,9 @@ impl<W> Gate<W> {
         let index = prediction.class;
         self.classes[index].controller.note_arrival(now);
         self.classes[index].last_arrivals[priority as usize] = now;
-        let is_next = self.classes[index].queue.len() == 0 && self.has_room(now, index, priority);
+        let is_next = self.classes[index].queue.len() == 0
+            && self.has_room(now, index, priority)
+            && !(self.slots.counts(endpoint) && self.are_slots_full());
         if is_next || self.may_test_a_silent_class(now, index, &flow) {
             return Admission::Admitted(self.admit(now, flow, prediction));
         }
@@ -161,6 +167,9 @@ impl<W> Gate<W> {
         let client_left = place.client_left || outcome == Outcome::Cancelled;
         // Idle streams end only when their clients leave.
         let says_nothing = outcome == Outcome::Excused || (outcome == Outcome::Cancelled && place.is_unknown);
+        if let Some(since) = place.output_since {
+            self.slots.note_end(now.saturating_sub(since));
+        }
         self.places.stop_counting(pass.0);
         if says_nothing {
             return;
@@ -202,8 +211,9 @@ impl<W> Gate<W> {
         self.review(now);
         loop {
             let may_go = |index: &usize| {
-                let priority = self.classes[*index].queue.highest_priority();
-                priority.is_some_and(|priority| self.has_room(now, *index, priority))
+                let class = &self.classes[*index];
+                class.queue.highest_priority().is_some_and(|priority| self.has_room(now, *index, priority))
+                    && !(now < class.streams_wait_until && self.are_slots_full())
             };
             let index =
                 (0..CLASSES).filter(may_go).min_by_key(|index| self.classes[*index].queue.highest_priority())?;
@@ -229,7 +239,9 @@ impl<W> Gate<W> {
             Limit::Fixed(limit) => limit,
             Limit::Adaptive { max, .. } => {
                 let others = self.places.len() - self.places.in_class(0);
-                self.limit_of(0).saturating_add(others).min(max)
+                let by_slots =
+                    self.cap_and_streams().map(|(cap, streams)| cap.saturating_add(self.places.len() - streams));
+                self.limit_of(0).saturating_add(others).min(by_slots.unwrap_or(max)).min(max)
             }
         }
     }
@@ -304,12 +316,16 @@ impl<W> Gate<W> {
 
     fn admit(&mut self, now: Micros, flow: Flow, prediction: Prediction) -> Pass {
         self.classes[prediction.class].last_admission = now;
-        Pass(self.places.insert(now, flow, prediction.class, prediction.cost.is_none()))
+        let stream_load = self.stream_load(flow.endpoint);
+        Pass(self.places.insert(now, flow, prediction.class, prediction.cost.is_none(), stream_load))
     }
 
     fn enqueue(&mut self, waiter: Waiter<W>, prediction: Prediction) {
         let class = &mut self.classes[prediction.class];
         let cost = prediction.cost.unwrap_or_else(|| class.gauge.current() as Micros);
+        if self.slots.counts(waiter.flow.endpoint) {
+            class.streams_wait_until = class.streams_wait_until.max(waiter.deadline);
+        }
         class.queue.push(waiter, cost);
         self.waiters += 1;
     }
@@ -321,6 +337,7 @@ impl<W> Gate<W> {
     }
 
     fn note_shed(&mut self, now: Micros, index: usize) {
+        self.slots.note_shed();
         // What the throttle holds back says nothing about the class's own limit.
         if self.classes[index].throttle.cap().is_none() {
             self.classes[index].controller.note_shed();

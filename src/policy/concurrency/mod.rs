@@ -5,6 +5,7 @@
 //!
 //! Requests are sorted into *classes* by how long they take (`classifier`). Each class has a limit that follows its latency
 //! (`controller`) and a queue (`queue`). When a quick class is held up (`gauge`), the slower ones are capped (`throttle`).
+//! Event streams are also capped at the number that the upstream produces at once (`slots`).
 
 mod baseline;
 mod class;
@@ -20,6 +21,7 @@ mod probe;
 mod queue;
 mod round;
 mod settings;
+mod slots;
 mod throttle;
 
 pub use gate::{Admission, Arrival, Gate, Outcome, Pass, Restraint, Turn};

@@ -21,6 +21,10 @@ pub(super) struct Place {
     /// Its endpoint had never finished a request.
     pub is_unknown: bool,
     pub is_streaming: bool,
+    /// When its stream's first event came.
+    pub output_since: Option<Micros>,
+    /// Like `load`, but among the requests to the endpoints that stream, in all classes.
+    pub stream_load: u32,
     pub client_left: bool,
     older: Option<usize>,
     newer: Option<usize>,
@@ -76,7 +80,7 @@ impl Places {
         &mut self.slots[slot]
     }
 
-    pub fn insert(&mut self, now: Micros, flow: Flow, class: usize, is_unknown: bool) -> usize {
+    pub fn insert(&mut self, now: Micros, flow: Flow, class: usize, is_unknown: bool, stream_load: u32) -> usize {
         let slot = self.slots.insert(Place {
             flow,
             admitted_at: now,
@@ -86,6 +90,8 @@ impl Places {
             has_moved: false,
             is_unknown,
             is_streaming: false,
+            output_since: None,
+            stream_load,
             client_left: false,
             older: None,
             newer: None,

@@ -121,6 +121,13 @@ impl Work {
         }
     }
 
+    fn start_output(&self, now: Micros) {
+        let Some(state) = self.state() else { return };
+        for permit in &state.permits {
+            permit.start_output(now);
+        }
+    }
+
     /// The permits are given back only when the last clone is dropped.
     fn end(&self, now: Micros, outcome: Outcome, ending: Ending) {
         if let Some(mut state) = self.state() {

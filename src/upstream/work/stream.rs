@@ -12,13 +12,14 @@ use super::Work;
 use crate::base::clock;
 use crate::http::body::{self, Watcher};
 use crate::http::request_body::RequestBody;
-use crate::http::{Answer, Cause};
+use crate::http::{Answer, Cause, Response, content};
 use crate::policy::concurrency::Outcome;
 use crate::policy::outlier::Ending;
 use crate::policy::{MILLISECOND, Micros};
 use crate::upstream::breaker::effective_status;
 
 /// After this much of a body, what is left is a transfer, and takes as long as the client's network does.
+/// Events are made one by one, so they are work to the end.
 const LONGEST_WORK: u64 = 64 << 10;
 /// A client that has taken no data for this long sets the pace.
 const SLOW_READER: Micros = 50 * MILLISECOND;
@@ -27,6 +28,7 @@ struct Stream {
     work: Work,
     /// `None` once the work is done.
     bytes_left: Option<u64>,
+    awaits_first_event: bool,
     /// When the client was last given data, unless it has asked for more since.
     with_client_since: Rc<Cell<Option<Micros>>>,
     watchdog: Option<JoinHandle<()>>,
@@ -42,7 +44,7 @@ impl Work {
             }
             Err(_) => return self.excuse(now),
         };
-        let mut bytes_left = None;
+        let (mut bytes_left, mut awaits_first_event) = (None, false);
         if effective_status(response).is_server_error() {
             self.excuse(now);
         } else if response.status() == StatusCode::SWITCHING_PROTOCOLS
@@ -50,11 +52,29 @@ impl Work {
             || upload.is_arriving()
         {
             self.end(now, Outcome::Answered, Ending::Answered);
+        } else if has_events(response) {
+            (bytes_left, awaits_first_event) = (Some(u64::MAX), true);
         } else {
             bytes_left = Some(response.body().size_hint().exact().unwrap_or(LONGEST_WORK).min(LONGEST_WORK));
         }
-        response.body_mut().watch(Stream { work: self, bytes_left, with_client_since: Rc::default(), watchdog: None });
+        let with_client_since = Rc::default();
+        response.body_mut().watch(Stream {
+            work: self,
+            bytes_left,
+            awaits_first_event,
+            with_client_since,
+            watchdog: None,
+        });
     }
+}
+
+/// Ollama streams its tokens as JSON lines, and other model servers as server-sent events.
+fn has_events(response: &Response) -> bool {
+    response.body().size_hint().exact().is_none()
+        && matches!(
+            content::media_type(response.headers()).as_deref(),
+            Some(content::EVENT_STREAM | "application/x-ndjson")
+        )
 }
 
 impl Stream {
@@ -82,8 +102,12 @@ impl Watcher for Stream {
         if *bytes_left == 0 {
             return self.finish(Outcome::Answered, Ending::Answered);
         }
-        self.with_client_since.set(Some(clock::now()));
+        let now = clock::now();
+        self.with_client_since.set(Some(now));
         self.start_watchdog();
+        if std::mem::take(&mut self.awaits_first_event) {
+            self.work.start_output(now);
+        }
     }
 
     fn waiting(&mut self) {

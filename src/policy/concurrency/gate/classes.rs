@@ -199,6 +199,7 @@ impl<W> Gate<W> {
         if !self.is_adaptive() {
             return;
         }
+        self.slots.review(now);
         if !self.classes[0].gauge.has_answers() {
             while let Some(slot) = self.oldest_before(0, now.saturating_sub(FIRST_ANSWER))
                 && self.classes[0].given_up == 0
