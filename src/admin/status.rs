@@ -248,6 +248,8 @@ fn limit(limit: &Limit, snapshot: &Snapshot) -> Value {
         "burst": rule.algorithm.is_bucket().then(|| rule.capacity()),
         "shadow": limit.config.shadow,
         "store": limit.config.sharing.as_ref().map(|sharing| &sharing.store),
+        "counts": limit.config.counts.as_ref().map(ToString::to_string),
+        "usage": limit.config.usage,
         "saved": limit.is_saved(),
         "keys": limit.keys(),
         "decisions": limit.decisions().map(|(decision, count)| (decision.name(), count)).collect::<Value>(),

@@ -40,5 +40,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let counts: Vec<_> =
         counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })).collect();
     let tracing = config.tracing.as_ref().map(|tracing| format!("; traces {tracing}")).unwrap_or_default();
-    Ok(writeln!(std::io::stdout(), "{} is valid: {}{tracing}", args.config.display(), counts.join(", "))?)
+    let mut out = std::io::stdout();
+    writeln!(out, "{} is valid: {}{tracing}", args.config.display(), counts.join(", "))?;
+    for (name, limit) in config.rate_limits.iter().filter(|(_, limit)| limit.counts.is_some() || limit.usage) {
+        let counted = limit.counts.as_ref().map_or("requests".to_owned(), ToString::to_string);
+        let usage = match config.usage_store(name) {
+            _ if !limit.usage => String::new(),
+            Some(store) => format!(", and records usage in {} and in the store {store}", config.state_dir.display()),
+            None => format!(", and records usage in {}", config.state_dir.display()),
+        };
+        writeln!(out, "rate limit {name} counts {counted}{usage}")?;
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 // Rate limits, and the callers that they refuse most.
 
-import { call, pathOf } from "./api.js";
+import { call, download, pathOf, Refusal } from "./api.js";
 import { confirm } from "./confirm.js";
 import { h } from "./dom.js";
 import { notify } from "./notices.js";
@@ -63,6 +63,16 @@ function callers(name, limit) {
   return rows.length > 0 && h("ul.callers", { "aria-label": `Most refused by ${name}` }, rows);
 }
 
+/** @param {string} name */
+function usageLine(name) {
+  const save = () =>
+    download(`usage?format=csv&limit=${encodeURIComponent(name)}`, `usage-${name}.csv`).catch((error) =>
+      notify("failed", error instanceof Refusal ? error.message : "The gateway did not answer."),
+    );
+  const what = note("Each caller's usage this month, by day");
+  return h("div.line", { "data-key": "usage" }, what, button("Download CSV", name, save));
+}
+
 /** @param {Status} status */
 export function limitsPanel(status) {
   const { entries, rest } = listed(status, "rate_limits", "rate limit");
@@ -75,6 +85,7 @@ export function limitsPanel(status) {
       pill("idle", `passes ${rate(allowed)}`),
     ];
     const facts = dotted(
+      limit.counts && `counts ${limit.counts}`,
       ...Object.entries(limit.tiers).map(([tier, own]) => `${tier} ${scaled(own, limit.factor)}`),
       spaced(limit.algorithm),
       limit.burst !== null && `burst ${limit.burst}`,
@@ -85,7 +96,11 @@ export function limitsPanel(status) {
     );
     const inForce = h("div", {}, h("b.rate", {}, scaled(limit.rate, limit.factor)), note(facts));
     const edit = button("Change…", name, () => editLimit(name));
-    const below = [overrideLine("rate_limits", name, limit.override), callers(name, limit)];
+    const below = [
+      overrideLine("rate_limits", name, limit.override),
+      limit.usage && usageLine(name),
+      callers(name, limit),
+    ];
     return item(name, states, h("div.line", { "data-key": "rate" }, inForce, edit), below);
   });
   return panel("limits", "Rate limits", null, list(items), rest);

@@ -110,6 +110,8 @@ interface Limit {
   burst: number | null;
   shadow: boolean;
   store: string | null;
+  counts: string | null;
+  usage: boolean;
   decisions_per_second: Counts;
   most_refused: {
     caller: string;

@@ -22,6 +22,18 @@ pub enum Counts {
     },
 }
 
+impl std::fmt::Display for Counts {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::ModelTokens(_) => write!(out, "model tokens"),
+            Self::Bytes { unit: 1 } => write!(out, "bytes"),
+            Self::Bytes { unit } => write!(out, "units of {unit} bytes"),
+            Self::Reported { place: Report::Header(name), .. } => write!(out, "the answer's {name} header"),
+            Self::Reported { place: Report::Json(path), .. } => write!(out, "{} in the answer", path.join(".")),
+        }
+    }
+}
+
 /// Where in its answer the upstream says what a request cost.
 #[derive(Clone, PartialEq)]
 pub enum Report {

@@ -181,3 +181,21 @@ fn the_demos_buttons_make_trouble_and_only_the_demo_has_them() {
     let gateway = start(SHOP);
     assert!(gateway.status().get("demo").is_none() && gateway.admin("POST /api/demo/surge", "").status >= 400);
 }
+
+#[test]
+#[ignore = "needs Chromium: run scripts/test"]
+fn a_limit_says_what_it_counts_and_its_usage_can_be_downloaded() {
+    let model = model();
+    let gateway = start(&format!(
+        "
+        state_dir: state
+        rate_limits: {{tokens: {{rate: 1000/day, key: ip, counts: llm_tokens, usage: true}}}}
+        routes: {{chat: {{upstream: '{model}', rate_limits: tokens}}}}"
+    ));
+    assert_eq!(gateway.send("POST /v1/chat/completions", &[], br#"{"tokens": 32}"#).status, 200);
+    let (mut page, downloads) = (dashboard(&gateway), Folder::new());
+    page.send("Browser.setDownloadBehavior", json!({"behavior": "allow", "downloadPath": downloads.path("")}));
+    page.await_text("#limits", "counts model tokens");
+    click(&mut page, "Download CSV: tokens");
+    eventually("it is saved", || downloads.read("usage-tokens.csv").contains(",127.0.0.1,1,42,"));
+}

@@ -36,6 +36,8 @@ fn tokens_are_reported_by_consumer_and_a_name_stays_text_in_a_spreadsheet() {
     let model = model();
     let limit = "rate: 1000/day, key: 'header:X-Api-Key', counts: {llm_tokens: {output: 2}}";
     let gateway = billed(&model, limit, "");
+    let checked = output_of(&mut gateway.folder.command(BINARY, &["check"]));
+    assert!(checked.contains("rate limit cost counts model tokens, and records usage in "), "{checked}");
     for key in ["ann-1", "ann-2", "sum-1"] {
         chat(&gateway, json!({"max_tokens": 20, "stream": key == "ann-2"}), &[&format!("X-Api-Key: {key}")]);
     }

@@ -6,7 +6,6 @@ use crate::config::compress::{Compress, Encoding};
 use crate::config::concurrency::{Concurrency, PRIORITIES};
 use crate::config::flags;
 use crate::config::keys::KeyPart;
-use crate::config::limits::{Counts, Report};
 use crate::features::fallback::flag::Flag;
 use crate::features::fallback::stale::rules::is_harmless;
 use crate::features::metering::{Estimate, calls_model, estimate_for};
@@ -69,13 +68,7 @@ pub fn limit(limit: &Limit, routed: Routed, cost: u64) -> String {
 
 /// `None` for a limit that counts requests.
 pub fn counts(limit: &Limit, request: &Request, body: &str, route_cost: u64) -> Option<String> {
-    let counted = match limit.config.counts.as_ref()? {
-        Counts::ModelTokens(_) => "model tokens".to_owned(),
-        Counts::Bytes { unit: 1 } => "bytes".to_owned(),
-        Counts::Bytes { unit } => format!("units of {unit} bytes"),
-        Counts::Reported { place: Report::Header(name), .. } => format!("the answer's {name} header"),
-        Counts::Reported { place: Report::Json(path), .. } => format!("{} in the answer", path.join(".")),
-    };
+    let counted = limit.config.counts.as_ref()?;
     let call = calls_model(request).then(|| ModelRequest::read(body.as_bytes()));
     Some(match estimate_for(limit, route_cost, body.len() as u64, call.as_ref()) {
         None => format!("counts {counted}, but not for this request"),
