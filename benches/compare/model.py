@@ -1,13 +1,11 @@
 """A chat request, and an upstream that streams its answer as OpenAI's API does."""
 
 import json
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from processes import LOOPBACK
+from processes import LOOPBACK, served_in_thread
 from shapes import KEY_FORMAT, KEY_HEADER, MODEL_KEY
 
 INPUT_TOKENS = 250
@@ -48,8 +46,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
 
-@contextmanager
-def model_upstream(seconds_per_token: float) -> Iterator[int]:
+def model_upstream(seconds_per_token: float) -> AbstractContextManager[int]:
     """With no time between tokens, it sends the whole stream in one write. Yields its port."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -72,9 +69,4 @@ def model_upstream(seconds_per_token: float) -> Iterator[int]:
                 time.sleep(seconds_per_token)
                 self.wfile.write(part)
 
-    with _Server((LOOPBACK, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
+    return served_in_thread(_Server((LOOPBACK, 0), Handler))

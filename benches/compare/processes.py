@@ -5,9 +5,11 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from http.server import HTTPServer
 from pathlib import Path
 
 from errors import BenchmarkError
@@ -18,7 +20,6 @@ PROXY_CORE = 0
 LOAD_CORE = 1
 WAIT_SECONDS = 180
 """LiteLLM takes half a minute of CPU time to start."""
-INSTALL_LITELLM = "python3 -m venv target/tools/litellm && target/tools/litellm/bin/pip install 'litellm[proxy]'"
 
 
 def find_program(name: str) -> str:
@@ -27,15 +28,24 @@ def find_program(name: str) -> str:
         # The system's nginx may be years older than the one that the figures are for.
         directories = [str(tools / "conda/nginx-1.31/sbin")]
     elif name == "litellm":
-        # It is large and pins its dependencies, so it has an environment of its own.
         directories = [str(tools / "litellm/bin"), *os.get_exec_path()]
     else:
         directories = [*os.get_exec_path(), "/usr/sbin", str(tools / "bin"), str(tools / "python/bin")]
     path = shutil.which(name, path=os.pathsep.join(directories))
     if path is None:
-        remedy = INSTALL_LITELLM if name == "litellm" else "scripts/install-tools bench"
-        raise BenchmarkError(f"{name} is not installed: run `{remedy}`")
+        raise BenchmarkError(f"{name} is not installed: run `scripts/install-tools bench`")
     return path
+
+
+@contextmanager
+def served_in_thread(server: HTTPServer) -> Iterator[int]:
+    """Yields the server's port."""
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
 
 
 def free_ports(count: int) -> list[int]:

@@ -1,15 +1,14 @@
 """Measures how far a proxy's memory grows while a big body goes to a slow reader."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from client import TIMEOUT_SECONDS
 from errors import BenchmarkError
-from processes import LOOPBACK
+from processes import LOOPBACK, served_in_thread
 from proxies import Launcher
 from report import Figures
 from shapes import KEY_FORMAT, KEY_HEADER
@@ -30,7 +29,7 @@ def measure_transfers(launcher: Launcher) -> Figures:
 
 def _peak_growth(launcher: Launcher, transfer: Callable[[HTTPConnection, int], int]) -> int:
     with (
-        _upstream() as upstream_port,
+        served_in_thread(_Server((LOOPBACK, 0), _Handler)) as upstream_port,
         launcher.start(upstream_port) as proxy,
         closing(HTTPConnection(LOOPBACK, proxy.port, timeout=TIMEOUT_SECONDS)) as connection,
     ):
@@ -99,13 +98,3 @@ class _Handler(BaseHTTPRequestHandler):
 class _Server(ThreadingHTTPServer):
     def handle_error(self, request: object, client_address: object) -> None:
         """Health checks and a stopped proxy reset connections. A failure that matters shows in the byte count."""
-
-
-@contextmanager
-def _upstream() -> Iterator[int]:
-    with _Server((LOOPBACK, 0), _Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()

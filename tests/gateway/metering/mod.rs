@@ -1,6 +1,7 @@
 //! Limits that reserve an estimate and settle the real cost.
 
 mod budgets;
+mod clients;
 mod models;
 mod reported;
 mod usage;
