@@ -62,7 +62,8 @@ fn spent_by_a_crowd(store: &str, options: &str, clients: usize) -> f64 {
     const BUDGET: u64 = 40_000;
     let model = model();
     let limit = format!("rate: {BUDGET}/366d, counts: llm_tokens, store: main, {options}");
-    let config = config(&model, &limit, "")
+    // On a busy machine the workers run late, and then shed every request that is not critical.
+    let config = config(&model, &limit, "priority: critical")
         + &format!("stores: {{main: {{{store}, prefix: p{}, timeout: 20s}}}}", fastrand::u32(..));
     let gateways = [start(&config), start(&config), start(&config)];
     let spent = together(clients, |client| {
@@ -70,10 +71,11 @@ fn spent_by_a_crowd(store: &str, options: &str, clients: usize) -> f64 {
         while refusals < 4 {
             let output = random.u64(20..=200);
             let call = json!({"max_tokens": 200, "tokens": output, "stream": client % 2 == 0});
-            match chat(&gateways[client % 3], call, &[]).status {
+            let answer = chat(&gateways[client % 3], call, &[]);
+            match answer.status {
                 200 => (spent, refusals) = (spent + INPUT_TOKENS + output, 0),
                 status => {
-                    assert_eq!(status, 429);
+                    assert_eq!(status, 429, "{}", answer.text());
                     refusals += 1;
                     pause(random.u64(300..700));
                 }
