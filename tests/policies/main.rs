@@ -37,6 +37,18 @@ fn crowd(table: &Table, now: Micros) -> usize {
     (0..).take_while(|_| ask(table, KEY, now, 1).admitted).count()
 }
 
+/// Asks the table and the model alike, and fails unless they agree on the decision and on its `Retry-After`.
+fn ask_both(table: &Table, model: &mut Model, now: Micros, cost: u64) -> Result<Verdict, TestCaseError> {
+    table.sweep(now);
+    let verdict = ask(table, KEY, now, cost);
+    prop_assert_eq!(verdict.admitted.then_some(verdict.wait), model.ask(now, cost), "at {}", now - START);
+    if !verdict.admitted {
+        prop_assert!(model.wait(now + verdict.wait, cost).is_some(), "Retry-After is too short");
+        prop_assert!(model.wait(now + verdict.wait - 1, cost).is_none(), "Retry-After is too long");
+    }
+    Ok(verdict)
+}
+
 proptest! {
     #![proptest_config(seeded(2_000))]
 
@@ -44,13 +56,8 @@ proptest! {
     fn every_decision_is_the_models((rule, arrivals) in any_traffic()) {
         let (table, mut model) = (table(rule), Model::new(rule));
         for (now, cost) in arrivals {
-            table.sweep(now);
-            let verdict = ask(&table, KEY, now, cost);
-            prop_assert_eq!(verdict.admitted.then_some(verdict.wait), model.ask(now, cost), "at {}", now - START);
-            if !verdict.admitted {
-                prop_assert!(model.wait(now + verdict.wait, cost).is_some(), "Retry-After is too short");
-                prop_assert!(model.wait(now + verdict.wait - 1, cost).is_none(), "Retry-After is too long");
-            } else if rule.algorithm != Algorithm::LeakyBucket && verdict.wait == 0 {
+            let verdict = ask_both(&table, &mut model, now, cost)?;
+            if verdict.admitted && rule.algorithm != Algorithm::LeakyBucket && verdict.wait == 0 {
                 prop_assert!(verdict.remaining == 0 || model.wait(now, verdict.remaining) == Some(0));
                 prop_assert_ne!(model.wait(now, verdict.remaining + 1), Some(0));
             }
@@ -61,13 +68,8 @@ proptest! {
     fn every_decision_after_an_overdraft_is_the_models((rule, arrivals) in any_traffic()) {
         let (table, mut model) = (table(rule), Model::new(rule));
         for (index, (now, cost)) in arrivals.into_iter().enumerate() {
-            table.sweep(now);
-            let verdict = ask(&table, KEY, now, cost);
-            prop_assert_eq!(verdict.admitted.then_some(verdict.wait), model.ask(now, cost), "at {}", now - START);
-            if !verdict.admitted {
-                prop_assert!(model.wait(now + verdict.wait, cost).is_some(), "Retry-After is too short");
-                prop_assert!(model.wait(now + verdict.wait - 1, cost).is_none(), "Retry-After is too long");
-            } else if let extra @ 1.. = overdraft(&rule, index, cost) {
+            let verdict = ask_both(&table, &mut model, now, cost)?;
+            if verdict.admitted && let extra @ 1.. = overdraft(&rule, index, cost) {
                 table.overdraw(KEY, now, extra);
                 model.overdraw(now, extra);
             }
