@@ -13,9 +13,11 @@ use super::{DAYS_KEPT, Day, Folder, Recorder, Totals};
 use crate::base::clock;
 use crate::features::store::Session;
 use crate::features::store::request::SharedEntry;
-use crate::policy::{DAY, MILLISECOND, Micros};
+use crate::policy::{DAY, MILLISECOND, Micros, SECOND};
 
 const ROWS_AT_ONCE: usize = 20_000;
+/// With nothing to send, this is how soon it is noticed that the store has lost its data.
+const IDLE_CHECK: Micros = 10 * SECOND;
 const KEPT_ON_STORE: Micros = (DAYS_KEPT as u64 + 1) * DAY;
 
 /// One gateway's total for one caller. Part of the stored format.
@@ -41,18 +43,21 @@ pub struct Uploader {
     session: Session,
     /// A number that the store keeps. It changes when the store loses its data.
     epoch: Option<u64>,
+    epoch_read_at: Micros,
     days_to_send: BTreeSet<Day>,
     last_cleaned: Option<Day>,
 }
 
 impl Uploader {
     pub fn new(session: Session) -> Self {
-        Self { session, epoch: None, days_to_send: BTreeSet::new(), last_cleaned: None }
+        Self { session, epoch: None, epoch_read_at: 0, days_to_send: BTreeSet::new(), last_cleaned: None }
     }
 
     pub async fn upload(&mut self, recorder: &Recorder, state_dir: &Path) -> Result<()> {
+        self.days_to_send.append(&mut recorder.changed_days.lock());
+        let is_idle = self.days_to_send.is_empty() && clock::now().abs_diff(self.epoch_read_at) < IDLE_CHECK;
         let folder = Folder::new(state_dir, &recorder.limit);
-        if !folder.exists() {
+        if is_idle || !folder.exists() {
             return Ok(());
         }
         // Only one upload may run at a time, or an older total could overwrite a newer one.
@@ -61,10 +66,10 @@ impl Uploader {
             clock::sleep(20 * MILLISECOND).await;
         }
         let epoch = self.read_epoch().await?;
+        self.epoch_read_at = clock::now();
         if self.epoch.replace(epoch) != Some(epoch) {
             self.days_to_send.extend(folder.days());
         }
-        self.days_to_send.append(&mut recorder.changed_days.lock());
         // The latest day goes first, so that catching up on old ones does not delay it.
         while let Some(&day) = self.days_to_send.last() {
             let reading = folder.clone();
