@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use http::HeaderMap;
-use http::header::CONTENT_ENCODING;
+
+use crate::http::content;
 
 pub const KNOWN_CODINGS: [&str; 5] = ["identity", "gzip", "deflate", "br", "zstd"];
 const BROTLI_BUFFER_BYTES: usize = 8 << 10;
@@ -20,9 +21,8 @@ pub enum Decoder<W: Write> {
 impl<W: Write> Decoder<W> {
     /// `None` if the message's coding is unknown.
     pub fn for_message(headers: &HeaderMap, out: W) -> Option<Self> {
-        let coding = headers.get(CONTENT_ENCODING).map(|coding| coding.as_bytes().to_ascii_lowercase());
-        Some(match coding.as_deref().unwrap_or_default() {
-            b"" | b"identity" => Self::Identity(out),
+        let Some(coding) = content::coding(headers) else { return Some(Self::Identity(out)) };
+        Some(match coding.to_ascii_lowercase().as_slice() {
             b"gzip" | b"x-gzip" => Self::Gzip(Box::new(flate2::write::MultiGzDecoder::new(out))),
             b"deflate" => Self::Deflate(Box::new(flate2::write::ZlibDecoder::new(out))),
             b"br" => Self::Brotli(Box::new(brotli::DecompressorWriter::new(out, BROTLI_BUFFER_BYTES))),

@@ -3,7 +3,7 @@
 use crate::config::limits::Counts;
 use crate::features::phases::{Exchange, Role};
 use crate::features::rate_limit::{Charge, Limit};
-use crate::policy::metering::{ModelRequest, Tokens};
+use crate::policy::metering::ModelRequest;
 
 #[derive(Clone, Copy)]
 pub struct Estimate {
@@ -31,8 +31,7 @@ pub fn estimate_for(limit: &Limit, route_cost: u64, body_size: u64, call: Option
         Counts::Bytes { unit } => ((body_size + limit.usual_answer()).div_ceil(*unit), false),
         Counts::ModelTokens(weights) => {
             let call = call?;
-            let output = call.cap().unwrap_or_else(|| limit.usual_answer().saturating_mul(call.choices.max(1)));
-            (weights.cost(Tokens { input: call.input, cached: 0, output }), call.cap().is_some())
+            (weights.cost(call.expected_tokens(limit.usual_answer())), call.cap().is_some())
         }
     };
     Some(Estimate { cost: cost.saturating_mul(route_cost).max(1), is_bound })

@@ -12,7 +12,7 @@ use crate::config::plan::RoutePlan;
 use crate::features::phases::{Filtering, Flow, RequestFilter};
 use crate::http::request_body::RequestBody;
 use crate::http::routing::{Request, path};
-use crate::http::{Answer, headers};
+use crate::http::{Answer, content, headers};
 use crate::policy::metering::ModelRequest;
 
 /// The largest request that is read. It is the most that Anthropic's API takes.
@@ -106,11 +106,10 @@ fn asking_for_usage(body: &[u8]) -> Option<Vec<u8>> {
 
 /// An answer in a coding that we cannot read would hide its usage.
 fn accept_only_known_codings(request: &mut Request) {
-    let is_known = |item: &[u8]| {
-        let coding = item.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
-        KNOWN_CODINGS.iter().any(|known| coding.eq_ignore_ascii_case(known.as_bytes()))
-    };
-    if !headers::items(&request.headers, &ACCEPT_ENCODING).all(is_known) {
+    let is_known = |(coding, _): &(&str, f32)| KNOWN_CODINGS.iter().any(|known| coding.eq_ignore_ascii_case(known));
+    // An item that is not read as a coding here may still be read as one by the provider.
+    let known = content::weighted_codings(&request.headers).filter(is_known).count();
+    if known < headers::items(&request.headers, &ACCEPT_ENCODING).count() {
         request.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
 }

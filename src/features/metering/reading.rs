@@ -123,7 +123,7 @@ impl Bill {
     }
 
     fn as_reserved(&self) -> Tokens {
-        Tokens { output: self.call.cap().unwrap_or_else(|| self.limit.usual_answer()), ..self.input_only() }
+        self.call.expected_tokens(self.limit.usual_answer())
     }
 
     fn charge_tokens(self, weights: &Weights, tokens: Tokens) -> u64 {

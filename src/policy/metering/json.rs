@@ -51,7 +51,7 @@ const WEIGHTS: [u8; 256] = {
             // The first byte of a character stands for all of it.
             0x80..0xc0 => 0,
             0xc0..0xe0 => 35,
-            0xe0..0xf0 => 80,
+            0xe0..0xf0 => 100,
             0xf0.. => 150,
         };
         byte += 1;
@@ -59,6 +59,12 @@ const WEIGHTS: [u8; 256] = {
     weights
 };
 const ESCAPE_WEIGHT: u64 = 60;
+
+/// A character weighs the same whether or not its writer escapes it. Half of a surrogate pair is half a character.
+fn weight_of_escaped(code_point: u32) -> u64 {
+    let first_byte = |letter: char| letter.encode_utf8(&mut [0; 4]).as_bytes()[0];
+    char::from_u32(code_point).map_or(WEIGHTS[0xf0] / 2, |letter| WEIGHTS[usize::from(first_byte(letter))]).into()
+}
 
 impl Text {
     /// An estimate of its length in tokens.
@@ -95,8 +101,8 @@ enum Position {
     InScalar,
     InString(Role),
     AfterBackslash(Role),
-    /// With the number of hex digits that are still to come.
-    InCodePoint(Role, u8),
+    /// With the number of hex digits that are still to come, and the value of those before.
+    InCodePoint(Role, u8, u32),
 }
 
 pub struct Scanner<V: Visitor> {
@@ -122,15 +128,23 @@ impl<V: Visitor> Scanner<V> {
                 Position::BetweenValues => self.read_structure(bytes),
                 Position::InScalar => self.read_scalar(bytes),
                 Position::InString(role) => self.read_string(bytes, role),
-                Position::AfterBackslash(role) => {
-                    self.text.weight += ESCAPE_WEIGHT;
-                    self.position =
-                        if first == b'u' { Position::InCodePoint(role, 4) } else { Position::InString(role) };
+                Position::AfterBackslash(role) if first == b'u' => {
+                    self.position = Position::InCodePoint(role, 4, 0);
                     rest
                 }
-                Position::InCodePoint(role, left) => {
-                    self.position =
-                        if left > 1 { Position::InCodePoint(role, left - 1) } else { Position::InString(role) };
+                Position::AfterBackslash(role) => {
+                    self.text.weight += ESCAPE_WEIGHT;
+                    self.position = Position::InString(role);
+                    rest
+                }
+                Position::InCodePoint(role, left, value) => {
+                    let value = value << 4 | char::from(first).to_digit(16).unwrap_or(0);
+                    if left > 1 {
+                        self.position = Position::InCodePoint(role, left - 1, value);
+                    } else {
+                        self.text.weight += weight_of_escaped(value);
+                        self.position = Position::InString(role);
+                    }
                     rest
                 }
             };
@@ -139,7 +153,7 @@ impl<V: Visitor> Scanner<V> {
 
     /// Reports a string that was cut off, since its text has been sent all the same.
     pub fn finish(&mut self) {
-        if let Position::InString(role) | Position::AfterBackslash(role) | Position::InCodePoint(role, _) =
+        if let Position::InString(role) | Position::AfterBackslash(role) | Position::InCodePoint(role, ..) =
             self.position
         {
             self.end_string(role);

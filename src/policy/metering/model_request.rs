@@ -1,7 +1,7 @@
 //! What a request to OpenAI's, Anthropic's or Gemini's API says about its own size.
 
 use super::json::{Scanner, Text, Visitor};
-use super::parse_cost;
+use super::{Tokens, parse_cost};
 
 /// The markers that a chat template puts around a message.
 const TOKENS_PER_MESSAGE: u64 = 4;
@@ -40,6 +40,12 @@ impl ModelRequest {
     /// The most output that the request allows.
     pub fn cap(&self) -> Option<u64> {
         Some(self.max_output?.saturating_mul(self.choices.max(1)))
+    }
+
+    /// What to reserve for it. `usual_answer` is the output of one choice.
+    pub fn expected_tokens(&self, usual_answer: u64) -> Tokens {
+        let output = self.max_output.unwrap_or(usual_answer).saturating_mul(self.choices.max(1));
+        Tokens { input: self.input, cached: 0, output }
     }
 }
 

@@ -89,12 +89,21 @@ fn a_request_s_cap_is_read_only_where_the_api_has_it() {
     let chat =
         read(json!({"model": "a-model", "messages": messages, "max_completion_tokens": 50, "n": 3, "stream": true}));
     assert_eq!((chat.input, chat.cap(), chat.is_streamed, chat.asks_for_usage), (114, Some(150), true, false));
+    assert_eq!(chat.expected_tokens(7).output, 150);
+    assert_eq!(read(json!({"messages": messages, "n": 3})).expected_tokens(7).output, 21);
     assert_eq!(read(json!({"messages": messages, "max_tokens": null})).cap(), None);
     assert_eq!(read(json!({"messages": messages, "max_tokens": -1})).cap(), None);
     assert_eq!(read(json!({"contents": messages, "generationConfig": {"maxOutputTokens": 9}})).cap(), Some(9));
     assert_eq!(read(json!({"input": [[1, 2, 3], [4]]})).input, 4);
     assert_eq!(read(json!({"messages": [{"source": {"data": "A".repeat(1 << 20)}}]})).input, 1_000);
     assert_eq!(ModelRequest::read(&[b'x'; 400]).input, 100);
+}
+
+#[test]
+fn text_is_estimated_alike_whether_or_not_it_is_escaped() {
+    let input = |text: &str| ModelRequest::read(format!(r#"{{"prompt": "{}"}}"#, text.repeat(100)).as_bytes()).input;
+    assert_eq!(["潮", "ж", "😀"].map(input), [100, 35, 150]);
+    assert_eq!([r"\u6f6e", r"\u0436", r"\uD83D\uDE00"].map(input), [100, 35, 150]);
 }
 
 #[test]
