@@ -284,7 +284,8 @@ fn the_limit_comes_down_to_a_model_servers_slots_however_long_its_answers_are() 
     let headers = ["X-Stream: 1", "X-Events: 70000", "X-Work: 1000"];
     assert_eq!(gateway.get_with("/", &headers).status, 200);
     let send = |client: usize| {
-        pause(50 * client as u64);
+        // With no pause, it would take its own worker again before a waiting request has woken.
+        pause(200 + 30 * client as u64);
         gateway.get_with("/", &headers);
     };
     // Without the first events, it would take many rounds to get under the 16 of an open limit.

@@ -11,7 +11,6 @@ use crate::policy::{MILLISECOND, Micros, SECOND};
 /// With more requests in flight than this, answers are frequent enough for the controller.
 pub(super) const MOST_REQUESTS: usize = 256;
 const MOST_ENDPOINTS: usize = 8;
-/// The number of slots is the most that were in use at this many recent starts.
 const STARTS_REMEMBERED: usize = 8;
 const LATE_STREAK: u32 = 3;
 /// After this many prompt starts at the cap, one more request is sent, to see whether there are more slots.
@@ -80,10 +79,11 @@ impl Slots {
     pub fn note_start(&mut self, now: Micros, start: Start) {
         self.working.truncate(STARTS_REMEMBERED - 1);
         self.working.push_front(start.working);
-        let slots = self.working.iter().copied().fold(1, u32::max);
+        let slots = self.slots();
         let wait = start.wait as f64;
         // It had a slot from the start, so its wait shows what is usual. If that is long, there is no queue to cut.
-        if start.load <= slots || self.usual_wait.is_none() {
+        let had_slot = start.load <= slots.max(start.working);
+        if had_slot || self.usual_wait.is_none() {
             let (mean, deviation) = self.usual_wait.get_or_insert((wait, wait / 4.0));
             *deviation += ((wait - *mean).abs() - *deviation) * SMOOTHING;
             *mean += (wait - *mean) * SMOOTHING;
@@ -91,7 +91,7 @@ impl Slots {
         if self.has_shed && self.cap.is_some() {
             self.renew_cap(now);
         }
-        if start.load > slots && self.is_late(wait) {
+        if !had_slot && self.is_late(wait) {
             (self.late_streak, self.prompt_streak) = (self.late_streak + 1, 0);
             let is_queue_long = self.late_streak >= LATE_STREAK && start.in_flight > 2 * slots + BURST;
             if is_queue_long {
@@ -120,6 +120,13 @@ impl Slots {
         *usual += (length as f64 - *usual) * SMOOTHING;
     }
 
+    /// The upper quartile of the recent counts. One request that jumps the queue counts all of that queue as working.
+    fn slots(&self) -> u32 {
+        let mut counts: Vec<u32> = self.working.iter().copied().collect();
+        counts.sort_unstable();
+        counts[counts.len() - 1 - counts.len() / 4]
+    }
+
     fn renew_cap(&mut self, now: Micros) {
         let lengths = (LENGTHS_CAPPED * self.usual_length.unwrap_or(0.0)) as Micros;
         (self.capped_until, self.has_shed) = (now.saturating_add(SHORTEST_CAP.max(lengths)), false);
@@ -128,5 +135,26 @@ impl Slots {
     fn is_late(&self, wait: f64) -> bool {
         let Some(((mean, deviation), length)) = self.usual_wait.zip(self.usual_length) else { return false };
         length >= SHORTEST_STREAM.max(mean) && wait > mean + 4.0 * deviation + BEARABLE_DELAY * length
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_jumps_the_queue_does_not_hide_it() {
+        let mut slots = Slots::default();
+        let prompt = |working| Start { wait: 100 * MILLISECOND, load: working, working, in_flight: 20 };
+        for working in [1, 2, 2, 20] {
+            slots.note_start(0, prompt(working));
+        }
+        slots.note_end(2 * SECOND);
+        for _ in 0..LATE_STREAK {
+            slots.note_start(0, Start { wait: 5 * SECOND, load: 12, ..prompt(2) });
+        }
+        assert_eq!(slots.cap(), Some(2));
+        slots.review(SHORTEST_CAP);
+        assert_eq!(slots.cap(), None);
     }
 }
