@@ -90,10 +90,10 @@ fn canary(route: &Route, canary: &Canary) -> Value {
 }
 
 fn mirror(name: &str, route: &Route, releases: &Releases) -> Option<Value> {
-    let live = releases.of(name)?.mirror.as_ref()?;
+    let live = releases.of(name)?.mirrors.first()?;
     Some(json!({
         "upstream": live.upstream,
-        "percent": route.release.mirror.as_ref()?.percent,
+        "percent": route.release.mirrors.first()?.percent,
         "in_flight": live.in_flight(),
         "mismatches": live.mismatches.get(),
         "dropped": live.dropped().collect::<Value>(),

@@ -38,8 +38,7 @@ impl Selection {
 
     /// By its upstreams, its hosts, its path as written, or a path that it would serve.
     pub fn finds_route(&self, route: &Route) -> bool {
-        let mirror = route.release.mirror.iter().filter_map(|mirror| mirror.target.upstream());
-        route.upstreams().chain(mirror).chain(&route.hosts).any(|name| self.finds(name))
+        route.upstreams().chain(route.mirror_upstreams()).chain(&route.hosts).any(|name| self.finds(name))
             || self.finds(&path_of(route))
             || (self.find.starts_with('/') && covers(&route.pattern, &self.find))
     }

@@ -66,7 +66,7 @@ impl Syntax for Origins {
     type Value = Vec<AllowedOrigin>;
 
     fn read(field: &Field) -> Option<Self::Value> {
-        Some(field.items().iter().filter_map(read_origin).collect())
+        Some(field.items().iter().filter_map(|item| item.parse(AllowedOrigin::parse)).collect())
     }
 
     fn schema(_: &mut SchemaGenerator) -> Schema {
@@ -74,23 +74,19 @@ impl Syntax for Origins {
     }
 }
 
-fn read_origin(field: &Field) -> Option<AllowedOrigin> {
-    field.parse(|text| {
+impl AllowedOrigin {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         let origin = text.trim_end_matches('/').to_ascii_lowercase();
         let Some((scheme, host)) = origin.split_once("://").filter(|(_, host)| !host.is_empty() && !host.contains('/'))
         else {
-            return (origin == "*")
-                .then_some(AllowedOrigin::Any)
-                .ok_or("expected an origin such as https://shop.example.com");
+            return (origin == "*").then_some(Self::Any).ok_or("expected an origin such as https://shop.example.com");
         };
         // Browsers leave the default port out.
         let host = host.strip_suffix(if scheme == "https" { ":443" } else { ":80" }).unwrap_or(host);
         match host.strip_prefix("*.") {
-            Some(domain) if !domain.contains('*') => {
-                Ok(AllowedOrigin::Subdomains(format!("{scheme}://"), format!(".{domain}")))
-            }
+            Some(domain) if !domain.contains('*') => Ok(Self::Subdomains(format!("{scheme}://"), format!(".{domain}"))),
             _ if host.contains('*') => Err("a star stands for subdomains only, as in https://*.example.com"),
-            _ => Ok(AllowedOrigin::Exact(format!("{scheme}://{host}"))),
+            _ => Ok(Self::Exact(format!("{scheme}://{host}"))),
         }
-    })
+    }
 }

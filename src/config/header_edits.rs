@@ -46,6 +46,20 @@ impl HeaderEdits {
         self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
     }
 
+    /// Replaces an earlier value that is set for `name`.
+    pub fn set(&mut self, name: HeaderName, value: HeaderValue) {
+        self.set.retain(|(earlier, _)| *earlier != name);
+        self.set.push((name, vec![Value::Literal(value)]));
+    }
+
+    pub fn add(&mut self, name: HeaderName, value: HeaderValue) {
+        self.add.push((name, vec![Value::Literal(value)]));
+    }
+
+    pub fn remove(&mut self, name: HeaderName) {
+        self.remove.push(name);
+    }
+
     pub fn apply(&self, request: RequestValues, headers: &mut HeaderMap) {
         let resolve = |value: &Value| match value {
             Value::Literal(value) => Some(value.clone()),

@@ -85,8 +85,12 @@ impl Syntax for EditableName {
     }
 }
 
+pub fn is_framing(name: &HeaderName) -> bool {
+    [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, TE, UPGRADE].contains(name)
+}
+
 fn editable(name: HeaderName, field: &Field) -> Option<HeaderName> {
-    if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, TE, UPGRADE].contains(&name) {
+    if is_framing(&name) {
         return field.error("this header frames the message, so the gateway sets it");
     }
     Some(name)

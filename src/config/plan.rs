@@ -25,7 +25,7 @@ pub struct RoutePlan<'a> {
     pub main: TargetPlan<'a>,
     /// The whole plan for each side of a split or a canary. In those plans, this is empty.
     pub sides: Vec<RoutePlan<'a>>,
-    pub mirror: Option<TargetPlan<'a>>,
+    pub mirrors: Vec<TargetPlan<'a>>,
     pub parts: Vec<(&'a Part, TargetPlan<'a>)>,
     /// In the order in which they are tried.
     pub fallback: Vec<StepPlan<'a>>,
@@ -143,7 +143,12 @@ impl<'a> RoutePlan<'a> {
             name,
             config: route,
             sides: Vec::new(),
-            mirror: route.release.mirror.as_ref().map(|mirror| planner.mirror(&mirror.target, &all_rate_limits)),
+            mirrors: route
+                .release
+                .mirrors
+                .iter()
+                .map(|mirror| planner.mirror(&mirror.target, &all_rate_limits))
+                .collect(),
             parts: route
                 .parts
                 .iter()
@@ -158,7 +163,7 @@ impl<'a> RoutePlan<'a> {
                 .any(|name| matches!(config.rate_limits[*name].counts, Some(Counts::ModelTokens(_)))),
             all_rate_limits,
             may_resend: upstreams.len() > route.sides().len().max(1)
-                || route.release.mirror.is_some()
+                || !route.release.mirrors.is_empty()
                 || upstreams.iter().any(|upstream| upstream.retries.count > 0)
                 || route.buffer_request
                 || route.queue().is_some(),

@@ -50,9 +50,19 @@ impl Template {
         Ok(template)
     }
 
+    /// A path that has no variables, whatever signs it holds.
+    pub fn literal_path(path: &str) -> Self {
+        Self(vec![Piece::Text(escape_path(path))])
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|piece| if let Piece::Variable(name) = piece { Some(name.as_str()) } else { None })
     }
+}
+
+/// Percent-encodes what cannot stand in a URL's path. What is encoded already stays as it is.
+pub fn escape_path(path: &str) -> String {
+    utf8_percent_encode(path, const { &NOT_IN_URL.add(b'?').add(b'#').add(b'{').add(b'}') }).to_string()
 }
 
 impl Syntax for Template {

@@ -232,6 +232,10 @@ impl<const MIN: u64> Syntax for Status<MIN> {
 pub struct Statuses(Vec<RangeInclusive<u16>>);
 
 impl Statuses {
+    pub fn of(codes: &[u16]) -> Self {
+        Self(codes.iter().map(|code| *code..=*code).collect())
+    }
+
     pub fn contains(&self, status: StatusCode) -> bool {
         self.0.iter().any(|range| range.contains(&status.as_u16()))
     }

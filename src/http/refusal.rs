@@ -100,6 +100,8 @@ causes! {
         "The request body is larger than this route accepts.";
     TargetTooLong "target_too_long": 414 "URI Too Long", RESOURCE_EXHAUSTED, Error, None, "http_request_error",
         "The path and query are longer than 65,534 bytes.";
+    Misdirected "misdirected": 421 "Misdirected Request", UNAVAILABLE, NotFound, None, "http_request_error",
+        "This connection was made for another host; send the request on a new one.";
     RateLimited "rate_limited": 429 "Too Many Requests", RESOURCE_EXHAUSTED, RateLimited, Some(RateLimited), "http_request_denied",
         "A rate limit was reached; wait the seconds in Retry-After.";
     HeadTooLarge "head_too_large": 431 "Request Header Fields Too Large", RESOURCE_EXHAUSTED, Error, None, "http_request_error",

@@ -79,14 +79,15 @@ impl Builder<'_> {
         let parts =
             || plan.parts.iter().map(|(part, target)| Part::new(plan.name, part, self.limited(target), components));
         let (before_cache, after_cache) = plan.limits_around_cache(&plan.main.rate_limits);
-        let mirror = || Mirror::new(plan, components, self.limited(plan.mirror.as_ref()?));
+        let mirror = |(index, target)| Mirror::new(plan, index, components, self.limited(target)).map(Arc::new);
+        let mirrors = || plan.mirrors.iter().enumerate().filter_map(mirror).collect();
         let main = ServiceBuilder::new()
             .layer_fn(|next| Degrade::new(components.flags_named(&plan.config.degrade_on), next))
             .layer_fn(|next| self.rate_limits(&before_cache, next))
             .layer_fn(|next| self.in_flight(&plan.main.in_flight_limits, next))
             .layer_fn(|next| Cache { route_cache: self.cache(&plan.main), next: self.rate_limits(&after_cache, next) })
             .layer_fn(|next| Parts::new(parts().collect(), next))
-            .layer_fn(|next| Observe::new(plan, components, mirror(), next))
+            .layer_fn(|next| Observe::new(plan, components, mirrors(), next))
             .service(self.destination(&plan.main));
         let steps = plan
             .config

@@ -1,6 +1,7 @@
 //! `listen` and `rate_limit_service`.
 
 mod clients;
+mod gateway_port;
 mod redirect;
 
 use std::net::SocketAddr;
@@ -10,6 +11,7 @@ use rustls::ServerConfig;
 use serde_json::json;
 
 pub use clients::Clients;
+pub use gateway_port::{GatewayListener, GatewayListeners, GatewayPort};
 use redirect::HttpsPort;
 pub use redirect::USUAL_HTTPS_PORT;
 
@@ -28,18 +30,28 @@ pub struct Listener {
     pub redirect_port: Option<u16>,
     /// It belongs to `rate_limit_service`, so it proxies nothing.
     pub decides: bool,
+    /// Set if it serves a Kubernetes Gateway, and none of the file's routes.
+    pub gateway: Option<Arc<GatewayPort>>,
 }
 
 impl Listener {
     pub fn plain(address: SocketAddr) -> Self {
-        Self { name: Arc::default(), address, tls: None, proxy_protocol: false, redirect_port: None, decides: false }
+        Self {
+            name: Arc::default(),
+            address,
+            tls: None,
+            proxy_protocol: false,
+            redirect_port: None,
+            decides: false,
+            gateway: None,
+        }
     }
 }
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ListenKeys {
-    /// Where the gateway accepts requests. The default is not used if there is a `rate_limit_service` and no `routes`,
-    /// `rules_from` or `kubernetes`.
+    /// Where the gateway accepts requests. The default is not used if there is a `rate_limit_service` or a
+    /// `gateway_class`, and no `routes`, `rules_from` or `ingress_class`.
     #[serde(with = "As::<NonEmpty<Located<ListenerKeys>>>")]
     #[schemars(extend("default" = "127.0.0.1:8080"))]
     listen: Vec<(Field, Listener)>,
@@ -72,8 +84,9 @@ impl Section for ListenKeys {
         let written = if field.has("listen") { &self.listen[..] } else { &[] };
         check_addresses_differ(written.iter().chain(&service), field);
 
-        let has_routes = ["routes", "rules_from", "kubernetes"].iter().any(|key| field.has(key));
-        if field.has("rate_limit_service") && !has_routes && !field.has("listen") {
+        let has_class = |key| field.child("kubernetes").is_some_and(|kubernetes| kubernetes.has(key));
+        let has_routes = field.has("routes") || field.has("rules_from") || has_class("ingress_class");
+        if (field.has("rate_limit_service") || has_class("gateway_class")) && !has_routes && !field.has("listen") {
             self.listen.clear();
         }
         Some(self.listen.into_iter().chain(service).map(|(_, listener)| listener).collect())

@@ -1,5 +1,7 @@
 //! A route's conditions on the request's headers, its query and the listener that it came to.
 
+use std::sync::Arc;
+
 use http::HeaderName;
 use regex_lite::Regex;
 
@@ -14,6 +16,18 @@ pub struct Conditions {
     pub listeners: Vec<String>,
     /// Its route's place in the file, which decides between routes that are equally specific.
     pub order: usize,
+    /// Set on a route of the Gateway API. `listeners` then names listeners of Gateways, and no other serves the route.
+    pub seniority: Option<Seniority>,
+}
+
+/// Of two Gateway API routes that are equally specific, the lesser wins.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seniority {
+    /// When its resource was created, in Unix seconds.
+    pub created: i64,
+    /// `NAMESPACE/NAME`.
+    pub resource: Arc<str>,
+    pub rule: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +83,7 @@ impl Section for ConditionKeys {
         }
         headers.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
         query.sort_by(|a, b| a.0.cmp(&b.0));
-        Some(Conditions { headers, query, listeners, order: 0 })
+        Some(Conditions { headers, query, listeners, order: 0, seniority: None })
     }
 }
 

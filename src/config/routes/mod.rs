@@ -13,7 +13,7 @@ use std::sync::Arc;
 use http::{HeaderName, Method, StatusCode};
 
 pub(super) use checks::{complete, excessive_costs};
-pub use conditions::{Condition, Conditions};
+pub use conditions::{Condition, Conditions, Seniority};
 pub use location::{LocationReplacement, LocationRule};
 pub use paths::Rewrite;
 pub use redirect::{Redirect, UrlTemplate};

@@ -19,7 +19,8 @@ pub struct Release {
     pub canary: Option<Box<Canary>>,
     /// If this is empty, each request's side is picked at random.
     pub split_by: Vec<KeyPart>,
-    pub mirror: Option<Box<Mirror>>,
+    /// Only a provider can give a route more than one.
+    pub mirrors: Vec<Mirror>,
 }
 
 #[derive(Clone)]
@@ -68,8 +69,8 @@ impl Route {
         self.target.upstream().into_iter().chain(self.sides().into_iter().skip(1).filter_map(Target::upstream))
     }
 
-    pub fn mirror_upstream(&self) -> Option<&String> {
-        self.release.mirror.as_ref()?.target.upstream()
+    pub fn mirror_upstreams(&self) -> impl Iterator<Item = &String> {
+        self.release.mirrors.iter().filter_map(|mirror| mirror.target.upstream())
     }
 }
 
@@ -100,8 +101,8 @@ impl Section for ReleaseKeys {
         if !route.has("split") && !route.has("canary") {
             route.forbid(&["split_by"], "this needs a `split` or a `canary`");
         }
-        let (canary, mirror) = (self.canary.map(Box::new), self.mirror.map(Box::new));
-        Some(Release { canary, split_by: self.split_by, mirror })
+        let (canary, mirrors) = (self.canary.map(Box::new), Vec::from_iter(self.mirror));
+        Some(Release { canary, split_by: self.split_by, mirrors })
     }
 }
 
@@ -228,7 +229,7 @@ pub(super) fn check<'a>(route: &Route, field: &Field, upstream_named: impl Fn(&S
             field.forbid(&["split", "canary"], &format!("`{name}` is on two sides; each needs an upstream of its own"));
         }
     }
-    if let Some(name) = route.mirror_upstream().filter(|name| names.contains(name)) {
+    if let Some(name) = route.mirror_upstreams().find(|name| names.contains(name)) {
         field.forbid(&["mirror"], &format!("`{name}` serves this route's real requests, which copies would slow down"));
     }
     let accepts_keys: Vec<bool> =

@@ -6,7 +6,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-use super::trust::Trusted;
+use super::trust::{SubjectName, Trusted};
 use super::{CertificateFile, HAS_DEFAULT_VERSIONS, PROVIDER, PrivateKeyFile, pair_up};
 use crate::config::syntax::{As, Deserialize, Field, JsonSchema, Section, Syntax};
 
@@ -18,6 +18,8 @@ pub struct ClientTls {
     identity: Option<Identity>,
     pub server_name: Option<ServerName<'static>>,
     is_unverified: bool,
+    /// If there are any, the server's certificate must have one of these, and need not have `server_name`.
+    pub subject_names: Vec<SubjectName>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,16 +42,23 @@ impl ClientTls {
         Self { is_unverified: true, ..Self::default() }
     }
 
+    pub fn present(&mut self, certificate: Arc<CertifiedKey>) {
+        self.identity = Some(Identity(certificate));
+    }
+
     pub fn to_rustls(&self, protocols: &[&[u8]]) -> Arc<ClientConfig> {
         static SYSTEM_ROOTS: LazyLock<Arc<Trusted>> =
             LazyLock::new(|| Arc::new(Trusted::new(rustls_native_certs::load_native_certs().certs)));
-        let roots = if self.is_unverified {
+        let mut roots = if self.is_unverified {
             Arc::new(Trusted::anyone())
         } else if self.roots.is_empty() {
             SYSTEM_ROOTS.clone()
         } else {
             Arc::new(Trusted::new(self.roots.clone()))
         };
+        if !self.subject_names.is_empty() {
+            Arc::make_mut(&mut roots).subject_names.clone_from(&self.subject_names);
+        }
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
         let builder = builder.expect(HAS_DEFAULT_VERSIONS).dangerous().with_custom_certificate_verifier(roots);
         let mut config = match &self.identity {
@@ -93,6 +102,7 @@ impl Section for ClientTlsKeys {
             identity: identity.map(Identity),
             server_name: self.server_name,
             is_unverified: false,
+            subject_names: Vec::new(),
         })
     }
 }

@@ -16,8 +16,9 @@ use rustls::sign::CertifiedKey;
 pub use client::ClientTls;
 pub(super) use client::ClientTlsKeys;
 pub use inspect::{covers, validity};
-pub use server::IngressCertificates;
 pub(super) use server::ServerTlsKeys;
+pub use server::{ClientValidation, IngressCertificates, provided_server};
+pub use trust::SubjectName;
 
 use super::files::text_of;
 use super::syntax::{Field, Syntax};

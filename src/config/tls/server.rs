@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, ServerSessionMemoryCache, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 
@@ -59,9 +60,8 @@ impl ServerTlsKeys {
                 Certificate::Acme => by_name.uses_acme = true,
             }
         }
-        let mut protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        if by_name.uses_acme {
-            protocols.push(acme::CHALLENGE_PROTOCOL.to_vec());
+        let uses_acme = by_name.uses_acme;
+        if uses_acme {
             let name = listener.child("name").and_then(|name| name.string()).unwrap_or_default().trim().to_owned();
             listener.scope().acme_listeners.borrow_mut().push(AcmeListener { name, certificates: by_name.own.clone() });
         }
@@ -72,16 +72,49 @@ impl ServerTlsKeys {
                 Arc::new(listener.child("client_ca")?.ok_or_report(verifier)?)
             }
         };
-        let builder = ServerConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
-        let mut config = builder
-            .expect(HAS_DEFAULT_VERSIONS)
-            .with_client_cert_verifier(verifier)
-            .with_cert_resolver(Arc::new(by_name));
-        config.alpn_protocols = protocols;
-        config.session_storage = ServerSessionMemoryCache::new(0);
-        config.ticketer = listener.ok_or_report(aws_lc_rs::Ticketer::new())?;
+        let mut config = listener.ok_or_report(server_config(Arc::new(by_name), verifier))?;
+        if uses_acme {
+            config.alpn_protocols.push(acme::CHALLENGE_PROTOCOL.to_vec());
+        }
         Some(Arc::new(config))
     }
+}
+
+fn server_config(
+    certificates: Arc<dyn ResolvesServerCert>,
+    verifier: Arc<dyn ClientCertVerifier>,
+) -> Result<ServerConfig, rustls::Error> {
+    let builder = ServerConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
+    let mut config =
+        builder.expect(HAS_DEFAULT_VERSIONS).with_client_cert_verifier(verifier).with_cert_resolver(certificates);
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    config.session_storage = ServerSessionMemoryCache::new(0);
+    config.ticketer = aws_lc_rs::Ticketer::new()?;
+    Ok(config)
+}
+
+/// How a provider's listener checks the certificates of its clients.
+#[derive(Clone, PartialEq, Hash)]
+pub struct ClientValidation {
+    pub roots: Vec<CertificateDer<'static>>,
+    /// If not, a client may present any certificate or none, and the upstream must judge it.
+    pub is_enforced: bool,
+}
+
+/// TLS for a listener that a provider defines.
+pub fn provided_server(
+    certificates: Arc<dyn ResolvesServerCert>,
+    clients: Option<&ClientValidation>,
+) -> anyhow::Result<Arc<ServerConfig>> {
+    let verifier = match clients {
+        None => WebPkiClientVerifier::no_client_auth(),
+        Some(ClientValidation { roots, is_enforced }) => {
+            let mut verifier = Trusted::new(roots.clone()).for_clients(!is_enforced)?;
+            verifier.admits_any = !is_enforced;
+            Arc::new(verifier)
+        }
+    };
+    Ok(Arc::new(server_config(certificates, verifier)?))
 }
 
 #[derive(Clone, Copy, PartialEq)]

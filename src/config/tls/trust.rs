@@ -15,24 +15,50 @@ use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, 
 
 use super::PROVIDER;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Trusted {
     certificates: Vec<CertificateDer<'static>>,
     roots: Arc<RootCertStore>,
     accepts_any_server: bool,
+    /// If there are any, a server must have one of these in place of the name that it was asked for.
+    pub subject_names: Vec<SubjectName>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SubjectName {
+    /// It may start with `*.`.
+    Host(String),
+    Uri(String),
+}
+
+impl SubjectName {
+    fn is_in(&self, certificate: &CertificateDer<'_>) -> bool {
+        let Ok(parsed) = webpki::EndEntityCert::try_from(certificate) else { return false };
+        match self {
+            Self::Uri(uri) => parsed.valid_uri_names().any(|name| name == uri),
+            Self::Host(host) => match (host.strip_prefix("*."), ServerName::try_from(host.as_str())) {
+                (Some(domain), _) => parsed
+                    .valid_dns_names()
+                    .any(|name| name.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain))),
+                (None, name) => name.is_ok_and(|name| parsed.verify_is_valid_for_subject_name(&name).is_ok()),
+            },
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct TrustedClients {
     trusted: Trusted,
     standard: Arc<dyn ClientCertVerifier>,
+    /// A client must still prove that it has the certificate's key.
+    pub admits_any: bool,
 }
 
 impl Trusted {
     pub fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
-        Self { certificates, roots: Arc::new(roots), accepts_any_server: false }
+        Self { certificates, roots: Arc::new(roots), accepts_any_server: false, subject_names: Vec::new() }
     }
 
     pub fn anyone() -> Self {
@@ -42,7 +68,7 @@ impl Trusted {
     pub fn for_clients(self, is_optional: bool) -> Result<TrustedClients, VerifierBuilderError> {
         let builder = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), PROVIDER.clone());
         let builder = if is_optional { builder.allow_unauthenticated() } else { builder };
-        Ok(TrustedClients { standard: builder.build()?, trusted: self })
+        Ok(TrustedClients { standard: builder.build()?, trusted: self, admits_any: false })
     }
 
     /// Passes the chain's result on, unless its only fault is that a trusted certificate was presented itself.
@@ -76,7 +102,11 @@ impl ServerCertVerifier for Trusted {
             (ParsedCertificate::try_from(presented)?, PROVIDER.signature_verification_algorithms);
         let chain = verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms.all);
         self.or_listed(presented, chain)?;
-        verify_server_name(&parsed, name)?;
+        if self.subject_names.is_empty() {
+            verify_server_name(&parsed, name)?;
+        } else if !self.subject_names.iter().any(|name| name.is_in(presented)) {
+            return Err(CertificateError::NotValidForName.into());
+        }
         Ok(ServerCertVerified::assertion())
     }
 
@@ -110,8 +140,10 @@ impl ClientCertVerifier for TrustedClients {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let chain = self.standard.verify_client_cert(presented, intermediates, now);
-        self.trusted.or_listed(presented, chain.map(drop))?;
+        if !self.admits_any {
+            let chain = self.standard.verify_client_cert(presented, intermediates, now);
+            self.trusted.or_listed(presented, chain.map(drop))?;
+        }
         Ok(ClientCertVerified::assertion())
     }
 

@@ -94,6 +94,9 @@ pub struct Upstream {
     /// own name.
     #[serde(with = "As::<Option<HostHeader>>")]
     pub host: Option<HeaderValue>,
+    // An `https://` server gets the client's `Host` too. Only providers set this.
+    #[serde(skip)]
+    pub keeps_host: bool,
     /// Changes the headers of every request to this upstream, including health checks. It is applied after the route's
     /// `request_headers`.
     #[serde(with = "As::<Plain<HeaderEdits>>")]

@@ -38,14 +38,17 @@ pub fn answer_preflight(cors: &Cors, request: &Request, method: &Method) -> Resp
     let out = response.headers_mut();
     out.insert(VARY, HeaderValue::from_static("access-control-request-method, access-control-request-headers"));
     if (cors.methods.is_empty() || cors.methods.contains(method)) && allow_origin(cors, request, out) {
-        out.insert(
-            ACCESS_CONTROL_ALLOW_METHODS,
-            headers::value(|text| text.extend_from_slice(method.as_str().as_bytes())),
-        );
-        let asked =
-            request.headers.get_all(ACCESS_CONTROL_REQUEST_HEADERS).iter().filter(|_| cors.headers.is_empty()).cloned();
-        for allowed in asked.chain(cors.headers.iter().cloned().map(HeaderValue::from)) {
-            out.append(ACCESS_CONTROL_ALLOW_HEADERS, allowed);
+        let methods = if cors.methods.is_empty() { std::slice::from_ref(method) } else { &cors.methods };
+        out.insert(ACCESS_CONTROL_ALLOW_METHODS, headers::list(methods.iter().map(Method::as_str)));
+        if cors.headers.is_empty() {
+            for asked in request.headers.get_all(ACCESS_CONTROL_REQUEST_HEADERS) {
+                out.append(ACCESS_CONTROL_ALLOW_HEADERS, asked.clone());
+            }
+        } else {
+            out.insert(ACCESS_CONTROL_ALLOW_HEADERS, headers::list(cors.headers.iter().map(HeaderName::as_str)));
+        }
+        if !cors.expose.is_empty() {
+            out.insert(ACCESS_CONTROL_EXPOSE_HEADERS, headers::list(cors.expose.iter().map(HeaderName::as_str)));
         }
         out.insert(ACCESS_CONTROL_MAX_AGE, headers::number(cors.max_age / SECOND));
     }
@@ -65,7 +68,8 @@ pub fn add_headers(cors: &Cors, request: &Request, out: &mut HeaderMap) {
 }
 
 fn allow_origin(cors: &Cors, request: &Request, out: &mut HeaderMap) -> bool {
-    if cors.origins.contains(&AllowedOrigin::Any) {
+    // Browsers refuse `*` together with credentials.
+    if cors.origins.contains(&AllowedOrigin::Any) && !cors.credentials {
         out.insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
         return true;
     }

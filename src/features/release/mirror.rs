@@ -40,13 +40,13 @@ pub struct Mirror<S> {
 }
 
 impl<S: Stage + 'static> Mirror<S> {
-    /// `target` is the mirror's upstream behind its guards.
-    pub fn new(plan: &RoutePlan, components: &Components, target: S) -> Option<Self> {
+    /// For the plan's mirror at `index`. `target` is its upstream behind its guards.
+    pub fn new(plan: &RoutePlan, index: usize, components: &Components, target: S) -> Option<Self> {
         Some(Self {
-            config: *plan.config.release.mirror.clone()?,
-            figures: components.releases.of(plan.name)?.mirror.clone()?,
+            config: plan.config.release.mirrors[index].clone(),
+            figures: components.releases.of(plan.name)?.mirrors.get(index)?.clone(),
             real_edits: plan.main.upstream()?.config.request_headers.clone(),
-            timeout: plan.mirror.as_ref()?.upstream()?.timeout,
+            timeout: plan.mirrors[index].upstream()?.timeout,
             route: OnceLock::new(),
             target,
         })

@@ -24,7 +24,7 @@ pub struct Observe<S, M> {
 struct Observers<M> {
     figures: Option<Arc<Figures>>,
     judge: Option<Arc<Judge>>,
-    mirror: Option<Arc<Mirror<M>>>,
+    mirrors: Vec<Arc<Mirror<M>>>,
 }
 
 /// Reports one side's results to the route's canary.
@@ -43,7 +43,7 @@ struct Pending<'a, M> {
 }
 
 impl<S, M> Observe<S, M> {
-    pub fn new(plan: &RoutePlan, components: &Components, mirror: Option<Mirror<M>>, next: S) -> Self {
+    pub fn new(plan: &RoutePlan, components: &Components, mirrors: Vec<Arc<Mirror<M>>>, next: S) -> Self {
         let observers = components.releases.of(plan.name).zip(plan.main.upstream()).map(|(release, upstream)| {
             let stable = plan.config.target.upstream();
             let breaker =
@@ -53,7 +53,7 @@ impl<S, M> Observe<S, M> {
             Box::new(Observers {
                 figures: release.sides.get(upstream.name).cloned(),
                 judge: release.canary.clone().map(judge),
-                mirror: mirror.map(Arc::new),
+                mirrors,
             })
         });
         Self { observers, next }
@@ -98,10 +98,10 @@ impl<'a, M: Stage + 'static> Pending<'a, M> {
         if let Some(judge) = observers.active_judge() {
             judge.judge(answer, self.endpoint, latency, exchange.now());
         }
-        if let Some(mirror) = &observers.mirror
-            && answer.as_ref().map_or_else(|refusal| refusal.cause.blames_upstream(), |_| true)
-        {
-            mirror.copy(exchange, status, latency);
+        if answer.as_ref().map_or_else(|refusal| refusal.cause.blames_upstream(), |_| true) {
+            for mirror in &observers.mirrors {
+                mirror.copy(exchange, status, latency);
+            }
         }
     }
 }

@@ -19,7 +19,8 @@ pub struct Splitter {
 
 impl Splitter {
     pub fn new(route: &Route, canary: Option<Arc<Canary>>) -> Self {
-        let names = route.main_upstreams().map(|name| stable_hash(name.as_bytes())).collect();
+        let name_of = |side: &Target| stable_hash(side.upstream().map_or(&[], String::as_bytes));
+        let names = route.sides().into_iter().map(name_of).collect();
         Self { names, weights: weights(route, None), canary }
     }
 

@@ -24,6 +24,7 @@ pub fn judge(route: &Route, request: &Request, is_preflight: bool) -> Verdict {
     let conditions = &route.conditions;
     if let Some(listener) = &request.peer.listener
         && !conditions.listeners.is_empty()
+        && conditions.seniority.is_none()
         && !conditions.listeners.iter().any(|name| **name == **listener)
     {
         return Verdict::Unmet;

@@ -15,5 +15,5 @@ pub mod selector;
 pub mod template;
 pub mod text;
 
-pub use request::{Peer, Request};
+pub use request::{GatewayConnection, Peer, Request};
 pub use router::{Miss, Router};

@@ -14,6 +14,7 @@ use super::identity::{Caller, Identity};
 use super::path;
 use crate::config::Networks;
 use crate::config::keys::KeyPart;
+use crate::config::listeners::GatewayPort;
 use crate::http::{Cause, grpc, headers};
 use crate::policy::metering::ModelRequest;
 use crate::upstream::pool::{PrivatePools, SignIn};
@@ -30,7 +31,15 @@ pub struct Peer {
     pub listener: Option<Arc<str>>,
     /// Set if the listener redirects to HTTPS.
     pub redirect_port: Option<u16>,
+    /// Set if the listener belongs to a Kubernetes Gateway.
+    pub gateway: Option<Box<GatewayConnection>>,
     pub private_pools: PrivatePools,
+}
+
+pub struct GatewayConnection {
+    pub port: Arc<GatewayPort>,
+    /// What the client asked for in the TLS handshake, or else empty.
+    pub server_name: String,
 }
 
 impl Peer {
@@ -44,6 +53,7 @@ impl Peer {
             certificate,
             listener: None,
             redirect_port: None,
+            gateway: None,
             private_pools: PrivatePools::default(),
         }
     }

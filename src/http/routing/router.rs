@@ -5,6 +5,8 @@
 //!
 //! Routes with `match` are the exception: those of a host are tried before its others, one by one in the file's order.
 //!
+//! Each listener of a Kubernetes Gateway has routes of its own, which follow the Gateway API's rules of precedence.
+//!
 //! A request is refused if its route depends on a client's address that is not known, or if another reading of its
 //! path, headers or query would take it past a guard.
 
@@ -29,11 +31,17 @@ use crate::http::Cause;
 
 #[derive(Default)]
 pub struct Router {
+    hosts: Hosts,
+    by_gateway_listener: HashMap<String, Hosts>,
+    routes: Vec<Needs>,
+    configs: Vec<Arc<Route>>,
+}
+
+#[derive(Default)]
+struct Hosts {
     /// A wildcard is kept as `.example.com`.
     by_host: HashMap<String, Node>,
     any_host: Node,
-    routes: Vec<Needs>,
-    configs: Vec<Arc<Route>>,
 }
 
 /// What must be unambiguous in a request for this route to take it.
@@ -53,6 +61,7 @@ pub enum Miss {
     AmbiguousPath,
     AmbiguousValue,
     UnknownClient,
+    Misdirected,
 }
 
 impl Miss {
@@ -63,6 +72,7 @@ impl Miss {
             Self::AmbiguousPath => Cause::AmbiguousPath,
             Self::AmbiguousValue => Cause::AmbiguousValue,
             Self::UnknownClient => Cause::UnknownClient,
+            Self::Misdirected => Cause::Misdirected,
         }
     }
 }
@@ -101,7 +111,11 @@ impl Leaf {
     /// The least is tried first. A route that names HEAD goes before one that only covers it by GET.
     fn rank(&self) -> impl Ord + use<> {
         let conditions = self.conditions.as_deref();
+        let of_gateway_api = conditions.and_then(|Conditions { headers, query, seniority, .. }| {
+            Some((Reverse((!self.methods.is_empty(), headers.len(), query.len())), seniority.clone()?))
+        });
         (
+            of_gateway_api,
             !self.needs_more,
             Reverse(conditions.map(Conditions::specificity)),
             self.strict.is_none(),
@@ -114,7 +128,11 @@ impl Leaf {
     fn serves(&self, method: &Method) -> bool {
         self.methods.is_empty()
             || self.methods.contains(method)
-            || (method == Method::HEAD && self.methods.contains(&Method::GET))
+            || (method == Method::HEAD && self.methods.contains(&Method::GET) && !self.is_of_gateway_api())
+    }
+
+    fn is_of_gateway_api(&self) -> bool {
+        self.conditions.as_ref().is_some_and(|conditions| conditions.seniority.is_some())
     }
 }
 
@@ -129,11 +147,12 @@ impl Router {
                 rewrite: route.rewrite.is_some(),
             });
             router.configs.push(route.clone());
-            if route.hosts.is_empty() {
-                router.any_host.insert(index, route);
+            if route.conditions.seniority.is_none() {
+                router.hosts.insert(index, route);
+                continue;
             }
-            for host in &route.hosts {
-                router.by_host.entry(host.clone()).or_default().insert(index, route);
+            for listener in &route.conditions.listeners {
+                router.by_gateway_listener.entry(listener.clone()).or_default().insert(index, route);
             }
         }
         router
@@ -175,8 +194,21 @@ impl Router {
         })
     }
 
+    /// The routes of the listener that the request came to.
+    fn hosts_for(&self, request: &Request) -> Result<&Hosts, Miss> {
+        let Some(connection) = &request.peer.gateway else { return Ok(&self.hosts) };
+        let listeners = connection.port.listeners();
+        let listener = listeners.find(&request.host_name()).ok_or(Miss::NoRoute)?;
+        // A browser reuses a connection for every host that its certificate covers.
+        if request.peer.https && listeners.find(&connection.server_name).is_none_or(|own| own.name != listener.name) {
+            return Err(Miss::Misdirected);
+        }
+        self.by_gateway_listener.get(&listener.name).ok_or(Miss::NoRoute)
+    }
+
     /// `text` is what routes with `match` see; by default, the plain form of `path`.
     fn find_as(&self, request: &Request, method: &Method, path: &str, text: Option<&[u8]>) -> Result<usize, Miss> {
+        let hosts = self.hosts_for(request)?;
         let (client, mut allowed, mut unclear) = (request.client.address, Vec::new(), Vec::new());
         let mut choose = |leaves: &[Leaf], has_more: bool| {
             let fitting = leaves.iter().filter(|leaf| {
@@ -190,6 +222,7 @@ impl Router {
                 };
                 match verdict {
                     Verdict::Met if leaf.serves(method) => return ControlFlow::Break(leaf.route),
+                    Verdict::Met if leaf.is_of_gateway_api() => {}
                     Verdict::Met => allowed.extend(leaf.methods.iter().cloned()),
                     Verdict::Unclear if leaf.serves(method) => unclear.push(leaf.route),
                     Verdict::Unclear | Verdict::Unmet => {}
@@ -197,15 +230,15 @@ impl Router {
             }
             ControlFlow::Continue(())
         };
-        if !self.by_host.is_empty() {
+        if !hosts.by_host.is_empty() {
             let host = request.host_name();
-            for node in covering(&host).filter_map(|host| self.by_host.get(host)) {
+            for node in covering(&host).filter_map(|host| hosts.by_host.get(host)) {
                 if let ControlFlow::Break(route) = node.search_all(path, text, client, &mut choose) {
                     return self.unless_unclear(route, &unclear);
                 }
             }
         }
-        if let ControlFlow::Break(route) = self.any_host.search_all(path, text, client, &mut choose) {
+        if let ControlFlow::Break(route) = hosts.any_host.search_all(path, text, client, &mut choose) {
             return self.unless_unclear(route, &unclear);
         }
         allowed.extend(allowed.contains(&Method::GET).then_some(Method::HEAD));
@@ -221,11 +254,26 @@ impl Router {
     }
 }
 
+impl Hosts {
+    fn insert(&mut self, index: usize, route: &Route) {
+        if route.hosts.is_empty() {
+            self.any_host.insert(index, route);
+        }
+        for host in &route.hosts {
+            self.by_host.entry(host.clone()).or_default().insert(index, route);
+        }
+    }
+}
+
 impl Node {
     fn insert(&mut self, index: usize, route: &Route) {
         if let Some(conditions) = &route.matching {
-            let place = self.in_order.partition_point(|(other, _)| other.order < conditions.order);
-            return self.in_order.insert(place, (conditions.clone(), Leaf::new(index, route)));
+            let leaf = Leaf::new(index, route);
+            let is_before = |(other, its_leaf): &(Match, Leaf)| {
+                other.order < conditions.order
+                    || (other.order == conditions.order && leaf.is_of_gateway_api() && its_leaf.rank() <= leaf.rank())
+            };
+            return self.in_order.insert(self.in_order.partition_point(is_before), (conditions.clone(), leaf));
         }
         let node = route.pattern.segments.iter().fold(self, |node, segment| match segment {
             Segment::Literal(text) => node.literals.entry(text.to_ascii_lowercase()).or_default(),

@@ -41,9 +41,7 @@ pub(super) fn unused_upstreams(snapshot: &Snapshot, now: Micros) -> BTreeSet<Str
     };
     let mut unused = BTreeSet::new();
     for (name, route) in &snapshot.config.routes {
-        unused.extend(
-            route.release.mirror.iter().filter_map(|mirror| mirror.target.upstream().cloned()).chain(rolled_back(name)),
-        );
+        unused.extend(route.mirror_upstreams().cloned().chain(rolled_back(name)));
     }
     if !unused.is_empty() {
         for (name, route) in &snapshot.config.routes {

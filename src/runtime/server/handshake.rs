@@ -12,7 +12,7 @@ use tokio_util::either::Either;
 use super::rewind::RewindStream;
 use crate::config::Networks;
 use crate::config::listeners::Listener;
-use crate::http::routing::Peer;
+use crate::http::routing::{GatewayConnection, Peer};
 use crate::net::socket::{Socket, Transport};
 
 /// Only a trusted proxy is asked for a PROXY header, and must send one; from anybody else it is malformed HTTP.
@@ -25,16 +25,21 @@ pub async fn perform(
     if listener.proxy_protocol && trusted_proxies.contains(address.to_canonical()) {
         address = read_proxy_header(&mut wire).await?.unwrap_or(address);
     }
-    let peer = |https, certificate| Peer {
+    let peer = |https, certificate, server_name: &str| Peer {
         listener: Some(listener.name.clone()),
         redirect_port: listener.redirect_port,
+        gateway: listener
+            .gateway
+            .clone()
+            .map(|port| Box::new(GatewayConnection { port, server_name: server_name.to_owned() })),
         ..Peer::new(address, https, certificate)
     };
-    let Some(tls) = &listener.tls else { return Ok((Either::Left(wire), peer(false, None))) };
+    let Some(tls) = &listener.tls else { return Ok((Either::Left(wire), peer(false, None, ""))) };
     let stream = Box::pin(TlsAcceptor::from(tls.clone()).accept(wire)).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate = certificate.and_then(|der| format!(":{}:", BASE64_STANDARD.encode(der)).parse().ok());
-    Ok((Either::Right(Box::new(stream.into())), peer(true, certificate)))
+    let peer = peer(true, certificate, stream.get_ref().1.server_name().unwrap_or_default());
+    Ok((Either::Right(Box::new(stream.into())), peer))
 }
 
 /// `None` for a connection that is the load balancer's own, such as a health check.

@@ -122,7 +122,7 @@ const CAUSES: Places = &[
     (Row("order of writes"), "queue_full"),
     (
         Outside("the request has no route yet"),
-        "ambiguous_value bad_host bad_target bad_head target_too_long head_too_large unsupported",
+        "ambiguous_value bad_host bad_target bad_head misdirected target_too_long head_too_large unsupported",
     ),
     (Outside("it answers a question about a queued request"), "no_ticket queue_away"),
     (Outside("the client failed"), "bad_body client_stalled client_left deadline_passed"),

@@ -36,7 +36,7 @@ pub struct RouteRelease {
     /// By upstream.
     pub sides: BTreeMap<String, Arc<Figures>>,
     pub canary: Option<Arc<Canary>>,
-    pub mirror: Option<Arc<MirrorFigures>>,
+    pub mirrors: Vec<Arc<MirrorFigures>>,
 }
 
 impl Releases {
@@ -44,7 +44,7 @@ impl Releases {
         let (mut releases, nothing) = (Self::default(), RouteRelease::default());
         let mut earlier = previous.records();
         for (name, route) in &config.routes {
-            if route.sides().is_empty() && route.release.mirror.is_none() {
+            if route.sides().is_empty() && route.release.mirrors.is_empty() {
                 continue;
             }
             let old = previous.of(name).unwrap_or(&nothing);
@@ -101,11 +101,15 @@ impl RouteRelease {
             let kept = old.canary.clone().filter(|old| old.reconfigure(&version, &canary.schedule));
             Some(kept.unwrap_or_else(|| Arc::new(Canary::start(name, version, &canary.schedule, now))))
         });
-        let mirror = route.mirror_upstream().map(|upstream| {
-            let kept = old.mirror.clone().filter(|old| old.upstream == *upstream);
+        let mirrors = route.mirror_upstreams().map(|upstream| {
+            let kept = old.mirrors.iter().find(|old| old.upstream == *upstream).cloned();
             kept.unwrap_or_else(|| Arc::new(MirrorFigures::new(name, upstream)))
         });
-        Self { sides: route.sides().into_iter().filter_map(Target::upstream).map(side).collect(), canary, mirror }
+        Self {
+            sides: route.sides().into_iter().filter_map(Target::upstream).map(side).collect(),
+            canary,
+            mirrors: mirrors.collect(),
+        }
     }
 }
 

@@ -106,7 +106,7 @@ impl Explanation {
             self.guard(guard, rules, plan, routed);
         }
         self.line("target", target(plan, &side.main, routed));
-        if let Some((mirror, way)) = route.release.mirror.as_ref().zip(plan.mirror.as_ref()) {
+        for (mirror, way) in route.release.mirrors.iter().zip(&plan.mirrors) {
             self.line("mirror", release::mirror(mirror, &target(plan, way, routed), routed));
         }
         if let Some(compress) = &route.compress {
