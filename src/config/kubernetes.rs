@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use super::pattern;
-use super::syntax::{As, Deserialize, Field, JsonSchema, Located, Map, Section, Syntax};
+use super::syntax::{As, Choice, Deserialize, Field, JsonSchema, Located, Map, OneOf, Section, Syntax};
 use super::tls::IngressCertificates;
 
 #[derive(Clone)]
@@ -16,9 +18,18 @@ pub struct Kubernetes {
     pub certificates: Arc<IngressCertificates>,
 }
 
+impl Kubernetes {
+    /// False if `hosts` gives this host to other namespaces.
+    pub fn lets_use(&self, namespace: &str, host: &str) -> bool {
+        let owners = pattern::covering(host).find_map(|name| self.hosts.get(name));
+        owners.is_none_or(|owners| owners.iter().any(|owner| owner == namespace))
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Watched {
-    pub ingress_class: String,
+    pub ingress_class: Option<String>,
+    pub gateway_api: Option<GatewaySettings>,
     /// Empty for all.
     pub namespaces: Vec<String>,
     /// Its namespace and name.
@@ -27,19 +38,60 @@ pub struct Watched {
     pub secrets: bool,
 }
 
+#[derive(Clone, PartialEq)]
+pub struct GatewaySettings {
+    pub class: String,
+    pub addresses: Vec<IpNet>,
+    pub services: Option<ServiceType>,
+    pub publish_service: Option<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ServiceType {
+    LoadBalancer,
+    ClusterIp,
+}
+
+impl ServiceType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LoadBalancer => "LoadBalancer",
+            Self::ClusterIp => "ClusterIP",
+        }
+    }
+}
+
+impl Choice for ServiceType {
+    fn choices() -> Vec<(&'static str, Self)> {
+        [Self::LoadBalancer, Self::ClusterIp].map(|each| (each.name(), each)).into()
+    }
+}
+
 /// # Kubernetes
 ///
 /// The gateway uses the cluster in `KUBECONFIG` or `~/.kube/config`, or else the one that its pod runs in. Ingresses
-/// set their options with [annotations](#ingress-annotations).
+/// set their options with [annotations](#ingress-annotations). Write `ingress_class`, `gateway_class` or both.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct KubernetesKeys {
     /// The gateway serves the Ingresses of this class.
-    #[serde(with = "As::<ObjectName>")]
-    ingress_class: String,
+    #[serde(with = "As::<Option<ObjectName>>")]
+    ingress_class: Option<String>,
+    /// The gateway serves the [Gateways](gateway-api.md) of this GatewayClass. The class's `controllerName` must be
+    /// `tidegate/` followed by its name.
+    #[serde(with = "As::<Option<ObjectName>>")]
+    gateway_class: Option<String>,
+    /// Addresses and networks that this machine can listen on. Each Gateway gets an address of its own from them.
+    #[serde(with = "As::<Vec<IpNet>>")]
+    gateway_addresses: Vec<IpNet>,
+    /// Makes a Service of this type for each Gateway. It leads to the pods of `publish_service`, or to the Gateway's
+    /// address from `gateway_addresses`.
+    #[serde(with = "As::<Option<OneOf<ServiceType>>>")]
+    gateway_services: Option<ServiceType>,
     /// The namespaces to watch. By default, all of them.
     #[serde(with = "As::<Vec<ObjectName>>")]
     namespaces: Vec<String>,
-    /// The gateway's own Service. The address of its load balancer is written into the status of each Ingress.
+    /// The gateway's own Service. The address of its load balancer is written into the status of each Ingress, and
+    /// of each Gateway that has no address of its own.
     #[serde(with = "As::<Option<ServiceName>>")]
     publish_service: Option<(String, String)>,
     /// For each host, the namespaces that may use it. A host that is not listed belongs to the namespace that used it
@@ -66,15 +118,37 @@ impl Section for KubernetesKeys {
                 hosts.insert(host, namespaces);
             }
         }
+        check_classes(field, self.gateway_services);
         let Self { ingress_class, namespaces, publish_service, .. } = self;
+        let gateway_api = self.gateway_class.map(|class| GatewaySettings {
+            class,
+            addresses: self.gateway_addresses,
+            services: self.gateway_services,
+            publish_service: publish_service.clone(),
+        });
         // `secrets` is set once the listeners have been read.
-        let watched = Watched { ingress_class, namespaces, publish_service, secrets: false };
+        let watched = Watched { ingress_class, gateway_api, namespaces, publish_service, secrets: false };
         Some(Kubernetes {
             watched,
             hosts,
             nginx_defaults: self.nginx_defaults,
             certificates: field.scope().ingress_certificates.clone(),
         })
+    }
+}
+
+fn check_classes(field: &Field, services: Option<ServiceType>) {
+    if !field.has("gateway_class") {
+        field.forbid(&["gateway_addresses", "gateway_services"], "this needs `gateway_class`");
+        if !field.has("ingress_class") {
+            field.report("write `ingress_class`, `gateway_class` or both");
+        }
+    } else if field.has("gateway_addresses") {
+        if services == Some(ServiceType::LoadBalancer) {
+            field.forbid(&["gateway_services"], "with `gateway_addresses`, only ClusterIP is possible");
+        }
+    } else if !field.has("publish_service") {
+        field.forbid(&["gateway_services"], "this needs `publish_service`, which says where the gateway's pods are");
     }
 }
 

@@ -67,7 +67,9 @@ use scope::Scope;
 pub use syntax::json::parse_yaml;
 use syntax::yaml::{self, DuplicateKeys};
 use syntax::{Field, Reader};
-pub use values::{KNOWN_METHODS, Networks, Secret, Statuses, parse_duration, parse_size, parse_socket_address};
+pub use values::{
+    KNOWN_METHODS, Networks, Secret, Statuses, parse_duration, parse_duration_or_zero, parse_size, parse_socket_address,
+};
 
 /// A config's text and where it came from.
 #[derive(Clone, PartialEq, Eq)]

@@ -143,7 +143,7 @@ pub struct Config {
     /// Places in Consul or Nacos that hold more rules. They are merged into this file's rules, in order.
     #[serde(with = "As::<RuleSources>")]
     pub rules_from: Vec<RuleSource>,
-    /// Makes the gateway a Kubernetes Ingress controller.
+    /// Makes the gateway a Kubernetes controller, for Ingresses or the [Gateway API](gateway-api.md).
     #[serde(with = "As::<Option<KubernetesKeys>>")]
     pub kubernetes: Option<Kubernetes>,
     /// Where to send alerts.

@@ -50,11 +50,6 @@ impl Template {
         Ok(template)
     }
 
-    /// A path that has no variables, whatever signs it holds.
-    pub fn literal_path(path: &str) -> Self {
-        Self(vec![Piece::Text(escape_path(path))])
-    }
-
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|piece| if let Piece::Variable(name) = piece { Some(name.as_str()) } else { None })
     }

@@ -86,12 +86,16 @@ impl Syntax for DurationOrZero {
     const NAME: &str = "duration, or `0s`";
 
     fn read(field: &Field) -> Option<Self::Value> {
-        field.parse(|text| duration_from(0, text))
+        field.parse(parse_duration_or_zero)
     }
 }
 
 pub fn parse_duration(text: &str) -> Result<Micros, &'static str> {
     duration_from(MILLISECOND, text)
+}
+
+pub fn parse_duration_or_zero(text: &str) -> Result<Micros, &'static str> {
+    duration_from(0, text)
 }
 
 fn duration_from(least: Micros, text: &str) -> Result<Micros, &'static str> {

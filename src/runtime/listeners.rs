@@ -32,13 +32,20 @@ impl Listener {
 pub struct Listeners {
     pub clients: Vec<Listener>,
     pub admin: Option<Listener>,
+    /// After a take-over, the sockets that may belong to Kubernetes Gateways, until the cluster has been read.
+    pub(super) inherited: Vec<Listener>,
 }
 
 impl Listeners {
     pub(super) fn changed_to(&self, config: &Config) -> anyhow::Result<Self> {
         let admin =
             config::Listener { tls: config.admin.server_tls.clone(), ..config::Listener::plain(config.admin.listen) };
-        let (mut closing, mut closing_admin) = (self.clients.iter().collect(), self.admin.iter().collect());
+        let has_gateways =
+            config.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.watched.gateway_api.is_some());
+        // The sockets of Kubernetes Gateways are not the file's to change.
+        let (of_gateways, mut closing): (Vec<_>, Vec<_>) =
+            self.clients.iter().partition(|open| has_gateways && open.config.gateway.is_some());
+        let mut closing_admin = self.admin.iter().collect();
         let kept: Vec<_> = config.listeners.iter().map(|wanted| keep(wanted, &mut closing, config)).collect();
         let kept_admin = keep(&admin, &mut closing_admin, config);
         closing.append(&mut closing_admin);
@@ -49,10 +56,40 @@ impl Listeners {
             anyhow::Ok(Listener { socket, address, config: wanted.clone() })
         };
         let clients = config.listeners.iter().zip(kept).map(|(wanted, kept)| kept.map_or_else(|| open(wanted), Ok));
+        let is_unclaimed =
+            |old: &&Listener| has_gateways && config.listeners.iter().all(|own| own.address != old.config.address);
         Ok(Self {
-            clients: clients.collect::<Result<_, _>>().context("listen")?,
+            clients: clients
+                .chain(of_gateways.into_iter().cloned().map(Ok))
+                .collect::<Result<_, _>>()
+                .context("listen")?,
+            inherited: self.inherited.iter().filter(is_unclaimed).cloned().collect(),
             admin: Some(kept_admin.map_or_else(|| open(&admin), Ok).context("admin.listen")?),
         })
+    }
+
+    pub fn without_gateways(&self) -> Self {
+        let clients = self.clients.iter().filter(|open| open.config.gateway.is_none()).cloned().collect();
+        Self { clients, admin: self.admin.clone(), inherited: Vec::new() }
+    }
+
+    /// Adds a listener of a Kubernetes Gateway. It takes over the socket that a Gateway has at that address in `old`.
+    pub fn open(&mut self, config: config::Listener, old: &Self) -> anyhow::Result<()> {
+        let mut reusable = old.clients.iter().filter(|open| open.config.gateway.is_some()).chain(&old.inherited);
+        let (socket, address) = match reusable.find(|open| open.config.address == config.address) {
+            Some(open) => (open.socket.clone(), open.address),
+            None => bind(config.address, false, &[]).with_context(|| format!("cannot listen on {}", config.address))?,
+        };
+        self.clients.push(Listener { socket, address, config });
+        Ok(())
+    }
+
+    /// Returns whether the workers must be told. A Gateway's listener has a new name whenever its settings change.
+    pub fn replace_gateways(&mut self, new: Self) -> bool {
+        let identity = |open: &Listener| (open.address, open.config.name.clone());
+        let has_changed = !self.clients.iter().map(identity).eq(new.clients.iter().map(identity));
+        *self = new;
+        has_changed
     }
 }
 

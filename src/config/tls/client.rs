@@ -46,6 +46,11 @@ impl ClientTls {
         self.identity = Some(Identity(certificate));
     }
 
+    /// These settings, with the client certificate of `other`.
+    pub fn presenting_as(&self, other: &Self) -> Self {
+        Self { identity: other.identity.clone(), ..self.clone() }
+    }
+
     pub fn to_rustls(&self, protocols: &[&[u8]]) -> Arc<ClientConfig> {
         static SYSTEM_ROOTS: LazyLock<Arc<Trusted>> =
             LazyLock::new(|| Arc::new(Trusted::new(rustls_native_certs::load_native_certs().certs)));

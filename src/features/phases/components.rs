@@ -82,7 +82,7 @@ impl Changes<'_> {
             return false;
         }
         // An upstream's name is also that of its breaker.
-        let upstreams = route.upstreams().chain(route.mirror_upstream());
+        let upstreams = route.upstreams().chain(route.mirror_upstreams());
         let mut names =
             upstreams.chain(&route.rate_limits).chain(&route.in_flight_limits).chain(&route.circuit_breaker);
         // A queue looks at every upstream, to find those with the same servers as its own.

@@ -93,7 +93,7 @@ impl Parsed {
     }
 }
 
-fn parse(secret: &Secret) -> Result<Arc<CertifiedKey>, String> {
+pub fn parse(secret: &Secret) -> Result<Arc<CertifiedKey>, String> {
     let entry = |name| secret.data.as_ref().and_then(|data| data.get(name)).map_or(&[][..], |bytes| &bytes.0);
     let chain = tls::parse_certificates(entry("tls.crt")).map_err(|why| format!("tls.crt {why}"))?;
     tls::pair_up(chain, tls::parse_key(entry("tls.key")).map_err(|why| format!("tls.key {why}"))?)

@@ -86,7 +86,7 @@ async fn publish_address(client: &Client, (namespace, name): &Id, ingresses: &[A
     Some(())
 }
 
-async fn call<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Option<T> {
+pub async fn call<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Option<T> {
     static WARNINGS: Throttle = Throttle::new();
     let why = match clock::within(CALL_TIMEOUT, request).await {
         Some(Ok(answer)) => return Some(answer),

@@ -1,5 +1,5 @@
-//! The Ingress controller. It watches the cluster and publishes routes, endpoints and certificates as they change.
-//! While the API server is unreachable, what was last published stays in force.
+//! The controller for Ingresses and the Gateway API. It watches the cluster and publishes routes, endpoints and
+//! certificates as they change. While the API server is unreachable, what was last published stays in force.
 
 mod annotations;
 mod certificates;
@@ -7,6 +7,7 @@ mod claims;
 mod credentials;
 mod endpoints;
 mod feedback;
+mod gateway_api;
 mod ingress_routes;
 mod nginx;
 mod paths;
@@ -21,17 +22,23 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use kube::Client;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::ingresses::{AddIngresses, SOURCE};
 use crate::base::clock;
 use crate::config::kubernetes::Watched;
 use crate::policy::{MILLISECOND, Micros, SECOND};
-use crate::runtime::Gateway;
+use crate::runtime::{Gateway, Snapshot};
+use gateway_api::GatewayApi;
 use translate::Translator;
 use watch::{Change, Cluster, Id};
 
 /// A rollout changes many objects at once. Changes within this time are published together.
 const BATCH_WINDOW: Micros = 100 * MILLISECOND;
+/// For the Gateway API, where a change costs little.
+const SHORT_WINDOW: Micros = MILLISECOND;
+/// How often a port that could not be opened, or a status that could not be written, is tried again.
+const RECHECK_INTERVAL: Micros = 5 * SECOND;
 /// A watch does not report that it has recovered. If it has not, it fails again well within this time.
 const RECOVERY_TIME: Micros = 6 * SECOND;
 
@@ -44,8 +51,21 @@ pub(crate) async fn follow(gateway: Arc<Gateway>, watched: Watched) {
         clock::sleep(2 * SECOND).await;
     };
     let (cluster, changes) = Cluster::watch(&client, &watched);
-    let cluster = Arc::new(cluster);
-    tokio::join!(apply_changes(&gateway, &cluster, changes), feedback::report(&gateway, &cluster, client, &watched));
+    let gateway_api = watched.gateway_api.clone().map(GatewayApi::new).map(Mutex::new);
+    let controller =
+        Arc::new(Controller { cluster, ingresses: Mutex::default(), gateway_api, published: Notify::new() });
+    let Controller { cluster, gateway_api, published, .. } = &*controller;
+    let report_ingresses = async {
+        if watched.ingress_class.is_some() {
+            feedback::report(&gateway, cluster, client.clone(), &watched).await;
+        }
+    };
+    let report_gateways = async {
+        if let Some(state) = gateway_api {
+            gateway_api::report::run(&gateway, cluster, client.clone(), state, published).await;
+        }
+    };
+    tokio::join!(controller.apply_changes(&gateway, changes), report_ingresses, report_gateways);
 }
 
 async fn connect() -> anyhow::Result<Client> {
@@ -54,41 +74,129 @@ async fn connect() -> anyhow::Result<Client> {
     Ok(config.try_into()?)
 }
 
-async fn apply_changes(gateway: &Gateway, cluster: &Arc<Cluster>, mut changes: watch::Changes) {
-    let translator = Arc::new(Mutex::new(Translator::default()));
-    let (seen, translating) = (cluster.clone(), translator.clone());
-    let add: AddIngresses = Arc::new(move |config, endpoints| translating.lock().add(&seen, config, endpoints));
-    let mut pending = Pending::default();
-    let (mut due, mut good_at) = (None, Some(clock::now() + RECOVERY_TIME));
-    let at = |time: Option<Micros>| async move {
-        match time {
-            Some(time) => clock::sleep_until(time).await,
-            None => std::future::pending().await,
-        }
-    };
-    loop {
-        tokio::select! {
-            Some(change) = changes.next() => {
-                if let Change::Failed(why) = change {
-                    good_at = Some(clock::now() + RECOVERY_TIME);
-                    // Each watch words the same outage differently, so only the first error is reported.
-                    if !gateway.source_errors.lock().contains_key(SOURCE) {
-                        gateway.note_source(SOURCE, Err(why));
+struct Controller {
+    cluster: Cluster,
+    ingresses: Mutex<Translator>,
+    gateway_api: Option<Mutex<GatewayApi>>,
+    published: Notify,
+}
+
+impl Controller {
+    async fn apply_changes(self: &Arc<Self>, gateway: &Gateway, mut changes: watch::Changes) {
+        let mut pending = Pending::default();
+        let (mut due, mut good_at) = (None::<Micros>, Some(clock::now() + RECOVERY_TIME));
+        let (mut rested_at, mut recheck_at) = (0, self.gateway_api.as_ref().map(|_| clock::now() + RECHECK_INTERVAL));
+        let at = |time: Option<Micros>| async move {
+            match time {
+                Some(time) => clock::sleep_until(time).await,
+                None => std::future::pending().await,
+            }
+        };
+        loop {
+            tokio::select! {
+                Some(change) = changes.next() => {
+                    if let Change::Failed(why) = change {
+                        good_at = Some(clock::now() + RECOVERY_TIME);
+                        // Each watch words the same outage differently, so only the first error is reported.
+                        if !gateway.source_errors.lock().contains_key(SOURCE) {
+                            gateway.note_source(SOURCE, Err(why));
+                        }
+                    } else if let Some(window) = self.note(change, &mut pending) {
+                        due = due.into_iter().chain([rested_at.max(clock::now() + window)]).min();
                     }
-                } else if pending.add(change, &translator.lock()) {
-                    due = due.or(Some(clock::now() + BATCH_WINDOW));
+                }
+                () = at(due) => {
+                    due = None;
+                    if self.cluster.is_listed() {
+                        let started = clock::now();
+                        self.publish(std::mem::take(&mut pending), gateway).await;
+                        // A flood of changes gets at most half of this thread's time.
+                        rested_at = clock::now() + (clock::now() - started).min(BATCH_WINDOW);
+                    }
+                }
+                () = at(recheck_at) => {
+                    (due, recheck_at) = (Some(clock::now()), Some(clock::now() + RECHECK_INTERVAL));
+                    if let Some(api) = &self.gateway_api {
+                        api.lock().recheck();
+                    }
+                }
+                () = at(good_at) => {
+                    good_at = None;
+                    gateway.note_source(SOURCE, Ok(()));
                 }
             }
-            () = at(due) => {
-                due = None;
-                if cluster.is_listed() {
-                    std::mem::take(&mut pending).publish(gateway, cluster, &translator, &add).await;
-                }
+        }
+    }
+
+    /// Returns how long the change may wait for others, or `None` if it affects nothing.
+    fn note(&self, change: Change, pending: &mut Pending) -> Option<Micros> {
+        let mut is_urgent = false;
+        if let Some(mut api) = self.gateway_api.as_ref().map(Mutex::lock) {
+            is_urgent = api.note(&change, &self.cluster);
+            if let Change::Endpoints(service) = &change
+                && api.uses_service(service)
+            {
+                pending.endpoints.insert(service.clone());
+                is_urgent = true;
             }
-            () = at(good_at) => {
-                good_at = None;
-                gateway.note_source(SOURCE, Ok(()));
+        }
+        let affects_ingress = pending.add(change, &self.ingresses.lock());
+        if is_urgent { Some(SHORT_WINDOW) } else { affects_ingress.then_some(BATCH_WINDOW) }
+    }
+
+    async fn publish(self: &Arc<Self>, mut pending: Pending, gateway: &Gateway) {
+        let _changing = gateway.changing.lock().await;
+        let old = gateway.snapshot.load_full();
+        for secret in &pending.secrets {
+            // A Secret's problem is reported on the Ingresses that use it, and those reports are made with the routes.
+            pending.routes |= self.ingresses.lock().certificates.refresh(secret, &self.cluster);
+        }
+        let mut sockets = None;
+        if let Some((mut api, settings)) =
+            self.gateway_api.as_ref().map(Mutex::lock).zip(old.config.kubernetes.as_ref())
+        {
+            sockets = api.resolve(&self.cluster, settings, &gateway.listeners.borrow());
+            pending.routes |= api.has_stale_routes();
+        }
+        if pending.routes {
+            self.publish_routes(gateway, &old).await;
+        } else {
+            self.publish_in_place(&pending, &old);
+        }
+        if let Some(sockets) = sockets {
+            sockets.publish(gateway);
+        }
+        self.published.notify_one();
+    }
+
+    /// This publishes all endpoints and certificates too.
+    async fn publish_routes(self: &Arc<Self>, gateway: &Gateway, old: &Snapshot) {
+        let (loaded, controller) = (old.loaded.clone(), self.clone());
+        let add: AddIngresses = Arc::new(move |config, endpoints| {
+            let problems = controller.ingresses.lock().add(&controller.cluster, config, endpoints);
+            if let Some(api) = &controller.gateway_api {
+                api.lock().add(&controller.cluster, config, endpoints);
             }
+            problems
+        });
+        if let Ok(loaded) = tokio::task::spawn_blocking(move || loaded.with_ingresses(Some(add))).await {
+            gateway.swap_in(loaded, old.overrides.clone());
+            gateway.snapshot.load().drop_unused_metrics();
+        }
+    }
+
+    fn publish_in_place(&self, pending: &Pending, snapshot: &Snapshot) {
+        if !pending.secrets.is_empty() {
+            self.ingresses.lock().certificates.publish(&snapshot.config);
+        }
+        if pending.endpoints.is_empty() {
+            return;
+        }
+        let mut changed = self.ingresses.lock().endpoints_of(&pending.endpoints, &self.cluster);
+        changed
+            .extend(self.gateway_api.iter().flat_map(|api| api.lock().endpoints_of(&pending.endpoints, &self.cluster)));
+        for (upstream, servers) in changed {
+            snapshot.update_endpoints(&upstream, servers);
         }
     }
 }
@@ -106,7 +214,7 @@ impl Pending {
     /// Returns false if no Ingress is affected.
     fn add(&mut self, change: Change, translator: &Translator) -> bool {
         match change {
-            Change::Ingresses => self.routes = true,
+            Change::Listed | Change::Ingresses => self.routes = true,
             Change::Service(service) if translator.uses_service(&service) => self.routes = true,
             Change::Endpoints(service) if translator.uses_service(&service) => _ = self.endpoints.insert(service),
             Change::Secret(secret) if translator.credentials.uses(&secret) => self.routes = true,
@@ -114,35 +222,5 @@ impl Pending {
             _ => return false,
         }
         true
-    }
-
-    async fn publish(
-        mut self,
-        gateway: &Gateway,
-        cluster: &Cluster,
-        translator: &Mutex<Translator>,
-        add: &AddIngresses,
-    ) {
-        let _changing = gateway.changing.lock().await;
-        let old = gateway.snapshot.load_full();
-        for secret in &self.secrets {
-            // A Secret's problem is reported on the Ingresses that use it, and those reports are made with the routes.
-            self.routes |= translator.lock().certificates.refresh(secret, cluster);
-        }
-        if self.routes {
-            // This publishes all endpoints and certificates too.
-            let (loaded, add) = (old.loaded.clone(), add.clone());
-            if let Ok(loaded) = tokio::task::spawn_blocking(move || loaded.with_ingresses(Some(add))).await {
-                gateway.swap_in(loaded, old.overrides.clone());
-                gateway.snapshot.load().drop_unused_metrics();
-            }
-            return;
-        }
-        if !self.secrets.is_empty() {
-            translator.lock().certificates.publish(&old.config);
-        }
-        for (upstream, servers) in translator.lock().endpoints_of(&self.endpoints, cluster) {
-            old.update_endpoints(&upstream, servers);
-        }
     }
 }

@@ -15,11 +15,12 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::credentials::CredentialSecret;
+use super::gateway_api::watch::{self as gateway_api, Resources};
 use crate::base::clock;
 use crate::config::kubernetes::Watched;
 use crate::policy::SECOND;
 
-const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const OPAQUE: &str = "type=Opaque";
 /// The length of one watch request. A connection that dies silently goes unnoticed for at most this long.
 const WATCH_SECONDS: u32 = 60;
@@ -29,8 +30,10 @@ pub type Id = (String, String);
 pub type Changes = SelectAll<LocalBoxStream<'static, Change>>;
 
 pub enum Change {
-    /// An Ingress has changed, or some kind of object was listed anew.
+    /// Some kind of object was listed anew, so any of them may have changed.
+    Listed,
     Ingresses,
+    GatewayApi(gateway_api::Change),
     Service(Id),
     /// An EndpointSlice of this Service has changed.
     Endpoints(Id),
@@ -38,21 +41,23 @@ pub enum Change {
     Failed(String),
 }
 
-pub trait Object:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + 'static
-{
-}
+pub trait Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {}
 
-impl<K> Object for K where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + 'static
-{
-}
+impl<K> Object for K where K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {}
 
 /// One store for each namespace that is watched, or one for all.
 pub struct Objects<K: Object>(Vec<Store<K>>);
 
+impl<K: Object> Default for Objects<K> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+#[derive(Default)]
 pub struct Cluster {
-    ingress_class: String,
+    ingress_class: Option<String>,
+    pub gateway_api: Resources,
     ingresses: Objects<Ingress>,
     pub services: Objects<Service>,
     pub slices: Objects<EndpointSlice>,
@@ -71,19 +76,27 @@ pub fn service_of(slice: &EndpointSlice) -> Id {
 impl Cluster {
     /// The copy stays up to date only while the stream of changes is polled.
     pub fn watch(client: &Client, watched: &Watched) -> (Self, Changes) {
-        let mut watches = Watches { client, namespaces: &watched.namespaces, changes: SelectAll::new() };
-        let cluster = Self {
-            ingress_class: watched.ingress_class.clone(),
-            ingresses: watches.add(None, |_| Change::Ingresses),
-            services: watches.add(None, |service| Change::Service(id_of(service))),
-            slices: watches.add(None, |slice| Change::Endpoints(service_of(slice))),
-            secrets: if watched.secrets {
-                watches.add(Some("type=kubernetes.io/tls"), |secret| Change::Secret(id_of(secret)))
-            } else {
-                Objects(Vec::new())
-            },
-            credentials: watches.add(Some(OPAQUE), |secret| Change::Secret(id_of(secret))),
-        };
+        let mut watches = Watches { client, namespaces: watched.namespaces.clone(), changes: SelectAll::new() };
+        let mut cluster = Self { ingress_class: watched.ingress_class.clone(), ..Self::default() };
+        if watched.ingress_class.is_some() {
+            cluster.ingresses = watches.add(None, |_| Change::Ingresses);
+            cluster.credentials = watches.add(Some(OPAQUE), |secret| Change::Secret(id_of(secret)));
+        }
+        if watched.secrets || watched.gateway_api.is_some() {
+            cluster.secrets = watches.add(Some("type=kubernetes.io/tls"), |secret| Change::Secret(id_of(secret)));
+        }
+        if let Some(settings) = &watched.gateway_api {
+            cluster.gateway_api = Resources::watch(&mut watches);
+            // Gateways get their addresses and their pods from the gateway's own Service.
+            if let Some((own, _)) = &settings.publish_service
+                && !watches.namespaces.is_empty()
+                && !watches.namespaces.contains(own)
+            {
+                watches.namespaces.push(own.clone());
+            }
+        }
+        cluster.services = watches.add(None, |service| Change::Service(id_of(service)));
+        cluster.slices = watches.add(None, |slice| Change::Endpoints(service_of(slice)));
         (cluster, watches.changes)
     }
 
@@ -93,16 +106,17 @@ impl Cluster {
             && self.slices.is_listed()
             && self.secrets.is_listed()
             && self.credentials.is_listed()
+            && self.gateway_api.is_listed()
     }
 
     /// The Ingresses of the gateway's class, the oldest first.
     pub fn ingresses(&self) -> Vec<Arc<Ingress>> {
         let is_ours = |ingress: &Arc<Ingress>| {
             let class = ingress.spec.as_ref().and_then(|spec| spec.ingress_class_name.as_ref());
-            class.or(ingress.annotations().get("kubernetes.io/ingress.class")) == Some(&self.ingress_class)
+            class.or(ingress.annotations().get("kubernetes.io/ingress.class")) == self.ingress_class.as_ref()
         };
-        let mut ingresses: Vec<_> = self.ingresses.all().filter(is_ours).collect();
-        ingresses.sort_by_cached_key(|ingress| (ingress.creation_timestamp(), id_of(&**ingress)));
+        let mut ingresses = self.ingresses.oldest_first();
+        ingresses.retain(is_ours);
         ingresses
     }
 }
@@ -116,31 +130,83 @@ impl<K: Object> Objects<K> {
         self.0.iter().flat_map(Store::state)
     }
 
-    fn is_listed(&self) -> bool {
+    pub fn get_cluster_wide(&self, name: &str) -> Option<Arc<K>> {
+        self.0.first()?.get(&ObjectRef::new(name))
+    }
+
+    pub fn oldest_first(&self) -> Vec<Arc<K>> {
+        let mut objects: Vec<_> = self.all().collect();
+        objects.sort_by_cached_key(|object| (object.creation_timestamp(), id_of(&**object)));
+        objects
+    }
+
+    pub fn is_listed(&self) -> bool {
         self.0.iter().all(|store| store.wait_until_ready().now_or_never().is_some())
     }
 }
 
-struct Watches<'a> {
+pub struct Watches<'a> {
     client: &'a Client,
-    namespaces: &'a [String],
+    /// Empty for all.
+    namespaces: Vec<String>,
     changes: Changes,
 }
 
 impl Watches<'_> {
-    fn add<K: Object>(&mut self, fields: Option<&str>, describe: fn(&K) -> Change) -> Objects<K> {
-        let apis = match self.namespaces {
+    pub fn add<K: Object<Scope = NamespaceResourceScope>>(
+        &mut self,
+        fields: Option<&str>,
+        describe: fn(&K) -> Change,
+    ) -> Objects<K> {
+        self.start(self.apis(), fields, |_| {}, describe)
+    }
+
+    /// `trim` takes out what is never read, to save memory.
+    pub fn add_trimmed<K: Object<Scope = NamespaceResourceScope>>(
+        &mut self,
+        trim: fn(&mut K),
+        describe: fn(&K) -> Change,
+    ) -> Objects<K> {
+        self.start(self.apis(), None, trim, describe)
+    }
+
+    pub fn add_cluster_wide<K: Object>(&mut self, describe: fn(&K) -> Change) -> Objects<K> {
+        self.start(vec![Api::all(self.client.clone())], None, |_| {}, describe)
+    }
+
+    fn apis<K: Object<Scope = NamespaceResourceScope>>(&self) -> Vec<Api<K>> {
+        match &self.namespaces[..] {
             [] => vec![Api::all(self.client.clone())],
             some => some.iter().map(|namespace| Api::namespaced(self.client.clone(), namespace)).collect(),
-        };
+        }
+    }
+
+    fn start<K: Object>(
+        &mut self,
+        apis: Vec<Api<K>>,
+        fields: Option<&str>,
+        trim: fn(&mut K),
+        describe: fn(&K) -> Change,
+    ) -> Objects<K> {
         let config =
             watcher::Config { field_selector: fields.map(str::to_owned), ..Default::default() }.timeout(WATCH_SECONDS);
+        let tolerated = match (fields, &*K::kind(&())) {
+            // A gateway that serves no basic auth need not be allowed to list Secrets.
+            (Some(OPAQUE), _) => Some(403),
+            // Without these two the Gateway API cannot be used at all, which is worth an error.
+            (_, "GatewayClass" | "Gateway") => None,
+            // A CRD may not be installed.
+            _ => Some(404),
+        };
         let watch = |api: Api<K>| {
             let (store, writer) = reflector::store();
-            let events = watcher(api, config.clone()).modify(|object| object.managed_fields_mut().clear());
-            // A gateway that serves no basic auth need not be allowed to list Secrets.
-            let events = empty_while_refused(events, (fields == Some(OPAQUE)).then_some(403));
-            let changes = events.reflect(writer).filter_map(move |event| change_of(event, describe));
+            let events = watcher(api, config.clone()).modify(move |object| {
+                object.meta_mut().managed_fields = None;
+                trim(object);
+            });
+            let changes = empty_while_refused(events, tolerated)
+                .reflect(writer)
+                .filter_map(move |event| change_of(event, describe));
             self.changes.push(changes.boxed_local());
             store
         };
@@ -171,7 +237,7 @@ fn empty_while_refused<K>(
 async fn change_of<K: Object>(event: watcher::Result<watcher::Event<K>>, describe: fn(&K) -> Change) -> Option<Change> {
     match event {
         Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => Some(describe(&object)),
-        Ok(watcher::Event::InitDone) => Some(Change::Ingresses),
+        Ok(watcher::Event::InitDone) => Some(Change::Listed),
         Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => None,
         // 410 means that the API server has compacted its history. That is normal, and the watcher lists again.
         Err(watcher::Error::WatchError(status)) if status.code == 410 => None,

@@ -76,8 +76,8 @@ pub(super) fn ask(state_dir: &Path, is_forced: bool) -> anyhow::Result<Answer> {
         let (address, config) = (socket.local_addr()?, config::Listener::plain(configured));
         io::Result::Ok(Listener { socket: Arc::new(socket), address, config })
     };
-    let clients = offer.clients.into_iter().map(receive).collect::<io::Result<_>>()?;
-    let listeners = Listeners { clients, admin: offer.admin.map(receive).transpose()? };
+    let clients: Vec<_> = offer.clients.into_iter().map(receive).collect::<io::Result<_>>()?;
+    let listeners = Listeners { inherited: clients.clone(), clients, admin: offer.admin.map(receive).transpose()? };
     let queue = offer.queue_identity.map(|identity| Queue::standby(state_dir, identity)).transpose()?;
     Ok(Answer::Offer(Predecessor { stream, pid: offer.pid, lock }, Inherited { listeners, queue }))
 }
