@@ -34,6 +34,7 @@ mod fleet;
 mod forecast;
 mod forwarding;
 mod fuzz;
+mod gateway_api;
 mod http2;
 mod import;
 mod import_nginx;

@@ -15,7 +15,7 @@ const RECIPES: &str = "docs/recipes.md";
 const PRODUCTS: &str = r#"{"products": ["tea", "coffee"]}"#;
 
 /// The first code block in `language` under a heading.
-fn block(page: &str, heading: &str, language: &str) -> String {
+pub fn block(page: &str, heading: &str, language: &str) -> String {
     let page = read(page);
     let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
     section.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap().to_owned()

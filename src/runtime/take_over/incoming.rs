@@ -40,7 +40,7 @@ pub struct Predecessor {
 }
 
 pub(super) enum Answer {
-    Offer(Predecessor, Inherited),
+    Offer(Predecessor, Box<Inherited>),
     /// The gateway is about to exit, or has only just taken the lock.
     Silence,
 }
@@ -79,7 +79,7 @@ pub(super) fn ask(state_dir: &Path, is_forced: bool) -> anyhow::Result<Answer> {
     let clients: Vec<_> = offer.clients.into_iter().map(receive).collect::<io::Result<_>>()?;
     let listeners = Listeners { inherited: clients.clone(), clients, admin: offer.admin.map(receive).transpose()? };
     let queue = offer.queue_identity.map(|identity| Queue::standby(state_dir, identity)).transpose()?;
-    Ok(Answer::Offer(Predecessor { stream, pid: offer.pid, lock }, Inherited { listeners, queue }))
+    Ok(Answer::Offer(Predecessor { stream, pid: offer.pid, lock }, Box::new(Inherited { listeners, queue })))
 }
 
 impl Predecessor {

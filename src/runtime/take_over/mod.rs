@@ -66,7 +66,7 @@ impl Claim {
                 }
                 Ok((Self::Vacant(lock, saved), Inherited::default()))
             }
-            Ok(Found::Gateway(predecessor, inherited)) => Ok((Self::TakeOver(predecessor), inherited)),
+            Ok(Found::Gateway(predecessor, inherited)) => Ok((Self::TakeOver(predecessor), *inherited)),
             Err(error) if take_over => Err(error.context(format!("cannot take over in {}", state_dir.display()))),
             Err(error) => {
                 tracing::info!("running without the lock on {}: {error:#}", state_dir.display());
@@ -92,7 +92,7 @@ impl Claim {
 
 enum Found {
     Nobody(StateLock),
-    Gateway(Predecessor, Inherited),
+    Gateway(Predecessor, Box<Inherited>),
 }
 
 fn find_owner(state_dir: &Path, take_over: bool) -> anyhow::Result<Found> {

@@ -69,7 +69,7 @@ impl Try<'_> {
     }
 
     fn host(&self) -> &HeaderValue {
-        let passed_on = self.request.client_host.filter(|_| !self.server.origin.https || self.upstream.config.keeps_host);
+        let passed_on = self.request.client_host.filter(|_| !self.server.origin.https || self.config.keeps_host);
         self.config.host.as_ref().or(passed_on).unwrap_or(&self.server.host)
     }
 

@@ -1,5 +1,5 @@
 use std::net::{SocketAddr, TcpStream};
-use std::process::Output;
+use std::process::{Command, Output};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -134,10 +134,15 @@ impl KubeCluster {
     pub fn gateway(&self, config: &str) -> Gateway {
         let folder = Folder::new();
         let mut command = folder.write("tidegate.yaml", completed(config)).command(BINARY, &["run"]);
+        self.sign_in(&mut command);
+        folder.launch(command)
+    }
+
+    /// Points a gateway at this cluster.
+    pub fn sign_in(&self, command: &mut Command) {
         command.env("KUBECONFIG", self.folder.path("gateway.conf"));
         for proxy in ["HTTPS_PROXY", "https_proxy", "KUBERNETES_SERVICE_HOST"] {
             command.env_remove(proxy);
         }
-        folder.launch(command)
     }
 }

@@ -1,5 +1,6 @@
 //! BackendTLSPolicy: which Service ports are reached over TLS, and how their certificates are checked.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -47,10 +48,10 @@ impl TlsPolicies {
                 let key = (target.id_from(&namespace), target.section_name.clone());
                 if !target.is_core("Service") {
                     accepted = accepted.and(fail("Invalid", "a target must be a Service"));
-                } else if all.by_target.contains_key(&key) {
-                    accepted = fail("Conflicted", format!("an older policy has the target {}", target.name));
+                } else if let Entry::Vacant(entry) = all.by_target.entry(key) {
+                    entry.insert(tls.clone().ok());
                 } else {
-                    all.by_target.insert(key, tls.clone().ok());
+                    accepted = fail("Conflicted", format!("an older policy has the target {}", target.name));
                 }
             }
             all.policies.push(Resolved { object, accepted, resolved: authorities.resolved });
