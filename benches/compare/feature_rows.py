@@ -103,6 +103,7 @@ FEATURE_ROWS = {
         "The access log goes to a file. A fallback that serves calls no upstream. `stale` keeps a copy for each of "
         "the 10,000 callers. With a part, each request makes two calls and joins two 1 kB objects.",
         tidegate("access log", Feature.ACCESS_LOG, proof=logged_every_request),
+        tidegate("a header edit", Feature.EDITS),
         tidegate("respond fallback, unused", Feature.RESPOND, proof=falls_back_to("respond")),
         tidegate("respond fallback, serving", Feature.RESPOND, Feature.DEGRADED, proof=answers_with("unknown user")),
         tidegate("keeping stale copies", Feature.STALE, proof=falls_back_to("stale")),
@@ -133,6 +134,7 @@ FEATURE_ROWS = {
         "Two workers have both cores, and so share one with the load: compare their two lines with each other.",
         tidegate("two workers, 10,000 keys", settings=TWO_WORKERS),
         tidegate("two workers, one hot key", settings=TWO_WORKERS, load=HOT_KEY),
+        tidegate("two workers, one adaptive upstream", Feature.ADAPTIVE, settings=TWO_WORKERS),
     ),
 }
 

@@ -10,7 +10,7 @@ from memory import BYTES_PER_CONNECTION, BYTES_PER_KEY, measure_idle_connections
 from proofs import refuses_strangers
 from proxies import Contender, Launcher, Settings
 from report import Figures
-from shapes import WITH_KEY, WITH_RS256, Shape
+from shapes import BROWSER, WITH_KEY, WITH_RS256, Shape
 from speed import CPU_PER_REQUEST, Speed
 from templating import Feature
 from transfer import measure_transfers
@@ -60,6 +60,11 @@ PEER_ROWS = {
         contenders=(*EVERYONE, Contender("Traefik, experimental fastProxy", "traefik", (Feature.FAST_PROXY,))),
         references=(NGINX,),
     ),
+    "browser": Row(
+        "Guarded, with a browser's request: 20 headers, and 2 kB of cookies.",
+        Speed(Wrk(shape=BROWSER)),
+        contenders=(TIDEGATE, NGINX, HAPROXY),
+    ),
     "fixed-rate": Row(
         "Guarded, on one key, at 20,000 requests a second: 200 connections each send every 10 ms. A connection waits "
         "for its answer, so one slower than that holds requests back (coordinated omission); the waits that those "
@@ -77,6 +82,13 @@ PEER_ROWS = {
         f"Guarded. {HTTP2_LOAD}",
         Speed(H2load()),
         features=(Feature.UNREACHED_LIMIT, Feature.HTTP2),
+    ),
+    "h2-both": Row(
+        f"Guarded, with HTTP/2 to the upstream too. {HTTP2_LOAD}",
+        Speed(H2load()),
+        features=(Feature.UNREACHED_LIMIT, Feature.HTTP2, Feature.HTTP2_UPSTREAM),
+        contenders=(TIDEGATE, HAPROXY),
+        references=(HAPROXY,),
     ),
     "h2-refused": Row(
         f"Refused. {HTTP2_LOAD}",
@@ -96,6 +108,12 @@ PEER_ROWS = {
     "new-connection": Row(
         "Guarded, with a new client connection for each request.",
         Speed(Wrk(shape=Shape(headers=(WITH_KEY, "Connection: close")))),
+    ),
+    "handshake": Row(
+        "Guarded, with a new TLS connection for each request.",
+        Speed(Wrk(shape=Shape(headers=(WITH_KEY, "Connection: close")), scheme="https")),
+        features=(Feature.UNREACHED_LIMIT, Feature.TLS),
+        contenders=(TIDEGATE, NGINX, HAPROXY),
     ),
     "redis": Row(
         "Guarded, with an exact limit in Redis. Redis's own CPU time is not counted.",

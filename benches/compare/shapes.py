@@ -55,4 +55,24 @@ PLAIN = Shape()
 WITH_RS256 = Shape(headers=("Authorization: Bearer $rs256",))
 KEY_AMONG_MANY = Shape(headers=(f"{KEY_HEADER}: $spread",))
 EACH_ROUTE = Shape("/service-$number/items")
+BROWSER = Shape(
+    "/small?page=2&sort=price",
+    (
+        WITH_KEY,
+        "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0 Safari/537.36",
+        "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8",
+        "Accept-Encoding: gzip, deflate, br, zstd",
+        "Accept-Language: en-GB,en;q=0.9",
+        "Referer: https://shop.example.com/products?page=1&sort=price",
+        "Connection: keep-alive",
+        "Cache-Control: max-age=0",
+        "Priority: u=0, i",
+        "Upgrade-Insecure-Requests: 1",
+        "DNT: 1",
+        *(f"Sec-Fetch-{line}" for line in ("Dest: document", "Mode: navigate", "Site: same-origin", "User: ?1")),
+        *(f"Sec-CH-UA{line}" for line in (': "Chromium";v="140"', "-Mobile: ?0", '-Platform: "Linux"')),
+        "Cookie: " + "; ".join(f"cookie{number}=$key$key$key" for number in range(19)),
+    ),
+)
+"""20 headers with Host, and 2 kB of cookies."""
 JSON_POST = Shape(headers=(WITH_KEY, "Content-Type: application/json"), body='{"item": 7, "count": 2, "user": "$key"}')

@@ -15,6 +15,7 @@ tracing: {otlp: "http://127.0.0.1:{{upstream_port}}", sample: 1%}  # if tracing
 upstreams:
   service:
     servers: ["http://127.0.0.1:{{upstream_port}}"]
+    protocol: http2                           # if http2_upstream
     concurrency: adaptive                     # if adaptive
     concurrency: {limit: 6000, max_wait: 9s}  # if bulkhead
     idempotency_keys: true                    # if queue
@@ -62,6 +63,7 @@ routes:
     fallback: [{respond: {json: {name: Unknown User}}}]        # if respond
     fallback: [{stale: 10m}]                                   # if stale
     fallback: [{queue: {prefer_async: true, concurrency: 1}}]  # if queue
+    request_headers: {set: {X-Real-IP: {from: ip}}}            # if edits
     cache: 1h                                                  # if cache
     compress: {encodings: gzip, levels: {gzip: {{gzip_level}}}}  # if gzip
     parts: {extra: {upstream: service, path: /json}}           # if parts
