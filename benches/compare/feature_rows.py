@@ -5,7 +5,7 @@ from functools import partial
 from backlog import measure_queue
 from load import Wrk
 from memory import fill_table
-from operations import REPEATS, measure_operations
+from operations import REPEATS, measure_operations, measure_revocation
 from proofs import (
     Proof,
     answers_with,
@@ -143,6 +143,12 @@ OPERATION_ROWS = {
         f"Medians of {REPEATS} calls, after traffic has touched every route. Each reload changes a breaker.",
         measure_operations,
         contenders=(tidegate("1 route"), tidegate("10,000 routes", settings=MANY_ROUTES)),
+        references=(),
+    ),
+    "revocation": Row(
+        f"From saving a file of a million API keys until the removed key is refused, {REPEATS} times.",
+        measure_revocation,
+        contenders=(tidegate("a million keys", Feature.API_KEYS, settings=Settings(key="consumer")),),
         references=(),
     ),
 }
