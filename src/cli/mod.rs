@@ -67,7 +67,7 @@ enum Command {
     /// Ask a running gateway whether it is ready; exit 0 if it is
     Ready(ready::Args),
     /// Print the config's JSON Schema, for editors
-    Schema,
+    Schema(schema::Args),
     /// Print the completion script for a shell
     Completions(completions::Args),
 }
@@ -90,7 +90,7 @@ pub fn main() -> ExitCode {
         Command::Key(command) => key::run(&command),
         Command::Demo(args) => demo::run(args),
         Command::Ready(args) => ready::run(args),
-        Command::Schema => schema::run(),
+        Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => completions::run(&args),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -8,13 +8,13 @@ use schemars::{Schema, json_schema};
 use serde_json::{Value, json};
 
 use super::Config;
-use super::provider::{ANNOTATIONS, OWN_ANNOTATIONS};
+use super::provider::{ANNOTATIONS, OWN_ANNOTATIONS, PolicyKeys};
 use super::syntax::{Syntax, schema};
 
 /// What `tidegate schema` prints.
 pub fn json_schema() -> Schema {
     let mut published = json_schema!({"$schema": "http://json-schema.org/draft-07/schema#"});
-    published.ensure_object().append(full_schema().ensure_object());
+    published.ensure_object().append(full_schema::<Config>().ensure_object());
     published.insert("title".to_owned(), "Tidegate's config".into());
     published.insert("type".to_owned(), "object".into());
     published.insert("patternProperties".to_owned(), json!({"^x-": {}}));
@@ -30,14 +30,17 @@ pub fn json_schema() -> Schema {
 /// The generated part of `docs/reference.md`: a table for each section, and then the Ingress annotations.
 pub fn markdown() -> String {
     let mut page = String::new();
-    write_section(full_schema().as_value(), &mut HashSet::new(), &mut page);
+    let (sections, mut written) = ([full_schema::<Config>(), full_schema::<PolicyKeys>()], HashSet::new());
+    for section in &sections {
+        write_section(section.as_value(), &mut written, &mut page);
+    }
     write_annotations(&mut page);
     page
 }
 
-fn full_schema() -> Schema {
+pub(super) fn full_schema<S: Syntax>() -> Schema {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    Config::schema(&mut settings.into_generator())
+    S::schema(&mut settings.into_generator())
 }
 
 /// Writes a section, and then those inside it. One that is used in several places is written once.
@@ -61,7 +64,7 @@ fn write_section<'a>(section: &'a Value, written: &mut HashSet<&'a str>, page: &
     }
 }
 
-fn default_of(key: &Value) -> String {
+pub(super) fn default_of(key: &Value) -> String {
     match &key["default"] {
         Value::Null if key[schema::REQUIRED] == true => "required".to_owned(),
         Value::Null | Value::Object(_) => String::new(),

@@ -12,6 +12,7 @@ use super::syntax::yaml::{Node, Value};
 use super::syntax::{Field, Map, Schema, SchemaGenerator, Syntax};
 use super::tls::IngressCertificates;
 use super::upstreams::Server;
+use super::{Config, auth};
 
 /// What one section needs to know about the others. It is filled before any of them is read, so their order does not
 /// matter. An entry with a mistake still counts as defined, so that the mistake is reported only once.
@@ -44,6 +45,25 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// For an object that a provider watches. It may name what `config` defines, but no upstreams other than `upstreams`.
+    pub fn of_provider(config: &Config, upstreams: &[String]) -> Self {
+        Self {
+            has_jwt: config.jwt.is_some() || config.auth.values().any(|each| matches!(**each, auth::Provider::Jwt(_))),
+            auth: config.auth.keys().cloned().collect(),
+            // A queue is refused later, with a clearer message.
+            has_state_dir: true,
+            has_fleet: config.fleet.is_some(),
+            stores: config.stores.keys().cloned().collect(),
+            rate_limits: config.rate_limits.keys().cloned().collect(),
+            in_flight_limits: config.in_flight_limits.keys().cloned().collect(),
+            upstreams: upstreams.iter().cloned().collect(),
+            circuit_breakers: config.circuit_breakers.keys().cloned().collect(),
+            flags: config.flags.keys().cloned().collect(),
+            is_of_provider: true,
+            ..Self::default()
+        }
+    }
+
     pub fn of_file(root: &Node) -> Self {
         let value = |key| root.entry(key).map(|entry| &entry.node).filter(|node| !node.is_null());
         let names = |key| value(key).iter().flat_map(|map| map.entries()).map(|entry| entry.key.to_string()).collect();

@@ -1,6 +1,8 @@
 //! What the Gateway API's conformance suite does not try: the other ways to keep Gateways apart, several replicas,
 //! resources that are wrong, and the rest of the product. The scenarios share one API server, with the standard CRDs.
 
+mod traffic_policy;
+
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 

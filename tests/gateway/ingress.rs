@@ -31,11 +31,6 @@ fn ingress(name: &str, at: &str, annotations: Value) -> Value {
     })
 }
 
-fn service(namespace: &str, name: &str) -> Value {
-    let (metadata, ports) = (json!({"namespace": namespace, "name": name}), json!([{"name": "http", "port": 80}]));
-    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": ports}})
-}
-
 struct Scene {
     cluster: KubeCluster,
     gateway: Gateway,

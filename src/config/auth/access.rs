@@ -4,7 +4,7 @@ use crate::config::root::Config;
 use crate::config::syntax::{As, Deserialize, Field, JsonSchema, Map, NeedsOne, NonEmpty, Section, Syntax};
 use crate::config::values::Networks;
 
-const NONE: &str = "none";
+pub const NO_AUTH: &str = "none";
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Access {
@@ -73,7 +73,7 @@ impl Section for AccessKeys {
                 value.report("this has no value; give it one, or remove the key");
             }
         }
-        let (anonymous, providers): (Vec<_>, _) = self.auth.into_iter().flatten().partition(|name| name == NONE);
+        let (anonymous, providers): (Vec<_>, _) = self.auth.into_iter().flatten().partition(|name| name == NO_AUTH);
         Some(Access {
             providers,
             admits_anonymous: !anonymous.is_empty(),
@@ -84,15 +84,15 @@ impl Section for AccessKeys {
     }
 }
 
-struct ProviderName;
+pub(in crate::config) struct ProviderName;
 
 impl Syntax for ProviderName {
     type Value = String;
     const NAME: &str = "name";
 
     fn read(field: &Field) -> Option<Self::Value> {
-        if field.text()?.trim().eq_ignore_ascii_case(NONE) {
-            return Some(NONE.to_owned());
+        if field.text()?.trim().eq_ignore_ascii_case(NO_AUTH) {
+            return Some(NO_AUTH.to_owned());
         }
         field.reference("auth provider", &field.scope().auth)
     }
@@ -102,7 +102,7 @@ impl NeedsOne for ProviderName {
     const IF_EMPTY: &str = "name an auth provider, or write `none`";
 }
 
-struct RequiredValue;
+pub(in crate::config) struct RequiredValue;
 
 impl Syntax for RequiredValue {
     type Value = String;
@@ -119,7 +119,7 @@ impl NeedsOne for RequiredValue {
 pub(in crate::config) fn check_use(config: &Config, file: &Field) {
     for (name, field) in file.entries_of("auth") {
         let mut rules = config.routes.values().map(|route| &route.access).chain([&config.defaults.access]);
-        if name.eq_ignore_ascii_case(NONE) {
+        if name.eq_ignore_ascii_case(NO_AUTH) {
             field.report("`none` stands for no authentication, so it cannot be a provider's name");
         } else if !rules.any(|access| access.providers.contains(&name)) {
             field.warn("no route names this provider in its `auth`, so it protects nothing");

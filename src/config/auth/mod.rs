@@ -11,8 +11,8 @@ use std::sync::Arc;
 use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Method};
 
-pub use access::{Access, Requirement};
-pub(super) use access::{AccessKeys, check_use};
+pub use access::{Access, NO_AUTH, Requirement};
+pub(super) use access::{AccessKeys, ProviderName, RequiredValue, check_use};
 pub use credential_file::{CredentialFile, Credentials};
 use htpasswd::Passwords;
 use key_file::KeyTable;

@@ -1,22 +1,21 @@
 //! Reads the route and upstream settings that users give to a provider, such as an Ingress's annotations.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
+use super::values;
 use crate::config::breakers::{Breaker, BreakerKeys};
 use crate::config::limits::{Limit, LimitKeys};
-use crate::config::provenance::{Position, Provenance};
+use crate::config::provenance::Provenance;
 use crate::config::routes::{self, Route};
 use crate::config::scope::{Scope, shared};
-use crate::config::syntax::json::to_node;
-use crate::config::syntax::{Field, Map, Plain, Reader, annotation_keys};
+use crate::config::syntax::{Field, Map, Plain, annotation_keys};
 use crate::config::upstreams::Upstream;
-use crate::config::{Config, Problem, auth};
+use crate::config::{Config, Problem};
 
-const NO_QUEUE: &str = "a queue can be set only in the gateway's file";
+pub(super) const NO_QUEUE: &str = "a queue can be set only in the gateway's file";
 
 /// The annotations that do more than set the key of the same name, each with its text for the reference.
 pub const OWN_ANNOTATIONS: [(&str, &str); 3] = [
@@ -77,31 +76,15 @@ impl Template {
         upstreams: &[String],
         config: &Config,
     ) -> Result<Self, Vec<Problem>> {
-        let scope = Scope {
-            has_jwt: config.jwt.is_some() || config.auth.values().any(|each| matches!(**each, auth::Provider::Jwt(_))),
-            auth: config.auth.keys().cloned().collect(),
-            // A queue is refused later, with a clearer message.
-            has_state_dir: true,
-            has_fleet: config.fleet.is_some(),
-            stores: config.stores.keys().cloned().collect(),
-            rate_limits: config.rate_limits.keys().chain(keys.rate_limits.keys()).cloned().collect(),
-            in_flight_limits: config.in_flight_limits.keys().cloned().collect(),
-            upstreams: upstreams.iter().cloned().collect(),
-            circuit_breakers: config.circuit_breakers.keys().chain(keys.circuit_breakers.keys()).cloned().collect(),
-            flags: config.flags.keys().cloned().collect(),
-            is_of_provider: true,
-            ..Scope::default()
-        };
+        let mut scope = Scope::of_provider(config, upstreams);
+        scope.rate_limits.extend(keys.rate_limits.keys().cloned());
+        scope.circuit_breakers.extend(keys.circuit_breakers.keys().cloned());
         keys.route.insert("respond".to_owned(), json!({"status": 503}));
         // An upstream must have a server to be valid. This one is removed after reading.
         keys.upstream.insert("servers".to_owned(), json!("http://localhost"));
         let TemplateKeys { route, upstream, rate_limits, circuit_breakers } = keys;
         let tree = json!({"route": route, "upstream": upstream, "rate_limits": rate_limits, "circuit_breakers": circuit_breakers});
-        let root = to_node(&tree, &Position::whole(provenance)).map_err(|problem| vec![problem])?;
-        let reader = Rc::new(Reader { scope, ..Reader::default() });
-        let template = Self::from_tree(&Field::root(reader.clone(), root), config);
-        let errors = reader.errors.take();
-        template.filter(|_| errors.is_empty()).ok_or_else(|| Vec::from_iter(errors))
+        values::read_with(&tree, provenance, scope, |root| Self::from_tree(root, config))
     }
 
     fn from_tree(root: &Field, config: &Config) -> Option<Self> {

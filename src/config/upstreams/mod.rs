@@ -28,7 +28,7 @@ use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Pl
 use super::tls::{ClientTls, ClientTlsKeys};
 use super::values::Duration;
 use crate::policy::Micros;
-use retries::RetryKeys;
+pub(super) use retries::RetryKeys;
 use server::{ListedServers, ServerUrl};
 
 /// # Upstream

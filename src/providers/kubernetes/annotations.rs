@@ -106,7 +106,7 @@ impl Draft {
                 return Ok(format!("circuit_breakers.{ingress}"));
             }
             "fallback" => {
-                self.name_backends(&mut value, ingress)?;
+                self.backends = Backend::name_in_steps(&mut value, ingress)?;
                 self.keys.route.insert(key.clone(), value);
             }
             _ if name == "circuit-breaker" || is_among(&known.of_route) => {
@@ -127,17 +127,5 @@ impl Draft {
         let place = format!("rate_limits.{name}");
         self.keys.rate_limits.insert(name, limit);
         place
-    }
-
-    /// A step can go only to a Service in the Ingress's own namespace.
-    fn name_backends(&mut self, steps: &mut Value, ingress: &str) -> Result<(), &'static str> {
-        let steps = if let Value::Array(steps) = steps { &mut steps[..] } else { std::slice::from_mut(steps) };
-        for upstream in steps.iter_mut().filter_map(|step| step.get_mut("upstream")) {
-            let backend = upstream.as_str().and_then(Backend::parse);
-            let backend = backend.ok_or("write an `upstream` as SERVICE:PORT, of a Service in this namespace")?;
-            *upstream = backend.upstream_name(ingress).into();
-            self.backends.push(backend);
-        }
-        Ok(())
     }
 }

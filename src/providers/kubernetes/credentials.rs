@@ -15,9 +15,12 @@ use serde::Deserialize;
 use super::watch::{Cluster, Id};
 use crate::config::auth::CredentialFile;
 use crate::config::auth::htpasswd::{self, Passwords};
+use crate::config::auth::key_file::KeyTable;
 
 /// The entry that holds an htpasswd file.
 const PASSWORDS: &str = "auth";
+const API_KEYS: &str = "keys.csv";
+const JWT_SECRET: &str = "jwt-secret";
 
 #[derive(Clone, Deserialize)]
 #[serde(from = "Secret")]
@@ -31,7 +34,9 @@ impl From<Secret> for CredentialSecret {
         // An annotation may hold a copy of the data.
         let ObjectMeta { name, namespace, resource_version, uid, .. } = secret.metadata;
         let entries = secret.data.into_iter().flatten().map(|(key, value)| (key, value.0));
-        let is_credential = |(key, value): &(String, Vec<u8>)| key == PASSWORDS || htpasswd::looks_like_hash(value);
+        let is_credential = |(key, value): &(String, Vec<u8>)| {
+            [PASSWORDS, API_KEYS, JWT_SECRET].contains(&&**key) || htpasswd::looks_like_hash(value)
+        };
         Self {
             metadata: ObjectMeta { name, namespace, resource_version, uid, ..ObjectMeta::default() },
             entries: entries.filter(is_credential).collect(),
@@ -102,6 +107,17 @@ impl Credentials {
         let line = |(user, hash): (&String, &Vec<u8>)| [user.as_bytes(), b":", hash, b"\n"].concat();
         let file: Vec<u8> = self.secret(secret, cluster)?.entries.iter().flat_map(line).collect();
         Ok(CredentialFile::of_bytes(&file))
+    }
+
+    pub fn api_keys(&mut self, secret: Id, cluster: &Cluster) -> Result<Rows<KeyTable>, String> {
+        Ok(CredentialFile::of_bytes(&self.entry(secret, API_KEYS, cluster)?))
+    }
+
+    /// Without the line break that a file or `echo` ends with. It is never empty, since anyone could sign with that.
+    pub fn jwt_secret(&mut self, secret: Id, cluster: &Cluster) -> Result<String, String> {
+        let why = format!("the entry `{JWT_SECRET}` of the Secret {} must be UTF-8 text, and not empty", secret.1);
+        let text = String::from_utf8(self.entry(secret, JWT_SECRET, cluster)?).unwrap_or_default();
+        Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or(why)
     }
 
     fn entry(&mut self, secret: Id, key: &str, cluster: &Cluster) -> Result<Vec<u8>, String> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::api::discovery::v1::{EndpointConditions, EndpointSlice};
 use k8s_openapi::api::networking::v1::IngressBackend;
+use serde_json::Value;
 
 use super::watch::{Cluster, Id, service_of};
 use crate::config::upstreams::{Origin, Server};
@@ -28,7 +29,21 @@ impl Backend {
         Some(Self { service: service.name.clone(), port })
     }
 
-    pub fn parse(text: &str) -> Option<Self> {
+    /// Replaces each `upstream: SERVICE:PORT` in fallback steps by the name of an upstream of `owner`. So a step can go
+    /// only to a Service in the owner's namespace.
+    pub fn name_in_steps(steps: &mut Value, owner: &str) -> Result<Vec<Self>, &'static str> {
+        let steps = if let Value::Array(steps) = steps { &mut steps[..] } else { std::slice::from_mut(steps) };
+        let mut backends = Vec::new();
+        for upstream in steps.iter_mut().filter_map(|step| step.get_mut("upstream")) {
+            let backend = upstream.as_str().and_then(Self::parse);
+            let backend = backend.ok_or("write an `upstream` as SERVICE:PORT, of a Service in this namespace")?;
+            *upstream = backend.upstream_name(owner).into();
+            backends.push(backend);
+        }
+        Ok(backends)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
         let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         let (service, port) = text.split_once(':').filter(|(service, port)| is_name(service) && is_name(port))?;
         Some(Self { service: service.to_owned(), port: port.to_owned() })
@@ -81,8 +96,8 @@ impl<'a> Pods<'a> {
         Self { cluster, slices }
     }
 
-    fn port(&self, service: &Id, port: &str) -> Result<ServicePort, &'static str> {
-        let found = self.cluster.services.get(service).ok_or("there is no such Service")?;
+    pub fn port(cluster: &Cluster, service: &Id, port: &str) -> Result<ServicePort, &'static str> {
+        let found = cluster.services.get(service).ok_or("there is no such Service")?;
         let spec = found.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"));
         let spec = spec.ok_or("an ExternalName Service is not followed, since it can point outside its namespace")?;
         let mut ports = spec.ports.iter().flatten().filter(|each| each.protocol.as_deref().is_none_or(|p| p == "TCP"));
@@ -92,12 +107,13 @@ impl<'a> Pods<'a> {
 
     /// Whether the Service says that this port takes HTTP/2 without TLS.
     pub fn speaks_h2c(&self, service: &Id, port: &str) -> bool {
-        self.port(service, port).is_ok_and(|port| port.app_protocol.as_deref() == Some("kubernetes.io/h2c"))
+        Self::port(self.cluster, service, port)
+            .is_ok_and(|port| port.app_protocol.as_deref() == Some("kubernetes.io/h2c"))
     }
 
     /// The pods that are ready. If none is, the pods that are still serving while they shut down.
     pub fn servers(&self, service: &Id, port: &str) -> Result<Vec<Server>, &'static str> {
-        let port_name = &self.port(service, port)?.name.unwrap_or_default();
+        let port_name = &Self::port(self.cluster, service, port)?.name.unwrap_or_default();
         let slices = self.slices.get(service).map_or(&[][..], Vec::as_slice);
         let with = |holds: fn(&EndpointConditions) -> bool| -> BTreeSet<SocketAddr> {
             slices.iter().flat_map(|slice| addresses(slice, port_name, holds)).collect()

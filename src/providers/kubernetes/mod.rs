@@ -173,6 +173,9 @@ impl Controller {
     async fn publish_routes(self: &Arc<Self>, gateway: &Gateway, old: &Snapshot) {
         let (loaded, controller) = (old.loaded.clone(), self.clone());
         let add: AddIngresses = Arc::new(move |config, endpoints| {
+            if let Some(api) = &controller.gateway_api {
+                api.lock().read_policies(&controller.cluster, config);
+            }
             let problems = controller.ingresses.lock().add(&controller.cluster, config, endpoints);
             if let Some(api) = &controller.gateway_api {
                 api.lock().add(&controller.cluster, config, endpoints);

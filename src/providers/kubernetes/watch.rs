@@ -80,8 +80,8 @@ impl Cluster {
         let mut cluster = Self { ingress_class: watched.ingress_class.clone(), ..Self::default() };
         if watched.ingress_class.is_some() {
             cluster.ingresses = watches.add(None, |_| Change::Ingresses);
-            cluster.credentials = watches.add(Some(OPAQUE), |secret| Change::Secret(id_of(secret)));
         }
+        cluster.credentials = watches.add(Some(OPAQUE), |secret| Change::Secret(id_of(secret)));
         if watched.secrets || watched.gateway_api.is_some() {
             cluster.secrets = watches.add(Some("type=kubernetes.io/tls"), |secret| Change::Secret(id_of(secret)));
         }

@@ -1,7 +1,5 @@
 //! Ingresses that were written for ingress-nginx, served with the config of the manual's recipe.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::*;
 
 const MORE_CONFIG: &str = "  hosts: {shared.test: [shop, blog]}
@@ -21,14 +19,6 @@ fn written(name: &str, at: &str, annotations: &[(&str, &str)]) -> Value {
 fn of_type(path_type: &str, mut ingress: Value) -> Value {
     ingress["spec"]["rules"][0]["http"]["paths"][0]["pathType"] = path_type.into();
     ingress
-}
-
-pub fn secret(namespace: &str, name: &str, data: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}, "stringData": data})
-}
-
-pub fn basic(credentials: &str) -> String {
-    format!("Authorization: Basic {}", BASE64_STANDARD.encode(credentials))
 }
 
 impl Scene {

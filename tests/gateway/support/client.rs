@@ -1,6 +1,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::PATIENCE;
@@ -140,4 +141,9 @@ impl Wire {
         assert!(matches!(error, None | Some(io::ErrorKind::ConnectionReset)), "the connection stayed open: {error:?}");
         String::from_utf8_lossy(&rest).into_owned()
     }
+}
+
+/// The header for `USER:PASSWORD`.
+pub fn basic(credentials: &str) -> String {
+    format!("Authorization: Basic {}", BASE64_STANDARD.encode(credentials))
 }

@@ -146,3 +146,12 @@ impl KubeCluster {
         }
     }
 }
+
+pub fn secret(namespace: &str, name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}, "stringData": data})
+}
+
+pub fn service(namespace: &str, name: &str) -> Value {
+    let (metadata, ports) = (json!({"namespace": namespace, "name": name}), json!([{"name": "http", "port": 80}]));
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": ports}})
+}

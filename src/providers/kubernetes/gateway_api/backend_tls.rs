@@ -5,17 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use rustls::pki_types::ServerName;
-use serde_json::{Value, json};
 
 use super::references::Certificates;
-use super::resources::{BackendTlsPolicy, BackendValidation, GROUP};
-use super::status::{Condition, Failure, Outcome, Update, conditions_json, fail, items};
+use super::resources::{BackendTlsPolicy, BackendValidation};
+use super::status::{Condition, Failure, Outcome, Update, ancestor_ref, fail};
 use super::watch::key_of;
 use crate::config::tls::{ClientTls, SubjectName};
 use crate::providers::kubernetes::watch::{Cluster, Id, id_of};
-
-/// The most that a policy's status may list.
-const MAX_ANCESTORS: usize = 16;
 
 #[derive(Default)]
 pub struct TlsPolicies {
@@ -84,18 +80,8 @@ impl TlsPolicies {
             let gateways: BTreeSet<Id> = targets.flat_map(|target| gateways_of(&target.id_from(&namespace))).collect();
             let accepted = accepted.clone().and(has_ports(object, cluster));
             let conditions = [Condition::of("Accepted", &accepted), Condition::of("ResolvedRefs", resolved)];
-            let ancestor = |(namespace, name): Id| {
-                json!({
-                    "ancestorRef": {"group": GROUP, "kind": "Gateway", "namespace": namespace, "name": name},
-                    "controllerName": controller,
-                    "conditions": conditions_json(&conditions, object),
-                })
-            };
-            let of_others =
-                items(&object.status()["ancestors"]).iter().filter(|each| each["controllerName"] != controller).count();
-            let ancestors: Value =
-                gateways.into_iter().take(MAX_ANCESTORS.saturating_sub(of_others)).map(ancestor).collect();
-            Update::of(object, json!({"ancestors": ancestors}), controller)
+            let ancestor = |gateway: &Id| (ancestor_ref("Gateway", gateway), conditions.to_vec());
+            Update::of_policy(object, gateways.iter().map(ancestor).collect(), controller)
         };
         self.policies.iter().filter_map(update).collect()
     }

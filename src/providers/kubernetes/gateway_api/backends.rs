@@ -10,8 +10,10 @@ use super::references;
 use super::resources::{BackendRef, Reference, RequestMirror};
 use super::routes::Context;
 use super::status::{Failure, Outcome, fail};
+use super::traffic_policies::Overlay;
 use super::watch::Key;
 use crate::config::KNOWN_METHODS;
+use crate::config::breakers::Breaker;
 use crate::config::header_edits::HeaderEdits;
 use crate::config::messages::FixedAnswer;
 use crate::config::routes::Target;
@@ -29,6 +31,7 @@ pub struct Backend {
     pub service: Id,
     pub port: u16,
     pub uses_tls: bool,
+    pub breaker: Option<Arc<Breaker>>,
 }
 
 /// Collects the backends of one route resource on one Gateway.
@@ -36,6 +39,7 @@ pub struct Backends<'a> {
     context: &'a Context<'a>,
     route: &'a Key,
     parent: &'a Parent,
+    pub overlay: Overlay<'a>,
     /// By the upstream's name.
     pub found: Vec<(String, Backend)>,
     /// Those that the route may use, whether or not they exist.
@@ -49,8 +53,8 @@ pub fn answer(status: StatusCode) -> Target {
 }
 
 impl<'a> Backends<'a> {
-    pub fn new(context: &'a Context<'a>, route: &'a Key, parent: &'a Parent) -> Self {
-        Self { context, route, parent, found: Vec::new(), services: Vec::new(), resolved: Ok(()) }
+    pub fn new(context: &'a Context<'a>, route: &'a Key, parent: &'a Parent, overlay: Overlay<'a>) -> Self {
+        Self { context, route, parent, overlay, found: Vec::new(), services: Vec::new(), resolved: Ok(()) }
     }
 
     pub fn note(&mut self, outcome: Outcome) {
@@ -108,12 +112,24 @@ impl<'a> Backends<'a> {
         })
     }
 
+    /// For a Service in a TrafficPolicy's own namespace, which needs no grant. The policy reports what is wrong with it.
+    pub fn fallback(&mut self, service: Id, port: u16) -> Option<String> {
+        let backend = self.resolve_service(service, port, self.context.blank.upstream.clone()).ok()?;
+        self.insert(backend, None)
+    }
+
     /// Returns the upstream's name. Routes share one upstream for each Service port, unless they change its settings.
     fn add(&mut self, to: &Reference, upstream: Upstream, own_name: &str) -> Option<String> {
         let is_shared = upstream == self.context.blank.upstream;
         let backend = self.resolve(to, upstream).map_err(|failure| self.note(Err(failure))).ok()?;
+        self.insert(backend, (!is_shared).then_some(own_name))
+    }
+
+    fn insert(&mut self, mut backend: Backend, own_name: Option<&str>) -> Option<String> {
         let Backend { service: (namespace, service), port, .. } = &backend;
-        let mut name = if is_shared { format!("Service_{namespace}_{service}_{port}") } else { own_name.to_owned() };
+        let mut name = own_name.map_or_else(|| format!("Service_{namespace}_{service}_{port}"), str::to_owned);
+        let has_retries = backend.upstream.retries != self.context.blank.upstream.retries;
+        name += &self.overlay.apply_to_backend(&mut backend, has_retries)?;
         if backend.uses_tls && self.parent.backend_tls != Some(ClientTls::default()) {
             // Its connections carry this Gateway's certificate.
             name += &format!("_{}_{}", self.parent.gateway.0, self.parent.gateway.1);
@@ -122,13 +138,17 @@ impl<'a> Backends<'a> {
         Some(name)
     }
 
-    fn resolve(&mut self, to: &Reference, mut upstream: Upstream) -> Result<Backend, Failure> {
+    fn resolve(&mut self, to: &Reference, upstream: Upstream) -> Result<Backend, Failure> {
         if !to.is_core("Service") {
             return fail("InvalidKind", format!("{} {}: a backend must be a Service", to.kind, to.name));
         }
         let id = references::permitted(self.context.cluster, self.route, to)?;
+        self.resolve_service(id, to.port.unwrap_or_default(), upstream)
+    }
+
+    fn resolve_service(&mut self, id: Id, port: u16, mut upstream: Upstream) -> Result<Backend, Failure> {
         self.services.push(id.clone());
-        let not_found = |why: &str| fail("BackendNotFound", format!("Service {}: {why}", to.name));
+        let not_found = |why: &str| fail("BackendNotFound", format!("Service {}: {why}", id.1));
         let service = self.context.cluster.services.get(&id);
         let Some(spec) = service.as_ref().and_then(|service| service.spec.as_ref()) else {
             return not_found("there is no such Service");
@@ -136,7 +156,6 @@ impl<'a> Backends<'a> {
         if spec.type_.as_deref() == Some("ExternalName") {
             return not_found("an ExternalName is not followed, since it can point outside its namespace");
         }
-        let port = to.port.unwrap_or_default();
         let mut ports =
             spec.ports.iter().flatten().filter(|each| each.protocol.as_deref().is_none_or(|name| name == "TCP"));
         let Some(listed) = ports.find(|each| each.port == i32::from(port)) else {
@@ -152,10 +171,10 @@ impl<'a> Backends<'a> {
                 (upstream.tls, upstream.keeps_host) = (tls.presenting_as(of_gateway), true)
             }
             (Some(None), _) => {
-                return fail("UnsupportedProtocol", format!("the BackendTLSPolicy of {} is not valid", to.name));
+                return fail("UnsupportedProtocol", format!("the BackendTLSPolicy of {} is not valid", id.1));
             }
             (_, None) => return fail("UnsupportedProtocol", "the Gateway's `clientCertificateRef` is not valid"),
         }
-        Ok(Backend { upstream: Arc::new(upstream), service: id, port, uses_tls: policy.is_some() })
+        Ok(Backend { upstream: Arc::new(upstream), service: id, port, uses_tls: policy.is_some(), breaker: None })
     }
 }

@@ -21,6 +21,7 @@ mod routes;
 mod services;
 mod sockets;
 mod status;
+mod traffic_policies;
 pub mod watch;
 
 use std::collections::HashSet;
@@ -44,6 +45,7 @@ use references::Certificates;
 use resources::{Reference, RouteResource};
 use route_cache::RouteCache;
 use routes::Context;
+use traffic_policies::TrafficPolicies;
 use watch::{Key, key_of};
 
 /// Runs `$work` on the route resource with a key, whichever kind it is.
@@ -65,6 +67,7 @@ pub struct GatewayApi {
     placements: Placements,
     parents: Parents,
     tls_policies: TlsPolicies,
+    traffic_policies: TrafficPolicies,
     routes: RouteCache,
     /// Each load of the file has its own, so this tells which load the routes were translated for.
     file: Weak<IngressCertificates>,
@@ -85,6 +88,7 @@ impl GatewayApi {
             placements: Placements::new(),
             parents: Parents::new(),
             tls_policies: TlsPolicies::default(),
+            traffic_policies: TrafficPolicies::default(),
             routes: RouteCache::default(),
             file: Weak::new(),
             is_setup_stale: true,
@@ -98,7 +102,7 @@ impl GatewayApi {
     }
 
     pub fn has_stale_routes(&self) -> bool {
-        !self.stale.is_empty()
+        !self.stale.is_empty() || self.traffic_policies.has_stale()
     }
 
     /// Has the Gateways resolved again, which also tries again to open the ports that could not be opened.
@@ -118,16 +122,20 @@ impl GatewayApi {
                 self.stale.extend(self.routes.users_of(service).cloned());
             }
             Change::Endpoints(service) => self.is_setup_stale |= self.leads_to_gateway(service),
-            Change::Secret(secret) => self.is_setup_stale |= self.certificates.uses_secret(secret),
+            Change::Secret(secret) => {
+                self.is_setup_stale |= self.certificates.uses_secret(secret);
+                self.traffic_policies.note_secret(secret);
+            }
             Change::GatewayApi(change) => self.note_own(change, cluster),
             Change::Ingresses | Change::Failed(_) => {}
         }
-        self.is_setup_stale || !self.stale.is_empty() || !self.unreported.is_empty()
+        self.is_setup_stale || self.has_stale_routes() || !self.unreported.is_empty()
     }
 
     fn note_own(&mut self, change: &watch::Change, cluster: &Cluster) {
         match change {
             watch::Change::Setup => self.is_setup_stale = true,
+            watch::Change::TrafficPolicy(id) => self.traffic_policies.note_change(id, cluster),
             watch::Change::ConfigMap(map) => self.is_setup_stale |= self.certificates.uses_config_map(map),
             watch::Change::Namespace(name) => {
                 self.is_setup_stale = true;
@@ -154,6 +162,7 @@ impl GatewayApi {
 
     fn mark_all(&mut self, cluster: &Cluster) {
         self.stale.extend(self.routes.keys().cloned().chain(cluster.gateway_api.route_keys()));
+        self.traffic_policies.mark_all(cluster);
     }
 
     fn leads_to_gateway(&self, service: &Id) -> bool {
@@ -203,20 +212,33 @@ impl GatewayApi {
         Some(Sockets::open(&mut self.gateways, &self.placements, open))
     }
 
-    /// Translates the stale routes, and adds all routes to `config`.
-    pub fn add(&mut self, cluster: &Cluster, config: &mut Config, endpoints: &Endpoints) {
+    /// Call this before each `add`, while `config` has nothing from the cluster yet.
+    pub fn read_policies(&mut self, cluster: &Cluster, config: &Config) {
         let Some(settings) = &config.kubernetes else { return };
         let file = Arc::downgrade(&settings.certificates);
         if !std::mem::replace(&mut self.file, file.clone()).ptr_eq(&file) {
             self.mark_all(cluster);
         }
+        self.stale.extend(self.traffic_policies.refresh(cluster, config, &self.routes));
+    }
+
+    /// Translates the stale routes, and adds all routes to `config`.
+    pub fn add(&mut self, cluster: &Cluster, config: &mut Config, endpoints: &Endpoints) {
+        let Some(settings) = &config.kubernetes else { return };
         let Some(blank) = blank(config) else { return };
-        let context =
-            Context { cluster, settings, blank: &blank, parents: &self.parents, tls_policies: &self.tls_policies };
+        let context = Context {
+            cluster,
+            settings,
+            blank: &blank,
+            parents: &self.parents,
+            tls_policies: &self.tls_policies,
+            traffic_policies: &self.traffic_policies,
+        };
         for key in std::mem::take(&mut self.stale) {
             self.routes.replace(&key, with_route!(cluster, &key, |route| routes::translate(&route, &context)));
             self.unreported.insert(key);
         }
+        self.traffic_policies.add_to(config);
         self.routes.add_to(config, endpoints, &Pods::of(cluster));
     }
 

@@ -158,6 +158,7 @@ impl GatewayApi {
             updates.extend(gateway_status::updates(gateway, placement, &self.routes.attached, &controller));
         }
         updates.extend(self.tls_policies.updates(cluster, |service| self.routes.gateways_of(service), &controller));
+        updates.extend(self.traffic_policies.updates(cluster, &self.parents, &self.routes, &controller));
         let keys: Vec<_> = self.unreported.extract_if(|_| true).take(ROUTES_PER_ROUND).collect();
         // A stale route comes back here once it has been translated.
         for key in keys.iter().filter(|key| !self.stale.contains(key)) {

@@ -32,6 +32,10 @@ impl RouteCache {
         self.routes.keys()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&Key, &Translated)> {
+        self.routes.iter()
+    }
+
     pub fn users_of(&self, service: &Id) -> impl Iterator<Item = &Key> + use<'_> {
         self.users.get(service).into_iter().flatten()
     }
@@ -93,6 +97,7 @@ impl RouteCache {
                     .upstreams
                     .insert(name.clone(), Provenance::Provider { name: format!("{namespace}_{service}") });
                 config.upstreams.insert(name.clone(), backend.upstream.clone());
+                config.circuit_breakers.extend(backend.breaker.clone().map(|breaker| (name.clone(), breaker)));
             }
         }
         for ((_, (namespace, resource)), translated) in &self.routes {

@@ -15,6 +15,7 @@ use super::listeners::{Parent, Parents};
 use super::matches::RouteMatch;
 use super::resources::{Reference, RouteResource, RouteSpec, Rule, Spec, UrlChange};
 use super::status::{Condition, Failure, Outcome, Update, conditions_json, fail};
+use super::traffic_policies::{Closure, Overlay, TrafficPolicies};
 use super::watch::{Key, key_of};
 use crate::config::kubernetes::Kubernetes;
 use crate::config::provider::Template;
@@ -28,6 +29,7 @@ pub struct Context<'a> {
     pub blank: &'a Template,
     pub parents: &'a Parents,
     pub tls_policies: &'a TlsPolicies,
+    pub traffic_policies: &'a TrafficPolicies,
 }
 
 #[derive(Default)]
@@ -42,6 +44,8 @@ pub struct Translated {
     /// The full names of the listeners that it is attached to.
     pub listeners: Vec<String>,
     pub gateways: Vec<Id>,
+    /// Why TrafficPolicies have closed some of its rules.
+    pub closures: Vec<Closure>,
     /// The conditions for each of this controller's parents, by its place in `parentRefs`.
     parents: Vec<(usize, Box<[Condition]>)>,
 }
@@ -73,26 +77,37 @@ where
     let mut translated = Translated { version: version_of(resource), ..Translated::default() };
     let mut copies = BTreeMap::new();
     for (gateway, OnGateway { parent, attachments, outcomes }) in attach(resource, &key, context) {
-        let mut backends = Backends::new(context, &key, parent);
-        let (drafts, invalid_rules) = draft_rules(resource, &key, context, &mut backends);
-        for (place, attached) in outcomes {
-            let conditions = conditions(attached, &backends.resolved, &invalid_rules, resource.spec.rules.len());
-            translated.parents.push((place, conditions.into()));
-        }
-        translated.services.append(&mut backends.services);
-        if attachments.is_empty() {
-            continue;
-        }
-        for draft in drafts {
-            for route in place(&draft, &attachments) {
-                let copy = copies.entry(draft.name.clone()).and_modify(|copy| *copy += 1).or_insert(1);
-                let name = if *copy == 1 { draft.name.clone() } else { format!("{}_copy{copy}", draft.name) };
-                translated.routes.push((name, Arc::new(route)));
+        let (mut resolved, mut invalid_rules, mut closures) = (Ok(()), Vec::new(), Vec::new());
+        for (listener, attachments) in context.traffic_policies.group(gateway, attachments) {
+            let overlay = Overlay { policies: context.traffic_policies, cluster: context.cluster, gateway, listener };
+            let mut backends = Backends::new(context, &key, parent, overlay);
+            let drafts;
+            (drafts, invalid_rules) = draft_rules(resource, &key, context, &mut backends, &mut closures);
+            resolved = backends.resolved;
+            translated.services.append(&mut backends.services);
+            if attachments.is_empty() {
+                closures.clear();
+                continue;
+            }
+            for draft in drafts {
+                for route in place(&draft, &attachments) {
+                    let copy = copies.entry(draft.name.clone()).and_modify(|copy| *copy += 1).or_insert(1);
+                    let name = if *copy == 1 { draft.name.clone() } else { format!("{}_copy{copy}", draft.name) };
+                    translated.routes.push((name, Arc::new(route)));
+                }
+            }
+            translated.backends.extend(backends.found.into_iter().map(|(name, backend)| (name, Arc::new(backend))));
+            translated.listeners.extend(attachments.iter().map(|each| each.listener.full_name.clone()));
+            if !translated.gateways.contains(gateway) {
+                translated.gateways.push(gateway.clone());
             }
         }
-        translated.backends.extend(backends.found.into_iter().map(|(name, backend)| (name, Arc::new(backend))));
-        translated.listeners.extend(attachments.iter().map(|each| each.listener.full_name.clone()));
-        translated.gateways.push(gateway.clone());
+        for (place, attached) in outcomes {
+            let mut conditions = conditions(attached, &resolved, &invalid_rules, resource.spec.rules.len());
+            conditions.extend(closures.first().map(Closure::condition));
+            translated.parents.push((place, conditions.into()));
+        }
+        translated.closures.append(&mut closures);
     }
     (!translated.parents.is_empty()).then(|| translated.shrunk())
 }
@@ -128,14 +143,15 @@ fn attach<'a, M: Default>(
 /// Also returns what is wrong with each rule that is not valid.
 fn draft_rules<'a, M: RouteMatch>(
     resource: &'a RouteResource<M>,
-    (kind, (namespace, name)): &Key,
+    key @ (kind, (namespace, name)): &Key,
     context: &Context,
     backends: &mut Backends,
+    closures: &mut Vec<Closure>,
 ) -> (Vec<Draft<'a>>, Vec<String>) {
     let created = resource.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
     let full_name: Arc<str> = format!("{namespace}/{name}").into();
     let (rules, any_request) = (&resource.spec.rules, [M::default()]);
-    let (mut drafts, mut invalid_rules) = (Vec::new(), Vec::new());
+    let (mut drafts, mut invalid_rules, overlay) = (Vec::new(), Vec::new(), backends.overlay);
     for (index, rule) in rules.iter().enumerate() {
         let is_distinct = |name: &&String| {
             !name.starts_with(|first: char| first.is_ascii_digit())
@@ -148,10 +164,16 @@ fn draft_rules<'a, M: RouteMatch>(
         base.conditions.seniority = Some(Seniority { created, resource: full_name.clone(), rule: index });
         let (mut problem, mut redirect) =
             (None, rule.filters.iter().find_map(|filter| filter.request_redirect.as_deref()));
-        let served = serve(rule, &rule_name, base.clone(), context, backends).unwrap_or_else(|why| {
+        let mut served = serve(rule, &rule_name, base.clone(), context, backends).unwrap_or_else(|why| {
             (problem, redirect) = (Some(why), None);
             Route { target: backends::answer(M::IF_INVALID), ..base }
         });
+        if problem.is_none()
+            && let Err(closure) = overlay.apply_to_rule(&mut served, key, rule, backends)
+        {
+            closures.push(closure);
+            redirect = None;
+        }
         let matches = if rule.matches.is_empty() { &any_request[..] } else { &rule.matches };
         for (number, each) in matches.iter().enumerate() {
             let mut route = served.clone();

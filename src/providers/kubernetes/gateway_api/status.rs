@@ -3,12 +3,15 @@
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 
-use super::resources::{Custom, Spec};
+use super::resources::{Custom, GROUP, Spec};
 use super::watch::{Key, key_of};
 use crate::base::clock;
+use crate::providers::kubernetes::watch::Id;
 
 /// The start of the controller's name, and of its own types of condition.
 pub const DOMAIN: &str = "tidegate/";
+/// The most that a policy's status may list.
+const MAX_ANCESTORS: usize = 16;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// Why a condition is not met. `reason` is one of those that the API defines.
@@ -89,6 +92,23 @@ impl Update {
             patch: json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": wanted}),
         })
     }
+
+    /// Each of `ancestors` is a reference, with the policy's conditions there.
+    pub fn of_policy<S: Spec>(
+        object: &Custom<S>,
+        ancestors: Vec<(Value, Vec<Condition>)>,
+        controller: &str,
+    ) -> Option<Self> {
+        let entry = |(reference, conditions): (Value, Vec<Condition>)| json!({"ancestorRef": reference, "controllerName": controller, "conditions": conditions_json(&conditions, object)});
+        let of_others =
+            items(&object.status()["ancestors"]).iter().filter(|each| each["controllerName"] != controller).count();
+        let ancestors: Value = ancestors.into_iter().take(MAX_ANCESTORS.saturating_sub(of_others)).map(entry).collect();
+        Self::of(object, json!({"ancestors": ancestors}), controller)
+    }
+}
+
+pub fn ancestor_ref(kind: &str, (namespace, name): &Id) -> Value {
+    json!({"group": if kind == "Service" { "" } else { GROUP }, "kind": kind, "namespace": namespace, "name": name})
 }
 
 /// The messages of the conditions that report a mistake, at any depth.

@@ -8,6 +8,7 @@ use super::resources::{
     BackendTlsPolicy, Custom, Gateway, GatewayClass, GrpcMatch, HttpMatch, ListenerSet, ReferenceGrant, RouteResource,
     Spec,
 };
+use super::traffic_policies::TrafficPolicy;
 use crate::providers::kubernetes::watch::{self, Id, Objects, Watches, id_of};
 
 /// A kind, such as `HTTPRoute`, with a namespace and a name.
@@ -17,6 +18,7 @@ pub enum Change {
     /// A GatewayClass, a Gateway, a ListenerSet or a BackendTLSPolicy.
     Setup,
     Route(Key),
+    TrafficPolicy(Id),
     /// A ReferenceGrant in this namespace.
     Grant(String),
     Namespace(String),
@@ -32,6 +34,7 @@ pub struct Resources {
     pub grpc_routes: Objects<RouteResource<GrpcMatch>>,
     pub grants: Objects<ReferenceGrant>,
     pub tls_policies: Objects<BackendTlsPolicy>,
+    pub traffic_policies: Objects<TrafficPolicy>,
     pub namespaces: Objects<Namespace>,
     pub config_maps: Objects<ConfigMap>,
 }
@@ -51,6 +54,7 @@ impl Resources {
             grpc_routes: watches.add_trimmed(drop_annotations, |route| Of(Change::Route(key_of(route)))),
             grants: watches.add_trimmed(drop_annotations, |grant| Of(Change::Grant(id_of(grant).0))),
             tls_policies: watches.add_trimmed(drop_annotations, |_| Of(Change::Setup)),
+            traffic_policies: watches.add_trimmed(drop_annotations, |policy| Of(Change::TrafficPolicy(id_of(policy)))),
             namespaces: watches.add_cluster_wide(|namespace: &Namespace| Of(Change::Namespace(namespace.name_any()))),
             config_maps: watches.add_trimmed(keep_only_ca, |map| Of(Change::ConfigMap(id_of(map)))),
         }
@@ -64,6 +68,7 @@ impl Resources {
             && self.grpc_routes.is_listed()
             && self.grants.is_listed()
             && self.tls_policies.is_listed()
+            && self.traffic_policies.is_listed()
             && self.namespaces.is_listed()
             && self.config_maps.is_listed()
     }
