@@ -44,6 +44,8 @@ struct State {
     write_failure: Option<ErrorKind>,
     body: Decoder,
     body_reader: Option<Waker>,
+    /// Why the body broke off, until its reader has been told.
+    body_failure: Option<Error>,
     /// False from the start of a request until a head that allows another.
     keeps_alive: bool,
 }
@@ -77,6 +79,7 @@ impl Connection {
             write_failure: None,
             body: Decoder::Length(0),
             body_reader: None,
+            body_failure: None,
             keeps_alive: true,
         })))
     }
@@ -156,7 +159,23 @@ impl State {
         })
     }
 
+    /// It yields before it fails, because a listener drops what it has not flushed. A client that got nothing at all
+    /// would take its request for lost, and might send it again.
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        if let Some(error) = self.body_failure.take() {
+            return Poll::Ready(Err(error));
+        }
+        match ready!(self.poll_decode(cx)) {
+            Ok(frame) => Poll::Ready(Ok(frame)),
+            Err(error) => {
+                self.body_failure = Some(error);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
+    }
+
+    fn poll_decode(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
         loop {
             match self.body.next(&mut self.received)? {
                 Step::Data(data) => return Poll::Ready(Ok(Some(Frame::data(data)))),

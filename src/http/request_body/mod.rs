@@ -20,6 +20,7 @@ use tokio::task::JoinHandle;
 use super::Cause;
 use super::activity::Activity;
 use super::body::{SMALL_BODY, append};
+use super::claims::without_claims;
 use super::source::Source;
 use super::spool::Spool;
 use crate::base::clock::{self, Alarm};
@@ -307,7 +308,7 @@ impl State {
         let data = match frame.transpose().map_err(|_| Cause::BadBody)?.map(Frame::into_data) {
             Some(Ok(data)) => data,
             end => {
-                self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok()).map(without_claims);
                 return Poll::Ready(Ok(None));
             }
         };

@@ -196,6 +196,9 @@ impl Request {
         }
         if let Some(path) = path::resolve_dots(self.target.path()) {
             self.target = self.with_path(&path);
+        } else if self.target.path_and_query().is_some_and(|target| target.as_str().starts_with('?')) {
+            // `http://host?query` has no path, and a request line needs one.
+            self.target = self.with_path("/");
         }
         Ok(())
     }

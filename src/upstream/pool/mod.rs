@@ -40,6 +40,8 @@ pub(super) struct Pool {
     /// Requests that can share an HTTP/2 connection wait here for the one that is being opened.
     opening: tokio::sync::Mutex<()>,
     lacks_http2: Cell<bool>,
+    /// It serves one client alone.
+    is_private: bool,
 }
 
 /// The use of a connection, or of one stream on it.
@@ -134,7 +136,12 @@ impl Lease {
             Link::Http1(connection) if !connection.is_reusable() => {}
             Link::Http1(connection) if connection.is_uploading() => drop(tokio::task::spawn_local(async move {
                 connection.finish_upload().await;
-                Self { link: Link::Http1(connection), ..self }.give_back(now, max_idle);
+                // A server that has given up on a body may read its rest as the start of the next client's request.
+                if self.pool.is_private {
+                    Self { link: Link::Http1(connection), ..self }.give_back(now, max_idle);
+                } else {
+                    connection.close();
+                }
             })),
             Link::Http1(connection) => self.pool.idle.borrow_mut().push((connection, now + max_idle)),
         }

@@ -40,7 +40,7 @@ impl PrivatePools {
     }
 
     pub(in crate::upstream) fn add(&self, server: &Server, client: IpAddr) -> Rc<Pool> {
-        let (mut entries, pool) = (self.0.borrow_mut(), Rc::<Pool>::default());
+        let (mut entries, pool) = (self.0.borrow_mut(), Rc::new(Pool { is_private: true, ..Pool::default() }));
         if entries.len() == MAX_POOLS {
             entries.remove(0);
         }

@@ -94,6 +94,24 @@ fn clients_that_share_a_load_balancers_connection_do_not_share_a_sign_in() {
 }
 
 #[test]
+fn a_sign_in_outlasts_an_answer_that_comes_before_the_body() {
+    let (has_read, readings) = std::sync::mpsc::channel();
+    let upstream = Upstream::scripted(move |wire, number| {
+        while let Ok(request) = wire.head() {
+            wire.write(response(401, &[], number.to_string()));
+            wire.bytes(request.header("content-length").map_or(0, |length| length.parse().unwrap())).unwrap();
+            _ = has_read.send(());
+        }
+    });
+    let gateway = in_front_of(&upstream, "");
+    let mut wire = gateway.connect();
+    let first = wire.send("POST /", &["Authorization: NTLM hello", "Content-Length: 4"], b"");
+    wire.write("body");
+    readings.recv_timeout(PATIENCE).unwrap();
+    assert_eq!(wire.get("/").text(), first.text());
+}
+
+#[test]
 fn other_credentials_share_connections() {
     let upstream = Upstream::named("a");
     let gateway = in_front_of(&upstream, "workers: 1");

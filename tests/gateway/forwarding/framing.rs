@@ -157,3 +157,52 @@ fn a_bad_answer_is_logged_with_its_reason() {
     assert_eq!(gateway.get("/").status, 502);
     gateway.await_log("its answer is not valid HTTP: a bad Content-Length");
 }
+
+#[test]
+fn the_rest_of_a_body_that_was_answered_early_cannot_begin_another_clients_request() {
+    let (has_read, readings) = std::sync::mpsc::channel();
+    // It reads no body, so it takes one for the next request.
+    let upstream = Upstream::scripted(move |wire, _| {
+        while let Ok(first_line) = wire.line() {
+            has_read.send(first_line.clone()).unwrap();
+            while wire.line().is_ok_and(|line| !line.is_empty()) {}
+            _ = wire.try_write(response(200, &[], first_line));
+        }
+    });
+    let (gateway, smuggled) = (in_front_of(&upstream, "workers: 1"), "GET /admin HTTP/1.1\r\nX-Swallowed: ");
+    let mut wire = gateway.connect();
+    assert_eq!(wire.send("POST /", &[&format!("Content-Length: {}", smuggled.len())], b"").status, 200);
+    wire.write(smuggled);
+    assert_eq!([(); 2].map(|()| readings.recv_timeout(PATIENCE).unwrap())[1], "GET /admin HTTP/1.1");
+    assert_eq!(gateway.get("/mine").text(), "GET /mine HTTP/1.1");
+}
+
+#[test]
+fn what_came_before_a_break_reaches_the_client() {
+    let upstream =
+        Upstream::answering(|_| b"HTTP/1.1 201 Created\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n?\r\n".into());
+    let gateway = in_front_of(&upstream, "");
+    let mut wire = gateway.connect();
+    assert_eq!(wire.begin("POST /", &[], b"order").head().unwrap().status, 201);
+    assert_eq!(wire.chunk().unwrap().unwrap(), b"ok");
+    assert!(wire.chunk().is_err());
+}
+
+#[test]
+fn a_url_with_a_query_and_no_path_is_sent_with_a_slash() {
+    let upstream = Upstream::named("a");
+    assert_eq!(in_front_of(&upstream, "").get("http://localhost?page=2").status, 200);
+    assert_eq!(upstream.last().first_line, "GET /?page=2 HTTP/1.1");
+}
+
+#[test]
+fn trailers_pass_without_the_claims_that_only_a_proxy_may_make() {
+    let upstream = Upstream::scripted(|wire, _| {
+        wire.head().unwrap();
+        let lines: Vec<_> = std::iter::from_fn(|| wire.line().ok().filter(|line| !line.is_empty())).collect();
+        wire.write(response(200, &[], lines.join("|")));
+    });
+    let headers = ["Transfer-Encoding: chunked", "Trailer: X-Sum, X-Forwarded-For, Tidegate-Consumer"];
+    let body = b"1\r\na\r\n0\r\nX-Sum: 7\r\nX-Forwarded-For: 192.0.2.1\r\nTidegate-Consumer: root\r\n\r\n";
+    assert_eq!(in_front_of(&upstream, "").send("POST /", &headers, body).text(), "1|a|0|x-sum: 7");
+}
