@@ -1,7 +1,7 @@
 //! Automatic HTTPS. Every gateway here names a `directory` on this machine.
 
 mod fleet;
-mod pebble;
+pub mod pebble;
 mod redirect;
 
 use std::os::unix::fs::PermissionsExt;

@@ -101,13 +101,17 @@ impl Pebble {
 
     /// The certificate that the gateway's last listener serves for `host`, if it is a valid one from this Pebble.
     pub fn certificate_of(&self, gateway: &Gateway, host: &str) -> Option<Vec<u8>> {
+        self.certificate_at(*gateway.listeners.last().unwrap(), host)
+    }
+
+    pub fn certificate_at(&self, address: SocketAddr, host: &str) -> Option<Vec<u8>> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(self.root_file()).unwrap()).unwrap();
         let config = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
         let name = host.to_owned().try_into().unwrap();
         let mut client = ClientConnection::new(config.with_no_client_auth().into(), name).unwrap();
-        client.complete_io(&mut TcpStream::connect(gateway.listeners.last().unwrap()).unwrap()).ok()?;
+        client.complete_io(&mut TcpStream::connect(address).unwrap()).ok()?;
         Some(client.peer_certificates()?[0].to_vec())
     }
 

@@ -105,7 +105,11 @@ impl Wire {
 
     /// Fails unless the body is complete.
     pub fn message(&mut self) -> io::Result<Message> {
-        let mut message = self.head()?;
+        let head = self.head()?;
+        self.with_body(head)
+    }
+
+    pub fn with_body(&mut self, mut message: Message) -> io::Result<Message> {
         if matches!(message.status, 100..200 | 204 | 304) {
             return Ok(message);
         }

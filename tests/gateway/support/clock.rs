@@ -6,8 +6,10 @@ use super::{Folder, Gateway, eventually, output_of, program};
 /// on file size fails, and does not end it.
 pub fn with_clock_file(folder: &Folder, binary: &str) -> Command {
     let preload = output_of(&mut folder.command(program("faketime"), &["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
-    let mut command =
-        folder.command("sh", &["-c", "trap '' XFSZ; LD_PRELOAD=$1 exec \"$0\" run", binary, preload.trim()]);
+    let mut command = folder.command(
+        "sh",
+        &["-c", "trap '' XFSZ; export LD_PRELOAD=$1; shift; exec \"$0\" run \"$@\"", binary, preload.trim()],
+    );
     command.envs([
         ("FAKETIME_TIMESTAMP_FILE", "clock"),
         ("FAKETIME_CACHE_DURATION", "1"),

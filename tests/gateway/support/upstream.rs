@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering::SeqCst};
@@ -15,7 +16,8 @@ pub struct Upstream {
 #[derive(Default)]
 struct State {
     requests: Mutex<Vec<Message>>,
-    connections: Mutex<Vec<TcpStream>>,
+    /// Those that are open, by number.
+    connections: Mutex<HashMap<usize, TcpStream>>,
     status: AtomicU16,
     is_held: AtomicBool,
     is_stopped: AtomicBool,
@@ -88,12 +90,13 @@ impl Upstream {
                 if state.is_stopped.load(SeqCst) {
                     return;
                 }
-                connections.push(stream.try_clone().unwrap());
                 let (number, serve, state) = (state.accepted.fetch_add(1, SeqCst), serve.clone(), state.clone());
+                connections.insert(number, stream.try_clone().unwrap());
                 std::thread::spawn(move || {
                     let mut wire = Wire::on(stream);
                     serve(&mut wire, number, &state);
                     _ = wire.0.get_ref().shutdown(Shutdown::Both);
+                    state.connections.lock().remove(&number);
                 });
             }
         });
@@ -137,7 +140,7 @@ impl Drop for Upstream {
         self.state.is_stopped.store(true, SeqCst);
         // Each attempt wakes the accepting thread, until it has closed the port.
         eventually("the upstream stops", || TcpStream::connect(self.address).is_err());
-        self.state.connections.lock().drain(..).for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+        self.state.connections.lock().drain().for_each(|(_, stream)| _ = stream.shutdown(Shutdown::Both));
     }
 }
 
