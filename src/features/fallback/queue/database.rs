@@ -80,11 +80,16 @@ impl Database {
         Ok(Self { disk, changes })
     }
 
-    /// Commits the changes that are waiting, and closes the database so that another process can open it.
-    pub fn release(&self) {
+    /// Returns once the changes that are waiting have been committed, or have failed.
+    pub fn flush(&self) {
         let (committed, has_committed) = mpsc::channel();
         _ = self.changes.send(Box::new(move |_, _| Ok(Box::new(move || _ = committed.send(())))));
         _ = has_committed.recv();
+    }
+
+    /// Commits the changes that are waiting, and closes the database so that another process can open it.
+    pub fn release(&self) {
+        self.flush();
         *self.disk.is_released.lock() = true;
         self.disk.close();
     }

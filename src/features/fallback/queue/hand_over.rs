@@ -44,6 +44,8 @@ impl Queue {
     /// Closes the database and runs `switch`, in which the other process opens it. Requests that need the queue wait
     /// meanwhile. If `switch` fails, the database is opened here again. No delivery may be under way.
     pub fn hand_over(&self, successor: &Arc<rpc::Client>, switch: impl FnOnce() -> Result<()>) -> Result<()> {
+        // After a failed write, the whole file is checked. That must not be waited for under the lock, which stops workers.
+        self.database.flush();
         let _switching = self.switching.write();
         self.database.release();
         if let Err(error) = switch() {
