@@ -87,18 +87,20 @@ fn read(request: &Request, body: &[u8]) -> (ModelRequest, Option<Vec<u8>>) {
     // Gemini asks for a stream by its path.
     call.is_streamed |= is_endpoint(&[":streamgeneratecontent"]);
     // Only OpenAI's chat and completions APIs must be asked for usage. The others would refuse the option.
-    let must_ask = call.is_streamed && !call.asks_for_usage && is_endpoint(&["completions"]);
+    let must_ask = call.is_streamed && is_endpoint(&["completions"]);
     let rewritten = must_ask.then(|| asking_for_usage(body)).flatten();
     call.hides_usage = rewritten.is_some();
     (call, rewritten)
 }
 
-/// Every other value keeps its exact bytes.
+/// `None` if the request asks already. Every other value keeps its exact bytes.
 fn asking_for_usage(body: &[u8]) -> Option<Vec<u8>> {
     let mut fields: IndexMap<String, &RawValue> = serde_json::from_slice(body).ok()?;
     let written = fields.get("stream_options").and_then(|options| serde_json::from_str(options.get()).ok());
     let mut options: Map<String, Value> = written.unwrap_or_default();
-    options.insert("include_usage".to_owned(), true.into());
+    if options.insert("include_usage".to_owned(), true.into()) == Some(true.into()) {
+        return None;
+    }
     let options = to_raw_value(&options).ok()?;
     fields.insert("stream_options".to_owned(), &options);
     serde_json::to_vec(&fields).ok()

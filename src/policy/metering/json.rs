@@ -32,7 +32,7 @@ pub trait Visitor {
 /// What is known of a string.
 #[derive(Default)]
 pub struct Text {
-    /// Its first bytes, without any escapes.
+    /// Its first bytes, with escapes undone.
     pub start: SmallVec<[u8; MAX_KEPT_BYTES]>,
     pub has_space: bool,
     /// In hundredths of a token.
@@ -58,13 +58,6 @@ const WEIGHTS: [u8; 256] = {
     }
     weights
 };
-const ESCAPE_WEIGHT: u64 = 60;
-
-/// A character weighs the same whether or not its writer escapes it. Half of a surrogate pair is half a character.
-fn weight_of_escaped(code_point: u32) -> u64 {
-    let first_byte = |letter: char| letter.encode_utf8(&mut [0; 4]).as_bytes()[0];
-    char::from_u32(code_point).map_or(WEIGHTS[0xf0] / 2, |letter| WEIGHTS[usize::from(first_byte(letter))]).into()
-}
 
 impl Text {
     /// An estimate of its length in tokens.
@@ -82,9 +75,29 @@ impl Text {
         self.weight += bytes.iter().map(|byte| u64::from(WEIGHTS[usize::from(*byte)])).sum::<u64>();
     }
 
+    /// Half of a surrogate pair is not kept, and weighs half as much as the pair.
+    fn add_escaped(&mut self, code_point: u32) {
+        match char::from_u32(code_point) {
+            Some(letter) => self.weigh(letter.encode_utf8(&mut [0; 4]).as_bytes()),
+            None => self.weight += u64::from(WEIGHTS[0xf0] / 2),
+        }
+    }
+
     fn clear(&mut self) {
         self.start.clear();
         (self.has_space, self.weight) = (false, 0);
+    }
+}
+
+/// The character that a backslash and `letter` stand for.
+fn unescaped(letter: u8) -> u8 {
+    match letter {
+        b'b' => 8,
+        b'f' => 12,
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        itself => itself,
     }
 }
 
@@ -133,7 +146,7 @@ impl<V: Visitor> Scanner<V> {
                     rest
                 }
                 Position::AfterBackslash(role) => {
-                    self.text.weight += ESCAPE_WEIGHT;
+                    self.text.add_escaped(unescaped(first).into());
                     self.position = Position::InString(role);
                     rest
                 }
@@ -142,7 +155,7 @@ impl<V: Visitor> Scanner<V> {
                     if left > 1 {
                         self.position = Position::InCodePoint(role, left - 1, value);
                     } else {
-                        self.text.weight += weight_of_escaped(value);
+                        self.text.add_escaped(value);
                         self.position = Position::InString(role);
                     }
                     rest

@@ -17,7 +17,6 @@ pub struct ModelRequest {
     pub max_output: Option<u64>,
     pub choices: u64,
     pub is_streamed: bool,
-    pub asks_for_usage: bool,
     /// The provider answers at once, and does the work afterwards.
     pub is_background: bool,
     /// The gateway has asked for usage, so the client does not expect it.
@@ -29,8 +28,12 @@ impl ModelRequest {
         let mut scanner = Scanner::new(Self::default());
         scanner.feed(body);
         scanner.finish();
-        // It is not JSON as we know it, but the provider may still read it.
-        if scanner.visitor.input == 0 { Self::unread(body.len() as u64) } else { scanner.visitor }
+        let mut call = scanner.visitor;
+        // It has no prompt that we know of, but the provider may still find one.
+        if call.input == 0 {
+            call.input = Self::unread(body.len() as u64).input;
+        }
+        call
     }
 
     pub fn unread(bytes: u64) -> Self {
@@ -64,8 +67,6 @@ pub enum Name {
     MaxOutput,
     Choices,
     Stream,
-    StreamOptions,
-    IncludeUsage,
     Background,
 }
 
@@ -83,8 +84,6 @@ impl Visitor for ModelRequest {
             b"max_tokens" | b"max_completion_tokens" | b"max_output_tokens" | b"maxOutputTokens" => Name::MaxOutput,
             b"n" | b"best_of" | b"candidateCount" | b"candidate_count" => Name::Choices,
             b"stream" => Name::Stream,
-            b"stream_options" => Name::StreamOptions,
-            b"include_usage" => Name::IncludeUsage,
             b"background" => Name::Background,
             _ => Name::Other,
         }
@@ -99,7 +98,6 @@ impl Visitor for ModelRequest {
                 self.choices = self.choices.max(parse_cost(text).unwrap_or(1))
             }
             [Name::Stream] => self.is_streamed = text == b"true",
-            [Name::StreamOptions, Name::IncludeUsage] => self.asks_for_usage = text == b"true",
             [Name::Background] => self.is_background = text == b"true",
             // A prompt may be given as a list of token numbers.
             [Name::Prompt] => self.input += 1,

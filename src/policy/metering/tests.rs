@@ -88,7 +88,7 @@ fn a_request_s_cap_is_read_only_where_the_api_has_it() {
     let messages = json!([{"role": "user", "content": " word".repeat(100), "max_tokens": 1}]);
     let chat =
         read(json!({"model": "a-model", "messages": messages, "max_completion_tokens": 50, "n": 3, "stream": true}));
-    assert_eq!((chat.input, chat.cap(), chat.is_streamed, chat.asks_for_usage), (114, Some(150), true, false));
+    assert_eq!((chat.input, chat.cap(), chat.is_streamed), (114, Some(150), true));
     assert_eq!(chat.expected_tokens(7).output, 150);
     assert_eq!(read(json!({"messages": messages, "n": 3})).expected_tokens(7).output, 21);
     assert_eq!(read(json!({"messages": messages, "max_tokens": null})).cap(), None);
