@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use super::text::ESCAPED;
 use super::{Request, path, text};
@@ -108,7 +108,8 @@ impl<'a> Variables<'a> {
         if redirect.keeps_query && !has_query {
             add_query(&mut text, self.request.target.query().unwrap_or_default());
         }
-        Ok(origin + &text)
+        // A client may send a query in raw UTF-8, which a header cannot hold.
+        Ok(format!("{origin}{}", percent_encode(text.as_bytes(), CONTROLS)))
     }
 
     fn fill_origin(&self, template: &Template) -> Result<String, Cause> {
