@@ -126,7 +126,10 @@ impl Credentials for KeyTable {
             if expires != last_expiry.0 {
                 last_expiry = (expires.to_owned(), expiry(expires, || *date_order));
             }
-            let added = check(&row, key, consumer, &layout, text)
+            // A quote that is never closed takes the rest of the file, and would take a further row too.
+            let is_unclosed = reader.position().byte() == text.len() as u64
+                && rows(&format!("{}\n.", text_from(&row, text)), layout.separator).into_records().count() == 1;
+            let added = check(&row, key, consumer, &layout, is_unclosed)
                 .and(last_expiry.1)
                 .and_then(|expires| table.add(key, expires, kept.iter().map(|column| cell(*column))));
             if let Err(why) = added {
@@ -142,12 +145,17 @@ impl Credentials for KeyTable {
     }
 }
 
-fn check(row: &StringRecord, key: &str, consumer: &str, layout: &Layout, text: &str) -> Result<(), &'static str> {
+fn check(
+    row: &StringRecord,
+    key: &str,
+    consumer: &str,
+    layout: &Layout,
+    is_unclosed: bool,
+) -> Result<(), &'static str> {
     let whole = row.as_slice();
-    // A cell may span lines, as a note does. One whose quote is never closed takes the rest of the file.
-    let is_unclosed = || text_from(row, text).matches('"').take(2).count() == 1;
+    // Any other cell may span lines, as a note does.
     let spans_lines = |cell: &str| memchr::memchr2(b'\n', b'\r', cell.as_bytes()).is_some();
-    if spans_lines(key) || spans_lines(consumer) || (spans_lines(whole) && is_unclosed()) {
+    if spans_lines(key) || spans_lines(consumer) || (spans_lines(whole) && is_unclosed) {
         Err("a quote is not closed")
     } else if whole.contains('\0') || [key, consumer].iter().any(|cell| cell.contains(char::REPLACEMENT_CHARACTER)) {
         Err("this is not UTF-8; save the file as UTF-8")
