@@ -1,5 +1,10 @@
 //! Seeded mutations of valid input, through each parser that the gateway has of its own. `FUZZ_ROUNDS` runs more.
 
+mod credentials;
+mod logs;
+mod templates;
+mod usage;
+
 use std::net::IpAddr;
 use std::rc::Rc;
 
@@ -222,44 +227,4 @@ fn a_load_report_is_ignored_or_holds_usable_numbers() {
         parsed += 1;
     }
     assert!(parsed > 1_000, "{parsed}");
-}
-
-#[test]
-fn each_log_line_is_replayed_or_counted_as_unreadable() {
-    let folder = Folder::new();
-    folder.write(
-        "tidegate.yaml",
-        "rate_limits: {a: {rate: 1/s, key: [ip, query:b]}}\nroutes: {a: {respond: {}, rate_limits: a}}",
-    );
-    for (title, line) in [
-        ("", r#"203.0.113.9 - ann [02/Jan/2027:10:00:00 +0100] "GET /a?b=c HTTP/1.1" 200 5 "-" "agent \"1\"""#),
-        (
-            "",
-            concat!(
-                r#"{"time":"2027-01-02T10:00:00.000000Z","time_us":1798884000000000,"client":"::1","method":"GET","host":"a","#,
-                r#""path":"/a","protocol":"HTTP/2","route":"a","status":200,"outcome":"proxied","latency_us":5,"#,
-                r#""limits":{"a":{"key":"00000000000000ff","tier":null,"decision":"allowed"}},"duration_us":9,"bytes":0}"#
-            ),
-        ),
-        ("time,path,ip,status\n", "2027-01-02T10:00:00.5Z,/a?b=c,203.0.113.9,200"),
-    ] {
-        // A quote that is never closed is an error in CSV, since it swallows every row after it.
-        let lines: Vec<String> =
-            mutations(&[line], 20_000).filter(|line| title.is_empty() || !line.contains('"')).collect();
-        let body = format!("{}{}\n", format!("{line}\n").repeat(2_000), lines.join("\n"));
-        folder.write("fuzz.log", format!("{title}{body}"));
-        // In CSV, a lone CR ends a row too, and a row of empty cells is blank.
-        let line_ends: &[char] = if title.is_empty() { &['\n'] } else { &['\n', '\r'] };
-        let is_blank =
-            |line: &str| line.trim_ascii().is_empty() || (!title.is_empty() && line.trim_matches(',').is_empty());
-        let written = body.split(line_ends).filter(|line| !is_blank(line)).count() as u64;
-        let output = folder.tidegate(&["replay", "fuzz.log", "--json"]);
-        let (report, errors) = (
-            serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap_or_default(),
-            String::from_utf8_lossy(&output.stderr),
-        );
-        let [replayed, skipped] = ["requests", "skipped_lines"].map(|name| report[name].as_u64().expect(&errors));
-        assert_eq!(replayed + skipped, written, "{line}");
-        assert!(replayed > 3_000 && skipped > 1_000, "{replayed} and {skipped}");
-    }
 }

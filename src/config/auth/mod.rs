@@ -1,7 +1,7 @@
 //! `auth`: the named ways in which callers prove who they are.
 
 mod access;
-mod credential_file;
+pub mod credential_file;
 pub mod htpasswd;
 pub mod key_file;
 

@@ -5,7 +5,7 @@ mod auth_url;
 pub mod basic;
 pub mod forward;
 pub mod jwt;
-mod password_hashes;
+pub mod password_hashes;
 mod reason;
 
 use std::net::SocketAddr;
