@@ -24,6 +24,13 @@ impl Kubernetes {
         let owners = pattern::covering(host).find_map(|name| self.hosts.get(name));
         owners.is_none_or(|owners| owners.iter().any(|owner| owner == namespace))
     }
+
+    /// The hosts that `hosts` gives to other namespaces, of those under a wildcard. The empty name covers all.
+    pub fn closed_under(&self, namespace: &str, wildcard: &str) -> impl Iterator<Item = &String> {
+        let is_under =
+            move |host: &&String| wildcard.is_empty() || (wildcard.starts_with('.') && host.ends_with(wildcard));
+        self.hosts.keys().filter(is_under).filter(move |host| !self.lets_use(namespace, host))
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -43,6 +50,7 @@ pub struct GatewaySettings {
     pub class: String,
     pub addresses: Vec<IpNet>,
     pub services: Option<ServiceType>,
+    pub proxy_protocol: bool,
     pub publish_service: Option<(String, String)>,
 }
 
@@ -87,6 +95,10 @@ pub(super) struct KubernetesKeys {
     /// address from `gateway_addresses`.
     #[serde(with = "As::<Option<OneOf<ServiceType>>>")]
     gateway_services: Option<ServiceType>,
+    /// Like a listener's `proxy_protocol`, for the listeners of all Gateways.
+    #[serde(with = "As::<bool>")]
+    #[schemars(extend("default" = false))]
+    gateway_proxy_protocol: bool,
     /// The namespaces to watch. By default, all of them.
     #[serde(with = "As::<Vec<ObjectName>>")]
     namespaces: Vec<String>,
@@ -119,11 +131,15 @@ impl Section for KubernetesKeys {
             }
         }
         check_classes(field, self.gateway_services);
+        if self.gateway_proxy_protocol && !field.scope().has_trusted_proxies {
+            field.forbid(&["gateway_proxy_protocol"], "list the load balancers that send it in `trusted_proxies`");
+        }
         let Self { ingress_class, namespaces, publish_service, .. } = self;
         let gateway_api = self.gateway_class.map(|class| GatewaySettings {
             class,
             addresses: self.gateway_addresses,
             services: self.gateway_services,
+            proxy_protocol: self.gateway_proxy_protocol,
             publish_service: publish_service.clone(),
         });
         // `secrets` is set once the listeners have been read.
@@ -139,7 +155,8 @@ impl Section for KubernetesKeys {
 
 fn check_classes(field: &Field, services: Option<ServiceType>) {
     if !field.has("gateway_class") {
-        field.forbid(&["gateway_addresses", "gateway_services"], "this needs `gateway_class`");
+        field
+            .forbid(&["gateway_addresses", "gateway_services", "gateway_proxy_protocol"], "this needs `gateway_class`");
         if !field.has("ingress_class") {
             field.report("write `ingress_class`, `gateway_class` or both");
         }

@@ -22,7 +22,7 @@ const POOL: &str = "
 struct Scene {
     cluster: KubeCluster,
     shop: Upstream,
-    _blog: Upstream,
+    blog: Upstream,
 }
 
 fn get(address: SocketAddr, at: &str) -> Message {
@@ -104,7 +104,7 @@ impl Scene {
             ]);
             cluster.set_pods(namespace, name, &[(pod, true)]);
         }
-        Self { cluster, shop, _blog: blog }
+        Self { cluster, shop, blog }
     }
 
     /// `object` is `KIND/NAMESPACE/NAME`. It is null if there is none.
@@ -138,6 +138,7 @@ fn gateways_and_routes_are_served() {
     a_shared_port_stays_with_the_gateway_that_had_it(&scene);
     let (tidegate, address) = an_address_cannot_be_taken_and_the_pool_can_run_out(&scene);
     a_broken_rule_answers_500_and_harms_no_other(&scene, address);
+    prefixes_are_replaced_as_the_api_says(&scene, address);
     hosts_and_services_of_other_namespaces_cannot_be_used(&scene, address);
     status_and_pods_rebuild_no_route(&scene, &tidegate, address);
     a_reload_and_a_take_over_keep_the_gateways(&scene, tidegate, address);
@@ -148,6 +149,7 @@ fn the_keys_that_need_each_other_are_checked() {
     for (keys, error) in [
         ("namespaces: [a]", "write `ingress_class`, `gateway_class` or both"),
         ("ingress_class: a, gateway_addresses: [10.0.0.1]", "this needs `gateway_class`"),
+        ("gateway_class: a, gateway_proxy_protocol: true", "in `trusted_proxies`"),
         ("gateway_class: a, gateway_services: LoadBalancer", "this needs `publish_service`"),
         ("gateway_class: a, gateway_services: LoadBalancer, gateway_addresses: [10.0.0.1]", "only ClusterIP"),
     ] {
@@ -236,10 +238,17 @@ fn a_shared_port_stays_with_the_gateway_that_had_it(scene: &Scene) {
     assert_eq!(get(address, "a.test/").text(), "shop");
     eventually("the port that no Gateway has is closed", || TcpStream::connect(busy_address).is_err());
     drop(tidegate);
-    let _restarted = scene.cluster.gateway(config);
+    let restarted = scene.cluster.gateway(config);
     await_answer(address, "a.test/", "shop");
     scene.cluster.kubectl(&["delete", "gateway", "younger", "--namespace=shop"]);
     await_answer(address, "a.test/", "blog");
+
+    restarted.reload("kubernetes: {gateway_class: shared, gateway_proxy_protocol: true}\ntrusted_proxies: [127.0.0.1]");
+    let request = "PROXY TCP4 192.0.2.9 127.0.0.1 5 80\r\nGET / HTTP/1.1\r\nHost: a.test\r\n\r\n";
+    eventually("the PROXY protocol is read", || {
+        Wire::to(address).write(request).message().is_ok_and(|answer| answer.status == 200)
+    });
+    assert_eq!(scene.blog.last().header("x-forwarded-for"), Some("192.0.2.9"));
 }
 
 fn an_address_cannot_be_taken_and_the_pool_can_run_out(scene: &Scene) -> (Gateway, SocketAddr) {
@@ -274,6 +283,8 @@ fn a_broken_rule_answers_500_and_harms_no_other(scene: &Scene, address: SocketAd
     by_regex["matches"][0]["path"] = json!({"type": "RegularExpression", "value": "/items/[0-9]+"});
     half["backendRefs"] =
         json!([{"name": "web", "port": 80}, {"name": "web", "port": 80}, {"name": "gone", "port": 80, "weight": 2}]);
+    let mut exact = rule("/items/1");
+    exact["matches"][0]["path"]["type"] = "Exact".into();
     let mut literal = rule("/v1/*:get");
     let (path, headers) = (
         json!({"type": "ReplaceFullPath", "replaceFullPath": "/{host} x"}),
@@ -285,7 +296,7 @@ fn a_broken_rule_answers_500_and_harms_no_other(scene: &Scene, address: SocketAd
     ]);
     scene.cluster.apply(&[
         route("blog/mixed", "shop/main", "a.test", json!([guarded, broken, by_regex, half])),
-        route("shop/literal", "shop/main", "a.test", json!([literal])),
+        route("shop/literal", "shop/main", "a.test", json!([literal, exact])),
     ]);
     let status = scene.await_status("httproute/blog/mixed", "PartiallyInvalid")["status"].to_string();
     assert!(status.contains("Dropped Rule 0: the filter ExtensionRef is not supported; 1: "), "{status}");
@@ -297,21 +308,48 @@ fn a_broken_rule_answers_500_and_harms_no_other(scene: &Scene, address: SocketAd
     assert!((140..260).contains(&count(&statuses, 500)) && count(&statuses, 500) + count(&statuses, 200) == 400);
 
     scene.await_status("httproute/shop/literal", "Accepted");
+    assert_eq!(get(address, "a.test/items/1").text(), "shop", "an exact path beats a regular expression");
     get(address, "a.test/v1/*:get?q=1");
     assert_eq!(scene.shop.last().first_line, "GET /%7Bhost%7D%20x?q=1 HTTP/1.1");
     assert_eq!(scene.shop.last().header("x-text"), Some("${HOME} {host}"));
+}
+
+fn prefixes_are_replaced_as_the_api_says(scene: &Scene, address: SocketAddr) {
+    let replacing = |(prefix, new): (&str, &str)| {
+        let (mut rule, path) = (rule(prefix), json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": new}));
+        rule["filters"] = json!([{"type": "URLRewrite", "urlRewrite": {"path": path}}]);
+        rule
+    };
+    let rules = [("/a", "/"), ("/b/", ""), ("/c", "/x/"), ("/", "/y")].map(replacing);
+    scene.cluster.apply(&[route("shop/prefixes", "shop/main", "prefix.test", json!(rules))]);
+    await_answer(address, "prefix.test/", "shop");
+    for (sent, expected) in [
+        ("/a/1", "/1"),
+        ("/a", "/"),
+        ("/b/1/", "/1/"),
+        ("/b", "/"),
+        ("/c/1?q", "/x/1?q"),
+        ("/c/", "/x/"),
+        ("/ab", "/y/ab"),
+    ] {
+        get(address, &format!("Prefix.Test:8080{sent}"));
+        assert_eq!(scene.shop.last().first_line, format!("GET {expected} HTTP/1.1"), "{sent}");
+    }
 }
 
 fn hosts_and_services_of_other_namespaces_cannot_be_used(scene: &Scene, address: SocketAddr) {
     let mut borrowing = rule("/");
     borrowing["backendRefs"][0]["namespace"] = "shop".into();
     scene.cluster.apply(&[
-        route("shop/bank", "shop/main", "bank.test", json!([rule("/")])),
+        route("shop/bank", "shop/main", "bank.test", json!([rule("/login")])),
+        route("blog/wide", "shop/main", "*.test", json!([rule("/wide")])),
         route("blog/bank", "shop/main", "bank.test", json!([rule("/login")])),
         route("blog/borrow", "shop/main", "borrow.test", json!([borrowing])),
     ]);
     scene.await_status("httproute/blog/bank", "gives these hosts to other namespaces");
     await_answer(address, "bank.test/login", "shop");
+    await_answer(address, "other.test/wide", "blog");
+    assert_eq!(get(address, "bank.test/wide").status, 404, "a wildcard does not reach another namespace's host");
     scene.await_status("httproute/blog/borrow", "RefNotPermitted");
     assert_eq!(get(address, "borrow.test/").status, 500);
     let from = json!([{"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "namespace": "blog"}]);

@@ -18,6 +18,8 @@ pub struct Conditions {
     pub order: usize,
     /// Set on a route of the Gateway API. `listeners` then names listeners of Gateways, and no other serves the route.
     pub seniority: Option<Seniority>,
+    /// Hosts that a Gateway API route does not serve, although its wildcard covers them.
+    pub closed_hosts: Box<[String]>,
 }
 
 /// Of two Gateway API routes that are equally specific, the lesser wins.
@@ -83,7 +85,7 @@ impl Section for ConditionKeys {
         }
         headers.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
         query.sort_by(|a, b| a.0.cmp(&b.0));
-        Some(Conditions { headers, query, listeners, order: 0, seniority: None })
+        Some(Conditions { headers, query, listeners, ..Conditions::default() })
     }
 }
 

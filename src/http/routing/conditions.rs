@@ -8,6 +8,7 @@ use subtle::ConstantTimeEq;
 
 use super::Request;
 use super::keys::fields;
+use crate::config::pattern::covering;
 use crate::config::routes::{Condition, Route};
 use crate::http::{claims, headers};
 
@@ -26,6 +27,11 @@ pub fn judge(route: &Route, request: &Request, is_preflight: bool) -> Verdict {
         && !conditions.listeners.is_empty()
         && conditions.seniority.is_none()
         && !conditions.listeners.iter().any(|name| **name == **listener)
+    {
+        return Verdict::Unmet;
+    }
+    if !conditions.closed_hosts.is_empty()
+        && covering(&request.host_name()).any(|host| conditions.closed_hosts.iter().any(|closed| closed == host))
     {
         return Verdict::Unmet;
     }

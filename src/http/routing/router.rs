@@ -131,6 +131,10 @@ impl Leaf {
             || (method == Method::HEAD && self.methods.contains(&Method::GET) && !self.is_of_gateway_api())
     }
 
+    fn is_exact(&self) -> bool {
+        self.strict.as_ref().is_some_and(|pattern| matches!(pattern.ending, Ending::Exact { .. }))
+    }
+
     fn is_of_gateway_api(&self) -> bool {
         self.conditions.as_ref().is_some_and(|conditions| conditions.seniority.is_some())
     }
@@ -292,7 +296,14 @@ impl Node {
         client: IpAddr,
         choose: &mut impl FnMut(&[Leaf], bool) -> ControlFlow<usize>,
     ) -> ControlFlow<usize> {
-        if !self.in_order.is_empty() {
+        if let Some((_, first)) = self.in_order.first() {
+            // In the Gateway API, an exact path comes before all else.
+            if first.is_of_gateway_api() {
+                self.search(path, &mut |leaves, has_more| match leaves.first() {
+                    Some(leaf) if leaf.is_exact() => choose(leaves, has_more),
+                    _ => ControlFlow::Continue(()),
+                })?;
+            }
             let plain = text.map_or_else(|| text::plain(path), Cow::Borrowed);
             for (conditions, leaf) in &self.in_order {
                 if text::fits(conditions, &plain, client) {

@@ -11,6 +11,8 @@ pub struct Attachment<'a> {
     pub listener: &'a Section,
     /// Empty for any host.
     pub hosts: Vec<String>,
+    /// The hosts under its wildcards that belong to other namespaces.
+    pub closed_hosts: Vec<String>,
 }
 
 /// `None` if the parent is of a kind that has no listeners here.
@@ -54,8 +56,10 @@ pub fn attach<'a>(
         if !hosts.is_empty() {
             hosts.sort();
             hosts.dedup();
+            let closed_hosts =
+                hosts.iter().flat_map(|host| context.settings.closed_under(namespace, host)).cloned().collect();
             hosts.retain(|host| !host.is_empty());
-            attachments.push(Attachment { listener, hosts });
+            attachments.push(Attachment { listener, hosts, closed_hosts });
         }
     }
     match (attachments.is_empty(), is_refused) {

@@ -141,7 +141,7 @@ fn cors(filter: &CorsFilter) -> Result<Cors, String> {
         headers,
         expose: names(&filter.expose_headers)?,
         credentials: filter.allow_credentials,
-        max_age: filter.max_age * SECOND,
+        max_age: filter.max_age.saturating_mul(SECOND),
     })
 }
 
@@ -170,7 +170,7 @@ pub fn apply_timing(
     // A pause is between half of its base and all of it, and the API gives the least pause.
     let backoff = duration(&retry.backoff)?.map_or(usual.retries.backoff, |least| 2 * least.min(DAY));
     let of_all_tries = each.map(|each| (each + (backoff << count.min(5))) * u64::from(count + 1));
-    route.timeout = whole.or(of_all_tries);
+    route.timeout = whole.or(of_all_tries.map(|time| time.min(NO_TIMEOUT)));
     Ok(Some(Retries {
         count,
         backoff,

@@ -143,10 +143,14 @@ impl Resolver<'_> {
 
     fn may_serve(&self, gateway: &Gateway, listener: &Listener, written: &resources::Listener) -> Outcome {
         let (_, (namespace, _)) = &listener.owner;
+        let hostname = &listener.section.hostname;
+        // A wildcard would take the hosts under it away from a wider listener.
+        let is_free =
+            self.config.lets_use(namespace, hostname) && self.config.closed_under(namespace, hostname).next().is_none();
         if !is_supported(written) {
             fail("UnsupportedProtocol", "the protocol must be HTTP or HTTPS")
-        } else if *namespace != id_of(gateway).0 && !self.config.lets_use(namespace, &listener.section.hostname) {
-            fail("Invalid", "`kubernetes.hosts` gives this host to other namespaces")
+        } else if *namespace != id_of(gateway).0 && !is_free {
+            fail("Invalid", "`kubernetes.hosts` gives this host, or one under it, to other namespaces")
         } else {
             Ok(())
         }

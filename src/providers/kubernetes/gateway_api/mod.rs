@@ -209,7 +209,7 @@ impl GatewayApi {
         let affected = tls_policies.differences(&self.tls_policies).flat_map(|service| self.routes.users_of(service));
         self.stale.extend(affected.cloned());
         self.tls_policies = tls_policies;
-        Some(Sockets::open(&mut self.gateways, &self.placements, open))
+        Some(Sockets::open(&mut self.gateways, &self.placements, self.settings.proxy_protocol, open))
     }
 
     /// Call this before each `add`, while `config` has nothing from the cluster yet.

@@ -205,6 +205,12 @@ fn publish_service(
     settings: &GatewaySettings,
     cluster: &Cluster,
 ) -> Outcome {
+    if let Some((namespace, name)) = settings.publish_service.as_ref().filter(|id| cluster.services.get(id).is_none()) {
+        return fail(
+            "NoResources",
+            format!("`publish_service` names {namespace}/{name}, and there is no such Service"),
+        );
+    }
     let service = match (&settings.services, &settings.publish_service) {
         (Some(_), _) => services::existing(gateway, settings, cluster)?,
         (None, Some(id)) => cluster.services.get(id),

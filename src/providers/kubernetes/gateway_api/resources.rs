@@ -21,8 +21,11 @@ pub type BackendTlsPolicy = Custom<BackendTlsPolicySpec>;
 pub type RouteResource<M> = Custom<RouteSpec<M>>;
 
 #[derive(Clone, Debug, Deserialize)]
+#[serde(bound = "S: Default + Deserialize<'de>")]
 pub struct Custom<S> {
     pub metadata: ObjectMeta,
+    // Older CRDs let it be left out, and one object that cannot be read would fail the whole list.
+    #[serde(default)]
     pub spec: S,
     /// As JSON text, which takes a tenth of the memory of a tree.
     #[serde(default, deserialize_with = "as_text")]

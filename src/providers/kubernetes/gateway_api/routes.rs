@@ -220,11 +220,12 @@ fn serve<M: RouteMatch>(
 /// Listeners share a route if it has the same hosts on them, and redirects to the same place.
 fn place(draft: &Draft, attachments: &[Attachment]) -> Vec<Route> {
     let mut routes = BTreeMap::new();
-    for Attachment { listener, hosts } in attachments {
+    for Attachment { listener, hosts, closed_hosts } in attachments {
         let origin = draft.redirect.map(|redirect| filters::redirect_origin(redirect, listener));
         let route = routes.entry((hosts, origin)).or_insert_with(|| {
             let redirect = draft.redirect.map(|redirect| Target::Redirect(filters::redirect(redirect, listener)));
-            let route = draft.route.clone();
+            let mut route = draft.route.clone();
+            route.conditions.closed_hosts = closed_hosts[..].into();
             Route { hosts: hosts.clone(), target: redirect.unwrap_or(route.target), ..route }
         });
         route.conditions.listeners.push(listener.full_name.clone());

@@ -13,7 +13,7 @@ use super::listeners::ResolvedGateway;
 use super::placement::Placement;
 use super::resources::Gateway;
 use super::status::{Failure, fail};
-use crate::config::kubernetes::GatewaySettings;
+use crate::config::kubernetes::{GatewaySettings, ServiceType};
 use crate::policy::balance::stable_hash;
 use crate::providers::kubernetes::watch::{Cluster, Id, SERVICE_LABEL, id_of, service_of};
 
@@ -75,12 +75,17 @@ pub fn manifests(
 ) -> Option<[Manifest; 2]> {
     let (object, service_type) = (&*gateway.object, settings.services?);
     let (id, service) = (id_for(object, settings), existing(object, settings, cluster).ok()?);
-    let (family, endpoints) = match placement.own_addresses.first() {
-        Some(address) => (if address.is_ipv4() { "IPv4" } else { "IPv6" }, json!([{"addresses": [address]}])),
-        None => (
-            &*own_pods.first()?.address_type,
-            own_pods.iter().flat_map(|slice| &slice.endpoints).map(|pod| json!(pod)).collect(),
-        ),
+    let (family, endpoints) = match settings.addresses.first() {
+        Some(pool) => {
+            // A Gateway that has lost its address gets no endpoint, since another may have that address by now.
+            let address = placement.own_addresses.first();
+            let family = if address.unwrap_or(&pool.addr()).is_ipv4() { "IPv4" } else { "IPv6" };
+            (family, address.iter().map(|address| json!({"addresses": [address]})).collect::<Value>())
+        }
+        None => {
+            let pods = own_pods.iter().flat_map(|slice| &slice.endpoints);
+            (&*own_pods.first()?.address_type, pods.map(|pod| json!(pod)).collect())
+        }
     };
     let (mut ports, mut pod_ports) = (Vec::new(), Vec::new());
     for port in gateway.ports() {
@@ -108,8 +113,12 @@ pub fn manifests(
             metadata["labels"][format!("gateway.networking.k8s.io/{label}")] = value.into();
         }
     }
-    let spec =
+    let mut spec =
         json!({"type": service_type.name(), "ports": ports, "ipFamilyPolicy": "SingleStack", "ipFamilies": [family]});
+    if service_type == ServiceType::LoadBalancer {
+        // Otherwise nodes hide the client's address, and limits by address would count all clients as one.
+        spec["externalTrafficPolicy"] = "Local".into();
+    }
     let service_body = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
     metadata["labels"][SERVICE_LABEL] = id.1.clone().into();
     metadata["labels"]["endpointslice.kubernetes.io/managed-by"] = "tidegate".into();

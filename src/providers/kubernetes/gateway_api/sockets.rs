@@ -22,7 +22,12 @@ pub struct Sockets {
 
 impl Sockets {
     /// A port that cannot be opened is noted on its listeners.
-    pub fn open(gateways: &mut [ResolvedGateway], placements: &Placements, old: &Listeners) -> Self {
+    pub fn open(
+        gateways: &mut [ResolvedGateway],
+        placements: &Placements,
+        proxy_protocol: bool,
+        old: &Listeners,
+    ) -> Self {
         let by_name: HashMap<&str, _> = old.clients.iter().map(|open| (&*open.config.name, &open.config)).collect();
         let mut sockets = Self { listeners: old.without_gateways(), ports: Vec::new() };
         for gateway in gateways {
@@ -30,12 +35,14 @@ impl Sockets {
             for port in gateway.ports() {
                 let on_port = || gateway.listeners.iter().filter(|each| each.has_place && each.section.port == port);
                 let Some(first) = on_port().find(|listener| listener.programmed.is_ok()) else { continue };
-                let name = socket_name(gateway, first);
+                let name = socket_name(gateway, first, proxy_protocol);
                 let kept = by_name.get(&*name).filter(|kept| kept.gateway.is_some()).map(|kept| (*kept).clone());
                 let by_hostname = GatewayListeners(on_port().map(entry).collect());
                 let opened = kept.map_or_else(|| settings(name, first), Ok).and_then(|settings| {
                     sockets.ports.extend(settings.gateway.clone().map(|shared| (shared, by_hostname)));
-                    let open = |address| sockets.listeners.open(config::Listener { address, ..settings.clone() }, old);
+                    let open = |address| {
+                        sockets.listeners.open(config::Listener { address, proxy_protocol, ..settings.clone() }, old)
+                    };
                     placement.sockets(port).into_iter().try_for_each(open)
                 });
                 if let Err(error) = opened {
@@ -62,10 +69,14 @@ impl Sockets {
 }
 
 /// Connections end when their socket's name changes. So the name covers all that they were admitted under.
-fn socket_name(gateway: &ResolvedGateway, listener: &Listener) -> String {
+fn socket_name(gateway: &ResolvedGateway, listener: &Listener, proxy_protocol: bool) -> String {
     let (namespace, name) = id_of(&*gateway.object);
-    let tls = BuildHasherDefault::<DefaultHasher>::new().hash_one((listener.section.is_https, &listener.clients));
-    format!("{namespace}/{name}:{}#{tls:x}", listener.section.port)
+    let terms = BuildHasherDefault::<DefaultHasher>::new().hash_one((
+        listener.section.is_https,
+        &listener.clients,
+        proxy_protocol,
+    ));
+    format!("{namespace}/{name}:{}#{terms:x}", listener.section.port)
 }
 
 /// All but the address. The listeners of one port have the same protocol and client validation.

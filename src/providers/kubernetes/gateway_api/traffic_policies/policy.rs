@@ -30,7 +30,7 @@ const MAX_PROBLEMS: usize = 5;
 
 pub type TrafficPolicy = Custom<TrafficPolicySpec>;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct TrafficPolicySpec {
     #[serde(rename = "targetRefs")]
     target_refs: Vec<Reference>,
