@@ -16,6 +16,8 @@ pub struct Access {
     pub allow: Option<Networks>,
     /// The route's own list, and that of `defaults`.
     pub deny: Vec<Networks>,
+    /// Clients in these networks need no credential. Only Ingresses set it.
+    pub exempt: Option<Networks>,
 }
 
 /// A claim or column, and the values of which it must hold one.
@@ -80,6 +82,7 @@ impl Section for AccessKeys {
             requirements: self.require,
             allow: field.has("allow").then_some(self.allow),
             deny: if self.deny.is_empty() { Vec::new() } else { vec![self.deny] },
+            exempt: None,
         })
     }
 }

@@ -44,6 +44,12 @@ pub fn check(access: &Access, request: &Request) -> Result<(), Reason> {
     })
 }
 
+/// A proxy that is not trusted gets no exemption for the clients behind it.
+pub fn is_exempt(access: &Access, request: &Request) -> bool {
+    let is_listed = access.exempt.as_ref().is_some_and(|exempt| exempt.contains(request.client.address));
+    is_listed && request.client.standing == Standing::Own
+}
+
 fn check_address(access: &Access, address: IpAddr) -> Result<(), Reason> {
     if access.deny.iter().any(|denied| denied.contains(address)) {
         Err(Reason::AddressDenied)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::header::{AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method as HttpMethod, StatusCode};
 
+use super::address_rules;
 use super::credentials::CredentialPlaces;
 use super::providers::forward::Decision;
 use super::providers::{Method, Provider, Reason, api_keys};
@@ -47,8 +48,8 @@ impl Authenticate {
         if request.has_several_authorizations() {
             return refuse(request, Reason::AmbiguousCredential);
         }
-        let mut progress =
-            Progress { caller: Box::default(), reason: Some(Reason::NoCredential), service_answer: None };
+        let reason = (!address_rules::is_exempt(&self.access, request)).then_some(Reason::NoCredential);
+        let mut progress = Progress { caller: Box::default(), reason, service_answer: None };
         let mut may_have_newer_keys = Vec::new();
         for provider in &self.providers {
             // A token is checked even after an API key has passed, so that the upstream can get it.

@@ -31,6 +31,7 @@ pub struct Routes<'a> {
 }
 
 /// A canary's backend for a path.
+#[derive(Clone, Copy)]
 pub struct Alternative<'a> {
     pub rules: &'a Canary,
     pub backend: &'a Backend,
@@ -41,17 +42,17 @@ impl<'a> Routes<'a> {
         Self { config, pods, supplies: Vec::new(), problems: Vec::new() }
     }
 
-    /// Adds routes that answer 503: one for the path itself, and one for what else ingress-nginx might match with it.
-    pub fn close(&mut self, claim: &Claim, tenant: &Tenant, conditions: Option<Match>) {
+    /// Adds routes that answer 503: for the path itself, and for what else ingress-nginx might match with it.
+    pub fn close(&mut self, claim: &Claim, tenant: &Tenant, conditions: Vec<Match>) {
         let Ok(Settings { template, .. }) = annotations::read(&Annotations::new(), &tenant.name, self.config) else {
             return;
         };
         let closed = Route { strict: false, ..template.route };
-        if claim.reading == Reading::Segments || conditions.is_none() {
+        if claim.reading == Reading::Segments || conditions.is_empty() {
             self.insert(placed(claim, None, &closed), "", claim, tenant);
         }
-        if conditions.is_some() {
-            self.insert(placed(claim, conditions, &closed), "", claim, tenant);
+        for each in conditions {
+            self.insert(placed(claim, Some(each), &closed), "", claim, tenant);
         }
     }
 
@@ -87,7 +88,7 @@ impl<'a> Routes<'a> {
             route.https = HttpsRules { redirects, ..route.https };
             if let Err(why) = self.add_auth(&mut route, claim, tenant, settings) {
                 self.problems.push(format!("{claim}: {why}"));
-                return self.close(claim, tenant, route.matching);
+                return self.close(claim, tenant, Vec::from_iter(route.matching));
             }
         }
         if let Some((_, rewrite)) = nginx.targets.rewrite.as_ref().filter(|(written, _)| *written != claim.path) {
@@ -122,6 +123,10 @@ impl<'a> Routes<'a> {
         if !providers.is_empty() {
             route.access.providers = providers.iter().map(|(name, _)| name.clone()).collect();
             route.access.admits_anonymous = false;
+            if settings.nginx.auth.exempts_allowed {
+                route.access.exempt =
+                    std::mem::replace(&mut route.access.allow, self.config.defaults.access.allow.clone());
+            }
             self.config.auth.extend(providers.into_iter().map(|(name, provider)| (name, Arc::new(provider))));
         }
         Ok(())

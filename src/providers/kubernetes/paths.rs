@@ -29,6 +29,9 @@ pub enum Reading {
     Text,
     /// It is anchored only at the start, and letter case does not count.
     Regex,
+    /// A `Prefix` path on a host where another Ingress has turned on regular expressions. ingress-nginx makes two of them
+    /// from it, one with a final slash and one without, and other paths may be tried between the two.
+    PrefixAsRegex,
     /// With the reason.
     Unusable(&'static str),
 }
@@ -37,9 +40,11 @@ pub enum Reading {
 pub fn parse(path: &str, is_exact: bool, wanted: Reading) -> (Pattern, Reading) {
     let plain = Pattern::parse(path, !is_exact).ok().filter(|pattern| pattern.params().next().is_none());
     match (wanted, plain) {
-        (Reading::Regex, Some(pattern)) if !looks_like_regex(path) => (pattern, wanted),
-        (Reading::Regex, _) if compile(&format!("^{path}")).is_some() => (literal_segments(path), wanted),
-        (Reading::Regex, _) => {
+        (Reading::Regex | Reading::PrefixAsRegex, Some(pattern)) if !looks_like_regex(path) => (pattern, wanted),
+        (Reading::Regex | Reading::PrefixAsRegex, _) if compile(&format!("^{path}")).is_some() => {
+            (literal_segments(path), wanted)
+        }
+        (Reading::Regex | Reading::PrefixAsRegex, _) => {
             let why = "this regular expression is invalid or too large, or has a lookaround or a backreference";
             (literal_segments(path), Reading::Unusable(why))
         }
@@ -77,29 +82,35 @@ fn certain_start(path: &str) -> &str {
     &path[..path.floor_char_boundary(end.saturating_sub(1))]
 }
 
-/// For each of the `granted` claims, the conditions of its route with `match`, if it needs one. `granted` has the oldest
+/// For each of the `granted` claims, the conditions of the routes with `match` that it needs. `granted` has the oldest
 /// first.
 pub fn conditions(
     granted: &[Claim],
     is_closed: impl Fn(&Claim) -> bool,
     config: &Config,
-) -> Vec<Result<Option<Match>, &'static str>> {
+) -> Vec<Result<Vec<Match>, &'static str>> {
     let mut by_host = HashMap::<&str, Vec<Rival>>::new();
     for (age, claim) in granted.iter().enumerate() {
-        by_host.entry(&claim.host).or_default().push(Rival { age, claim, start: certain_start(&claim.path) });
+        let (rivals, start) = (by_host.entry(&claim.host).or_default(), certain_start(&claim.path));
+        rivals.push(Rival { age, claim, text: claim.path.clone(), start });
+        if claim.reading == Reading::PrefixAsRegex && !claim.path.ends_with('/') {
+            rivals.push(Rival { age, claim, text: format!("{}/", claim.path), start });
+        }
     }
-    let mut all = vec![Ok(None); granted.len()];
+    let mut all = vec![Ok(Vec::new()); granted.len()];
     for rivals in by_host.values_mut() {
-        rivals.sort_by_key(|Rival { claim, .. }| (Reverse((claim.path.len(), &claim.path)), !claim.is_exact()));
+        // An `Exact` path takes the place of the part without a slash.
+        rivals.sort_by_cached_key(|each| {
+            (Reverse((each.text.len(), each.text.clone())), each.claim.reading == Reading::PrefixAsRegex)
+        });
         for (rank, own) in rivals.iter().enumerate() {
             let is_closed = is_closed(own.claim);
-            let found = if is_closed { own.when_closed() } else { own.when_served(rivals) };
-            let Some(conditions) = found else { continue };
+            let Some(conditions) = (if is_closed { own.when_closed() } else { own.when_served() }) else { continue };
             let order = FIRST_ORDER + rank * ROUTES_PER_PATH;
-            all[own.age] = match own.left_to_others(rivals, is_closed, config) {
-                Ok(unless) => Ok(Some(Match { order, unless, ..conditions })),
-                Err(_) => Err("its host has too many paths for a regular expression"),
-            };
+            match (own.left_to_others(rivals, is_closed, config), &mut all[own.age]) {
+                (Ok(unless), Ok(found)) => found.push(Match { order, unless, ..conditions }),
+                (_, found) => *found = Err("its host has too many paths for a regular expression"),
+            }
         }
     }
     all
@@ -110,20 +121,17 @@ struct Rival<'a> {
     /// Less for an older one.
     age: usize,
     claim: &'a Claim,
+    /// What ingress-nginx would match and sort by.
+    text: String,
     start: &'a str,
 }
 
 impl Rival<'_> {
-    fn when_served(&self, rivals: &[Self]) -> Option<Match> {
-        let Claim { path, reading, .. } = self.claim;
-        match reading {
-            Reading::Text => Some(Match { start: path.clone(), ..matching(None) }),
-            Reading::Regex => {
-                // An `Exact` path is a prefix here too, but it must leave something to a `Prefix` with the same text.
-                let is_twin = |other: &Self| other.claim.path == *path && !other.claim.is_exact();
-                let anchored = (self.claim.is_exact() && rivals.iter().any(is_twin)).then(|| format!("^{path}$"));
-                let regex = anchored.and_then(|regex| compile(&regex)).or_else(|| compile(&format!("^{path}")));
-                Some(matching(regex.or_else(|| covering(path))))
+    fn when_served(&self) -> Option<Match> {
+        match self.claim.reading {
+            Reading::Text => Some(Match { start: self.text.clone(), ..matching(None) }),
+            Reading::Regex | Reading::PrefixAsRegex => {
+                Some(matching(compile(&format!("^{}", self.text)).or_else(|| covering(&self.text))))
             }
             Reading::Segments | Reading::Unusable(_) => None,
         }
@@ -132,7 +140,7 @@ impl Rival<'_> {
     fn when_closed(&self) -> Option<Match> {
         let Claim { path, reading, .. } = self.claim;
         let pattern_is_enough = *reading == Reading::Segments && (path == "/" || self.claim.is_exact());
-        (!pattern_is_enough).then(|| matching(covering(path)))
+        (!pattern_is_enough).then(|| matching(covering(&self.text)))
     }
 
     /// A route with `match` is tried before the others of its host, so it must name what it may not take from them.
@@ -155,7 +163,9 @@ impl Rival<'_> {
         };
         let of_ingresses = rivals.iter().filter(|other| is_closed || may_overlap(other)).filter(comes_first);
         let mut others: Vec<String> = of_ingresses
-            .map(|Self { claim, .. }| as_regex(&claim.pattern, claim.is_strict && claim.reading != Reading::Regex))
+            .map(|Self { claim, .. }| {
+                as_regex(&claim.pattern, claim.is_strict && matches!(claim.reading, Reading::Segments | Reading::Text))
+            })
             .collect();
         if own.host.is_empty() {
             let routes = config.routes.values().filter(|route| route.hosts.is_empty() && route.matching.is_none());

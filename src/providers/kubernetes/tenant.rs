@@ -48,9 +48,9 @@ pub fn claims(tenants: &mut [Tenant], config: &Config) -> Vec<Claim> {
             continue;
         }
         let mut own = tenant.redirects(place, &mut hosts);
-        let redirects = own.len();
+        let (redirects, nginx) = (own.len(), Nginx::new(tenant.ingress.annotations(), config));
         for rule in claims::rules_of(tenant.ingress) {
-            match tenant.claim(&rule, place, regex_sites.contains(&(tenant.namespace.clone(), rule.host))) {
+            match tenant.claim(&rule, place, regex_sites.contains(&(tenant.namespace.clone(), rule.host)), &nginx) {
                 Ok(claim) if own[..redirects].iter().any(|redirect| redirect.is_same_as(&claim)) => {}
                 Ok(claim) => {
                     tenant.problems.extend(claim.target.as_ref().err().map(|why| format!("{claim}: {why}")));
@@ -97,12 +97,14 @@ impl<'a> Tenant<'a> {
         Ok(())
     }
 
-    fn claim(&self, rule: &Rule, place: usize, is_on_regex_site: bool) -> Result<Claim, String> {
+    fn claim(&self, rule: &Rule, place: usize, site_has_regexes: bool, nginx: &Nginx) -> Result<Claim, String> {
         let settings = self.settings.as_ref();
         let reading = if settings.is_some_and(|settings| settings.template.route.replace_prefix.is_some()) {
             // Only whole segments can be replaced.
             Reading::Segments
-        } else if is_on_regex_site {
+        } else if site_has_regexes && rule.path_type == "Prefix" && !nginx.turns_on_regexes(rule.path) {
+            Reading::PrefixAsRegex
+        } else if site_has_regexes {
             Reading::Regex
         } else if rule.path_type == "ImplementationSpecific" && settings.is_some_and(|own| own.nginx.has_text_paths) {
             Reading::Text

@@ -80,9 +80,14 @@ impl Translator {
             let has_tls = [&claim.host, wildcard].iter().any(|host| tls_hosts.contains(&(&*claim.namespace, *host)));
             match conditions {
                 Ok(conditions) if tenant.closes(claim) => routes.close(claim, tenant, conditions),
-                Ok(conditions) => routes.serve(claim, tenant, conditions, alternative, has_tls),
+                Ok(conditions) if conditions.is_empty() => routes.serve(claim, tenant, None, alternative, has_tls),
+                Ok(conditions) => {
+                    for each in conditions {
+                        routes.serve(claim, tenant, Some(each), alternative, has_tls);
+                    }
+                }
                 Err(why) => {
-                    routes.close(claim, tenant, None);
+                    routes.close(claim, tenant, Vec::new());
                     routes.problems.push(format!("{claim}: {why}"));
                 }
             }

@@ -147,6 +147,13 @@ fn one_regex_turns_all_paths_of_its_host_into_regexes(scene: &Scene) {
     assert_eq!(statuses(), [403, 403, 200, 200, 403, 403, 503, 200]);
     assert_eq!(scene.get("mixed.test/look/x").status, 503);
     scene.await_problem("shop/mixed-look", "lookaround");
+
+    // `/api/` is as long as `/(.*)` and is tried before it, and `/api` after it.
+    scene.serve(&[
+        written("shop/rest", "rest.test/(.*)", &[("rewrite-target", "/$1"), ("proxy-read-timeout", "99999999999")]),
+        of_type("Prefix", written("shop/rest-api", "rest.test/api", &inside)),
+    ]);
+    assert_eq!(["/api/x", "/api-docs"].map(|path| scene.get(&format!("rest.test{path}")).status), [403, 200]);
 }
 
 fn a_regex_takes_nothing_from_the_file_or_another_namespace(scene: &Scene) {
@@ -359,6 +366,27 @@ fn basic_auth_follows_its_secret(scene: &Scene) {
         [401, 401, 503]
     );
     assert!(scene.get("basic.test/file").header("www-authenticate").unwrap().starts_with(r#"Basic realm="Staff""#));
+    let either = [
+        ("auth-type", "basic"),
+        ("auth-secret", "users"),
+        ("allowlist-source-range", "10.1.0.0/16"),
+        ("satisfy", "any"),
+    ];
+    scene.serve(&[
+        written("shop/either", "basic.test/either", &either),
+        written("shop/both", "basic.test/both", &either[..3]),
+    ]);
+    for (client, user, statuses) in [
+        ("10.1.0.1", "nobody:", [200, 401]),
+        ("10.1.0.1", "ann:one", [200, 200]),
+        ("10.2.0.1", "ann:one", [200, 403]),
+        ("10.2.0.1", "nobody:", [401, 403]),
+        ("192.0.2.1", "ann:one", [403, 403]),
+    ] {
+        let headers = [&*format!("X-Forwarded-For: {client}"), &basic(user)];
+        let ask = |at| scene.send("GET", at, &headers, b"").status;
+        assert_eq!(["basic.test/either", "basic.test/both"].map(ask), statuses, "{client} {user}");
+    }
     scene.await_problem("shop/file", "line 2: the hash is not");
 
     scene.cluster.apply(&[secret("shop", "users", json!({"auth": "ann:{PLAIN}renewed"}))]);

@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::json;
 
-use super::{Nginx, about};
+use super::{ALLOW_LISTS, Nginx, about};
 use crate::config::auth::{AuthUrl, Basic, Forward};
 use crate::config::nginx_text::{Piece, Text};
 use crate::config::provider;
@@ -32,6 +32,8 @@ const SERVICE_TIMEOUT: &str = "60s";
 pub struct Auth {
     pub passwords: Option<PasswordSecret>,
     pub service: Option<Service>,
+    /// Clients in the allowed source ranges need no credential, and others may pass with one.
+    pub exempts_allowed: bool,
 }
 
 pub struct PasswordSecret {
@@ -92,17 +94,15 @@ impl Service {
 
 impl Nginx<'_> {
     pub(super) fn auth(&self) -> Result<Auth, String> {
-        let auth = Auth { passwords: self.passwords()?, service: self.service()? };
+        let needs_any = self.get("satisfy") == Some("any");
+        let exempts_allowed = needs_any && ALLOW_LISTS.iter().any(|name| self.get(name).is_some());
+        let auth = Auth { passwords: self.passwords()?, service: self.service()?, exempts_allowed };
         let name = if auth.service.is_some() { "auth-url" } else { "auth-type" };
         if auth.is_set() && self.has_default_auth {
             return Err(about(name, "it cannot replace the `auth` under `defaults` in the gateway's file"));
         }
-        let needs_any = self.get("satisfy") == Some("any");
         if auth.passwords.is_some() && auth.service.is_some() && !needs_any {
             return Err(about(name, "it can be combined with basic auth only under `satisfy: any`"));
-        }
-        if auth.is_set() && needs_any && self.own().any(|(name, _)| name.ends_with("-source-range")) {
-            self.warn("satisfy", "a client needs both an allowed address and a credential");
         }
         Ok(auth)
     }

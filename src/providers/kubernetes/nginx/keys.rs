@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Nginx, PREFIX, about};
+use super::{ALLOW_LISTS, Nginx, PREFIX, about};
 use crate::config::parse_size;
 use crate::config::provider::{Template, TemplateKeys};
 use crate::config::tls::ClientTls;
@@ -33,7 +33,9 @@ pub const NAMES: [&str; 21] = [
 const USUAL_MULTIPLIER: u64 = 5;
 const USUAL_BODY_BYTES: u64 = 1 << 20;
 const USUAL_CONNECT_SECONDS: u32 = 5;
-const USUAL_READ_SECONDS: u32 = 60;
+const USUAL_READ_SECONDS: u64 = 60;
+/// The longest duration that a config may have. Users write larger numbers to mean "never".
+const MAX_SECONDS: u64 = 366 * 24 * 3600;
 
 pub struct BackendProtocol {
     pub uses_tls: bool,
@@ -117,15 +119,14 @@ impl Nginx<'_> {
     }
 
     fn add_source_ranges(&self, route: &mut Writer) -> Result<(), String> {
-        let allowing = ["allowlist-source-range", "whitelist-source-range"];
-        for name in allowing {
+        for name in ALLOW_LISTS {
             if let Some(networks) = self.list(name) {
                 route.put("allow", networks, name);
             }
         }
         // A list that a template has left empty must not open the Ingress to everyone.
         if let Some((name, _)) =
-            self.own().find(|(name, _)| allowing.contains(name) && !route.keys.contains_key("allow"))
+            self.own().find(|(name, _)| ALLOW_LISTS.contains(name) && !route.keys.contains_key("allow"))
         {
             return Err(about(name, "it lists no network"));
         }
@@ -164,7 +165,11 @@ impl Nginx<'_> {
     }
 
     fn add_timeouts(&self, upstream: &mut Writer) {
-        let seconds = |name| self.lenient(name, "a number of seconds", |text| text.parse().ok().filter(|n| *n > 0_u32));
+        let seconds = |name| {
+            self.lenient(name, "a number of seconds", |text| {
+                text.parse::<u64>().ok().filter(|count| *count > 0).map(|count| count.min(MAX_SECONDS))
+            })
+        };
         if let Some(connect) = seconds("proxy-connect-timeout") {
             upstream.put("connect_timeout", format!("{connect}s"), "proxy-connect-timeout");
         } else if self.has_defaults {

@@ -18,6 +18,8 @@ use crate::config::Config;
 
 pub const REFUSAL_STATUS: u16 = 503;
 const PREFIX: &str = "nginx.ingress.kubernetes.io/";
+/// The first one that is written counts.
+const ALLOW_LISTS: [&str; 2] = ["allowlist-source-range", "whitelist-source-range"];
 /// The domains that Ingress controllers use in their annotations' prefixes.
 const CONTROLLERS: [&str; 5] =
     ["ingress.kubernetes.io", "nginx.org", "nginx.com", "haproxy.org", "haproxy-ingress.github.io"];
