@@ -10,7 +10,7 @@ fn numbering() -> Upstream {
     Upstream::answering(move |request| {
         let query = request.first_line.split([' ', '?']).nth(2).unwrap().replace('_', " ");
         let headers: Vec<&str> = query.split('&').filter(|header| header.contains(':')).collect();
-        let status = request.header("x-forwarded-port").map_or(200, |status| status.parse().unwrap());
+        let status = request.header("x-forwarded-server").map_or(200, |status| status.parse().unwrap());
         response(
             status,
             &headers,
@@ -107,9 +107,9 @@ fn a_write_a_deletion_or_a_withdrawn_permission_drops_the_copy() {
     let paths = ["/written?fields", "/rejected", "/deleted", "/forbidden"];
     let before = paths.map(|path| gateway.get(path).text());
     gateway.send("PUT /Written/", &[], b"new");
-    gateway.send("PUT /rejected", &["X-Forwarded-Port: 400"], b"new");
-    gateway.get_with("/deleted", &["X-Forwarded-Port: 404"]);
-    gateway.get_with("/forbidden", &["X-Forwarded-Port: 403"]);
+    gateway.send("PUT /rejected", &["X-Forwarded-Server: 400"], b"new");
+    gateway.get_with("/deleted", &["X-Forwarded-Server: 404"]);
+    gateway.get_with("/forbidden", &["X-Forwarded-Server: 403"]);
     upstream.set_status(500);
     assert_eq!(paths.map(|path| gateway.get(path).text()), ["default", &before[1], "default", "default"]);
 }
@@ -149,7 +149,7 @@ fn a_304_renews_the_copy_that_it_confirms() {
     gateway.get("/a?ETag:1");
     for _ in 0..5 {
         pause(500);
-        gateway.get_with("/a?ETag:1", &["X-Forwarded-Port: 304"]);
+        gateway.get_with("/a?ETag:1", &["X-Forwarded-Server: 304"]);
     }
     upstream.set_status(500);
     assert_eq!(gateway.get("/a?ETag:1").text(), "1");

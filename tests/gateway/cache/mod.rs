@@ -107,6 +107,33 @@ fn only_a_public_copy_crosses_callers() {
 }
 
 #[test]
+fn the_word_public_in_quotes_shares_nothing() {
+    let upstream = Upstream::answering(|request| {
+        response(200, &[r#"Cache-Control: groups="staff, public, press""#], request.header("cookie").unwrap())
+    });
+    let gateway = caching(&upstream, "1h", "");
+    assert_eq!(["Cookie: a", "Cookie: b"].map(|caller| gateway.get_with("/", &[caller]).text()), ["a", "b"]);
+}
+
+#[test]
+fn a_header_that_overrides_the_method_or_the_url_cannot_poison_a_public_copy() {
+    let upstream = numbering();
+    let gateway = caching(&upstream, "1h", "trusted_proxies: 127.0.0.1");
+    let headers = [
+        "X-HTTP-Method-Override: DELETE",
+        "X-Original-URL: /other",
+        "X_Rewrite_URL: /other",
+        "X-Forwarded-Scheme: http",
+        "X-Forwarded-Port: 1",
+        "X-Forwarded-Host: other",
+        "X-Anything: a",
+        "X-Anything: b",
+    ];
+    let answers = headers.map(|header| gateway.get_with("/?Cache-Control:public", &[header]).text());
+    assert_eq!(answers, ["1", "2", "3", "4", "5", "6", "7", "7"]);
+}
+
+#[test]
 fn each_variant_has_its_own_copy() {
     let upstream = numbering();
     let gateway = caching(&upstream, "1h", "");

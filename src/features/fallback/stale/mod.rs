@@ -257,7 +257,8 @@ impl StaleCache {
         let target = request.target.path_and_query().map(|target| target.as_str());
         (path_index.path, path_index.generation, &path_index.vary).hash(&mut hasher);
         (routed.route_name, upstream, &request.host, request.peer.https, target, sent_path).hash(&mut hasher);
-        rules::site(sent).collect::<SmallVec<[_; 4]>>().hash(&mut hasher);
+        hash_headers([sent], rules::overrides_request, &mut hasher);
+        rules::forwarded_site(sent).collect::<SmallVec<[_; 4]>>().hash(&mut hasher);
         // The client's own headers count too, because a route's parts are sent other headers than its main target.
         let both = [sent, &request.headers];
         if let Some(vary) = &path_index.vary {
@@ -271,7 +272,7 @@ impl StaleCache {
     }
 }
 
-fn hash_headers(maps: [&HeaderMap; 2], counts: impl Fn(&HeaderName) -> bool, hasher: &mut impl Hasher) {
+fn hash_headers<const N: usize>(maps: [&HeaderMap; N], counts: impl Fn(&HeaderName) -> bool, hasher: &mut impl Hasher) {
     for headers in maps {
         let mut counted: SmallVec<[_; 8]> = headers.iter().filter(|(name, _)| counts(name)).collect();
         counted.sort_by_key(|(name, _)| name.as_str());

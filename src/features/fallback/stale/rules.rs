@@ -78,15 +78,37 @@ pub fn is_harmless(name: &HeaderName) -> bool {
         || headers::is_hop_by_hop(name)
 }
 
-/// The headers that tell the upstream which host and scheme the client asked for.
-pub fn site(sent: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    let values = ["x-forwarded-host", "x-forwarded-proto"].into_iter().flat_map(|name| sent.get_all(name));
+/// Headers that frameworks take for a part of the request's method or URL, without naming them in `Vary`. If they were
+/// not in the key, one client could choose what everyone gets.
+pub fn overrides_request(name: &HeaderName) -> bool {
+    const NAMES: [&str; 12] = [
+        "x-forwarded-host",
+        "x-forwarded-port",
+        "x-forwarded-prefix",
+        "x-forwarded-proto",
+        "x-forwarded-scheme",
+        "x-forwarded-ssl",
+        "x-host",
+        "x-http-method",
+        "x-http-method-override",
+        "x-method-override",
+        "x-original-url",
+        "x-rewrite-url",
+    ];
+    // CGI and WSGI servers read `_` as `-`.
+    let name = name.as_str();
+    name.starts_with('x')
+        && (NAMES.contains(&name) || (name.contains('_') && NAMES.contains(&&*name.replace('_', "-"))))
+}
+
+/// What `Forwarded` says about the host and the scheme that the client asked for.
+pub fn forwarded_site(sent: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let pairs = headers::items(sent, &FORWARDED).flat_map(|element| element.split(|byte| *byte == b';'));
     let names_site = |pair: &&[u8]| {
         let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default().trim_ascii();
         name.eq_ignore_ascii_case(b"host") || name.eq_ignore_ascii_case(b"proto")
     };
-    values.map(|value| value.as_bytes()).chain(pairs.filter(names_site))
+    pairs.filter(names_site)
 }
 
 /// The content codings that a request accepts. The empty one stands for no coding.

@@ -25,14 +25,13 @@ pub struct Terms {
 impl Terms {
     /// `None` if the response must not be kept.
     pub fn of(response: &HeaderMap) -> Option<Self> {
-        let (mut is_public, mut must_be_fresh) = (false, false);
+        let (is_public, mut must_be_fresh) = (says_public(response), false);
         let (mut max_age, mut shared_max_age, mut if_error, mut while_revalidating) = (None, None, None, None);
         for (name, length) in directives(response) {
             // If a directive is given twice, the shorter time counts.
             let shorten = |known: &mut Option<Micros>| *known = Some(known.unwrap_or(length).min(length));
             match &*name {
                 b"private" | b"no-store" | b"no-cache" => return None,
-                b"public" => is_public = true,
                 b"must-revalidate" | b"proxy-revalidate" => must_be_fresh = true,
                 b"max-age" => shorten(&mut max_age),
                 b"s-maxage" => shorten(&mut shared_max_age),
@@ -49,6 +48,18 @@ impl Terms {
         let terms = Self { is_public, age, lifetime, while_revalidating: grace(while_revalidating), oldest };
         (age < oldest && !response.contains_key(SET_COOKIE)).then_some(terms)
     }
+}
+
+/// Text in quotes, as in `groups="staff, public, press"`, does not count.
+fn says_public(response: &HeaderMap) -> bool {
+    let mut is_quoted = false;
+    for item in headers::items(response, &CACHE_CONTROL) {
+        if !is_quoted && item.eq_ignore_ascii_case(b"public") {
+            return true;
+        }
+        is_quoted ^= memchr::memchr_iter(b'"', item).count() % 2 == 1;
+    }
+    false
 }
 
 /// Each directive of `Cache-Control` in lower case, with its time. A time that is missing or malformed counts as 0.
