@@ -123,7 +123,7 @@ impl Trial {
     /// A failure counts even after an earlier end, since a body can break off at any point.
     pub fn end(&mut self, now: Micros, ending: Ending) {
         let tried = self.tried.take();
-        if tried.is_some() || ending == Ending::Failed {
+        if tried.is_some() || matches!(ending, Ending::Failed | Ending::TimedOut) {
             self.outliers.change(&self.server, now, |detector| {
                 let tried = tried.unwrap_or_else(|| detector.start(now, self.server.id, self.endpoint));
                 detector.end(now, tried, ending);

@@ -46,6 +46,7 @@ pub enum Ending {
     /// The answer came, but its client had left.
     AnsweredTooLate,
     Failed,
+    TimedOut,
     /// The client left, or another server answered first.
     Cancelled,
     /// It says nothing about the server: a 4xx, or a slow client.
@@ -188,8 +189,13 @@ impl Detector {
         }
         server.note_end(ending != Ending::Answered);
         let is_answered = matches!(ending, Ending::Answered | Ending::AnsweredTooLate);
+        // A late try may yet be answered or fail, so only its end changes the symptom.
         match &mut server.ejection {
             Some(ejection) if is_answered && tried.is_late => ejection.symptom = Symptom::Slow,
+            Some(ejection) if ending == Ending::Failed => ejection.symptom = Symptom::Failing,
+            Some(ejection) if !is_answered && ejection.symptom == Symptom::Failing => {
+                ejection.symptom = Symptom::Silent
+            }
             None if is_answered => self.learn(&tried, latency),
             _ => {}
         }
@@ -198,7 +204,7 @@ impl Detector {
         }
         match ending {
             Ending::Failed => self.note_bad(now, &tried, Symptom::Failing),
-            Ending::Cancelled => self.note_bad(now, &tried, Symptom::Silent),
+            Ending::TimedOut | Ending::Cancelled => self.note_bad(now, &tried, Symptom::Silent),
             _ => self.note_good(now, &tried),
         }
     }
@@ -240,7 +246,7 @@ impl Detector {
         shares.sort_by(f32::total_cmp);
         let standard = shares.get(shares.len() / HEALTHY_ONE_IN).copied().unwrap_or(1.0);
         let Some(server) = self.servers.get_mut(&tried.server) else { return };
-        if !server.note_bad(now, tried.sent_at, symptom, standard) {
+        if !server.note_bad(now, tried.sent_at, standard) {
             return;
         }
         let since = server.suspect_since;

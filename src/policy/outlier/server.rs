@@ -101,16 +101,12 @@ impl Server {
     }
 
     /// Gives whether the evidence is now enough to take it out.
-    pub fn note_bad(&mut self, now: Micros, sent_at: Micros, symptom: Symptom, peers_bad_share: f32) -> bool {
+    pub fn note_bad(&mut self, now: Micros, sent_at: Micros, peers_bad_share: f32) -> bool {
         self.note_share(true);
         if let Some(ejection) = &mut self.ejection {
             if sent_at >= ejection.since {
                 ejection.pause = (2 * ejection.pause).min(LONGEST_PAUSE);
                 (ejection.good_probes, ejection.next_probe, ejection.is_confirmed) = (0, now + ejection.pause, true);
-                // A late probe may yet be answered, so it does not show that a slow server has stopped.
-                if symptom == Symptom::Failing || ejection.symptom == Symptom::Failing {
-                    ejection.symptom = symptom;
-                }
             }
             return false;
         }

@@ -51,6 +51,8 @@ fn first_is(latency: Micros, ending: Ending) -> impl Fn(u64) -> (Micros, Ending)
 fn a_sick_server_gets_only_probes_until_it_is_well() {
     for (latency, ending, symptom) in [
         (MILLISECOND, Ending::Failed, Symptom::Failing),
+        (10 * USUAL, Ending::Failed, Symptom::Failing),
+        (10 * USUAL, Ending::TimedOut, Symptom::Silent),
         (10 * USUAL, Ending::Answered, Symptom::Slow),
         (10 * USUAL, Ending::Cancelled, Symptom::Silent),
     ] {

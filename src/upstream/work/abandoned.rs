@@ -66,7 +66,7 @@ impl Abandoned {
                 continue;
             }
             if now >= self.deadline {
-                return self.work.end(now, Outcome::TimedOut, Ending::Failed);
+                return self.work.end(now, Outcome::TimedOut, Ending::TimedOut);
             }
             let times = [self.work.check(now), self.if_unanswered.as_ref().map(|(time, _)| *time)];
             let next = times.into_iter().flatten().fold(self.deadline, Micros::min);

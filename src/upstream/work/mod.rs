@@ -79,6 +79,7 @@ impl Work {
             Ok(response) if is_failure(None, response) => Ending::Failed,
             Ok(response) if !is_work(response) => Ending::Excused,
             Ok(_) => return,
+            Err(refusal) if refusal.cause == Cause::Timeout => Ending::TimedOut,
             Err(refusal) if refusal.cause.blames_upstream() => Ending::Failed,
             Err(refusal) if refusal.cause == Cause::DeadlinePassed => Ending::Cancelled,
             Err(_) => Ending::Excused,
