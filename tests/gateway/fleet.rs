@@ -94,14 +94,14 @@ fn one_gateway_probes_for_all_under_a_lock_that_outlasts_a_minority_of_its_store
 #[ignore = "needs Redis: run scripts/test"]
 fn one_gateway_tunes_a_rate_and_the_others_follow_it() {
     let (redis, upstream) = (Redis::start(), Upstream::named("app"));
-    let limit = "rate_limits: {app: {rate: 20/s, auto_tune: {min: 10/s, max: 60/s, latency_target: 5s}}}\ndefaults: {rate_limits: app}\n";
+    let limit = "rate_limits: {app: {rate: 20/s, auto_tune: {min: 10/s, max: 25/s, latency_target: 5s}}}\ndefaults: {rate_limits: app}\n";
     let gateways = [0, 1].map(|_| in_front_of(&upstream, &(on(&redis.store()) + limit)));
     eventually("both reach the bound", || {
         for gateway in &gateways {
             gateway.statuses(3, "/", &[]);
         }
-        gateways.iter().all(|gateway| gateway.status()["rate_limits"]["app"]["tuned_per_second"] == json!(60.0))
+        gateways.iter().all(|gateway| gateway.status()["rate_limits"]["app"]["tuned_per_second"] == json!(25.0))
     });
     assert_eq!(gateways.iter().filter(|gateway| gateway.log().contains(" good, 0 late, 0 failed)")).count(), 1);
-    assert_eq!(gateways[0].metric("rate_limit_factor", &[]), 3.0);
+    assert_eq!(gateways[0].metric("rate_limit_factor", &[]), 1.25);
 }

@@ -207,7 +207,7 @@ fn kill_under_writes(upstream: &Upstream, has_keys: bool) -> (HashMap<String, St
         (Mutex::new(HashMap::new()), AtomicUsize::new(0), fastrand::Rng::with_seed(9));
     for _ in 0..100 {
         let mut gateway = folder.start(&config);
-        let wires = [gateway.connect(), gateway.connect()];
+        let (wires, accepted_before) = ([gateway.connect(), gateway.connect()], accepted.lock().len());
         std::thread::scope(|scope| {
             for mut wire in wires {
                 let (accepted, numbers) = (&accepted, &numbers);
@@ -219,13 +219,13 @@ fn kill_under_writes(upstream: &Upstream, has_keys: bool) -> (HashMap<String, St
                     }
                 });
             }
-            pause(random.u64(5..120));
+            eventually("orders are accepted", || accepted.lock().len() > accepted_before);
+            pause(random.u64(0..100));
             gateway.process.kill();
         });
     }
     let gateway = folder.start(&config);
     await_empty(&gateway);
-    assert!(accepted.lock().len() > 100);
     (accepted.into_inner(), gateway)
 }
 

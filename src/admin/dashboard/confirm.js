@@ -72,6 +72,8 @@ export function confirm({ title, verb, fields, isDangerous = false, plan }) {
     chooseAndRead({});
   };
   dialog.onclose = () => {
+    // The event comes a moment after the closing, and by then the dialog may be open for the next change.
+    if (dialog.open) return;
     startDraft();
     restoreFocus();
   };
