@@ -14,8 +14,8 @@ use super::access::Caller;
 use super::selection::Selection;
 use super::{Admin, JsonResult, Problem, is_set, number_in};
 use crate::base::clock;
+use crate::base::words::counted;
 use crate::features::fallback::queue::{self, Queue, Record};
-use crate::runtime::findings::words::counted;
 use crate::telemetry::events::{self, Kind};
 
 const PAGE: usize = 1_000;

@@ -8,3 +8,4 @@ pub mod random;
 pub mod sorted;
 pub mod state;
 pub mod system;
+pub mod words;

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use crate::base::words::counted;
 use crate::config::files::Files;
 use crate::config::plan::RoutePlan;
 use crate::config::{Config, Source};
@@ -35,21 +36,24 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         (config.circuit_breakers.len(), "circuit breaker"),
         (config.flags.len(), "flag"),
     ];
-    let if_any = [(source.includes.paths().count(), "included file"), (config.acme_hosts.len(), "ACME certificate")];
+    let if_any = [
+        (config.auth.len(), "auth provider"),
+        (source.includes.paths().count(), "included file"),
+        (config.acme_hosts.len(), "ACME certificate"),
+    ];
     let counts = counts.into_iter().chain(if_any.into_iter().filter(|(count, _)| *count > 0));
-    let counts: Vec<_> =
-        counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })).collect();
+    let counts: Vec<_> = counts.map(|(count, what)| counted(count as u64, what)).collect();
     let tracing = config.tracing.as_ref().map(|tracing| format!("; traces {tracing}")).unwrap_or_default();
     let mut out = std::io::stdout();
     writeln!(out, "{} is valid: {}{tracing}", args.config.display(), counts.join(", "))?;
     for (name, limit) in config.rate_limits.iter().filter(|(_, limit)| limit.counts.is_some() || limit.usage) {
-        let counted = limit.counts.as_ref().map_or("requests".to_owned(), ToString::to_string);
+        let unit = limit.counts.as_ref().map_or("requests".to_owned(), ToString::to_string);
         let usage = match config.usage_store(name) {
             _ if !limit.usage => String::new(),
             Some(store) => format!(", and records usage in {} and in the store {store}", config.state_dir.display()),
             None => format!(", and records usage in {}", config.state_dir.display()),
         };
-        writeln!(out, "rate limit {name} counts {counted}{usage}")?;
+        writeln!(out, "rate limit {name} counts {unit}{usage}")?;
     }
     Ok(())
 }

@@ -7,7 +7,6 @@ use futures_util::FutureExt;
 use http::StatusCode;
 use http_body_util::BodyExt;
 
-use super::observe::status_of;
 use super::state::{Dropped, MirrorFigures, Place};
 use crate::base::clock;
 use crate::base::system::budget::{self, Purpose};
@@ -22,6 +21,7 @@ use crate::http::{Answer, Body, Cause};
 use crate::net::pressure;
 use crate::policy::Micros;
 use crate::policy::concurrency::Priority;
+use crate::upstream::breaker::status_of;
 
 /// A copy's own state, and the buffers of its connection.
 const COPY_BYTES: usize = 64 << 10;

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
 use http_body::Body as _;
 
 use super::{Canary, Figures, Mirror};
@@ -91,7 +90,7 @@ impl<'a, M: Stage + 'static> Pending<'a, M> {
 
     fn finish(&self, observers: &Observers<M>, answer: &mut Answer, exchange: &Exchange) {
         let latency = exchange.now().saturating_sub(self.started + exchange.request_body.time_on_client());
-        let status = status_of(answer);
+        let status = breaker::status_of(answer);
         if let Some(figures) = &observers.figures {
             figures.record(status, latency);
         }
@@ -150,8 +149,4 @@ impl Judge {
     fn report(&self, endpoint: u64, outcome: Outcome, now: Micros) {
         self.canary.observe(Observation { is_canary: self.is_canary, endpoint, outcome }, now);
     }
-}
-
-pub(super) fn status_of(answer: &Answer) -> StatusCode {
-    answer.as_ref().map_or_else(|refusal| refusal.cause.facts().status, breaker::effective_status)
 }

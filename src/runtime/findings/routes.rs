@@ -1,7 +1,8 @@
 //! Findings about what each route's clients get.
 
-use super::words::{capitalized, counted, duration, percent, rate, sentences, some_of};
+use super::words::{capitalized, duration, percent, rate, sentences, some_of};
 use super::{Facts, Finding, Severity, guards};
+use crate::base::words::counted;
 use crate::config::degradation::Step;
 use crate::config::routes::Target;
 use crate::http::Cause;

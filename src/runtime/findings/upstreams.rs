@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use super::routes::{ALERT_AFTER, ALERT_FAILURES};
-use super::words::{counted, duration, rate, sentences, some_of};
+use super::words::{duration, rate, sentences, some_of};
 use super::{Facts, Finding, Severity};
+use crate::base::words::counted;
 use crate::config::upstreams::Registry;
 use crate::policy::{MINUTE, Micros, SECOND};
 use crate::runtime::Snapshot;

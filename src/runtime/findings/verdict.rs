@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::words::{counted, percent};
+use super::words::percent;
 use super::{Facts, Finding, Severity};
+use crate::base::words::counted;
 use crate::telemetry::reasons::Group;
 
 const ABOUT_REQUESTS: [&str; 3] = ["route_rejecting", "unrouted", "waiting"];

@@ -38,10 +38,6 @@ pub fn duration(length: Micros) -> String {
     if length < 2 * MINUTE { format!("{} s", length / SECOND) } else { format!("{} min", length / MINUTE) }
 }
 
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// The first few, and how many more there are.
 pub fn some_of(items: &[impl AsRef<str>]) -> String {
     let listed = items.iter().take(NAMES_LISTED).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");

@@ -160,5 +160,6 @@ fn a_config_that_could_leave_a_route_open_by_mistake_is_refused() {
         assert!(output.contains(error) && !output.contains("is valid"), "{route}: {output}");
     }
     folder.write("tidegate.yaml", "auth: {keys: {api_keys: keys.csv}}\nroutes: {all: {respond: {}}}");
-    assert!(tidegate(&folder, &["check"]).contains("it protects nothing"));
+    let output = tidegate(&folder, &["check"]);
+    assert!(output.contains("it protects nothing") && output.contains("0 flags, 1 auth provider\n"), "{output}");
 }

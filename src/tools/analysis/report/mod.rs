@@ -5,7 +5,9 @@ mod html;
 mod text;
 mod words;
 
-pub use words::{Time, amount, counted, length, number, share};
+pub use words::{Time, amount, length, share};
+
+pub use crate::base::words::{counted, number};
 
 use crate::policy::Micros;
 

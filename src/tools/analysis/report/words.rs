@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+use crate::base::words::number;
 use crate::policy::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND};
 
 /// RFC 3339 in JSON, and to the second for people.
@@ -30,17 +31,6 @@ impl Serialize for Time {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.collect_str(&self.timestamp())
     }
-}
-
-pub fn number(count: u64) -> String {
-    match count {
-        0..1000 => count.to_string(),
-        _ => format!("{},{:03}", number(count / 1000), count % 1000),
-    }
-}
-
-pub fn counted(count: u64, thing: &str) -> String {
-    format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
 pub fn share(part: u64, whole: u64) -> String {
