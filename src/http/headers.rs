@@ -1,12 +1,14 @@
 //! Header names, the rules for hop-by-hop headers, and ways to build headers without allocating.
 
 use std::cell::RefCell;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::BytesMut;
 use http::header::{CONNECTION, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use smallvec::SmallVec;
 
+use crate::base::clock;
 use crate::base::free_list::{self, FreeList};
 use crate::config::header_edits::{HeaderEdits, RequestValues};
 use crate::policy::{Micros, SECOND};
@@ -58,6 +60,20 @@ pub fn text(text: &str) -> HeaderValue {
 
 pub fn number(number: u64) -> HeaderValue {
     value(|text| put_number(text, number))
+}
+
+/// The present second, for `Date`.
+pub fn date() -> HeaderValue {
+    thread_local!(static LAST: RefCell<(u64, HeaderValue)> = const { RefCell::new((0, HeaderValue::from_static(""))) });
+    let now = clock::wall_time(clock::now()) / SECOND;
+    LAST.with_borrow_mut(|(second, text)| {
+        if *second != now
+            && let Ok(fresh) = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(now)).try_into()
+        {
+            (*second, *text) = (now, fresh);
+        }
+        text.clone()
+    })
 }
 
 pub fn list<'a>(items: impl Iterator<Item = &'a str>) -> HeaderValue {

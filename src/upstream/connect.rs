@@ -16,16 +16,6 @@ use crate::config::upstreams::{self as config, Origin, Protocol};
 use crate::http::Cause;
 use crate::net::socket::{Socket, Transport};
 
-/// Runs hyper's HTTP/2 tasks on the worker that started them.
-#[derive(Clone, Copy)]
-pub struct LocalExecutor;
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
-    fn execute(&self, task: F) {
-        tokio::task::spawn_local(task);
-    }
-}
-
 /// The settings that connections are made with; servers keep their pools for as long as these stay the same.
 pub struct Connector {
     tls: ClientTls,

@@ -35,7 +35,6 @@ use prometheus::IntCounter;
 use tokio::task::JoinSet;
 
 pub use address::Address;
-pub use connect::LocalExecutor;
 pub use failures::FailureRecord;
 pub use send::{AddHeaders, Attempt, Outgoing};
 pub use server::Server;

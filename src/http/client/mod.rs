@@ -1,8 +1,9 @@
-//! The HTTP/1 client for upstreams. A request is written, and its answer read, inside the request's own task, so a
-//! connection needs no task or channel. `request` and `response` are the framing, and do no I/O.
+//! The clients for upstreams: `http2`, and HTTP/1 in the other files. A request is written, and its answer read, inside the request's own task, so an
+//! HTTP/1 connection needs no task or channel. `request` and `response` are the framing, and do no I/O.
 
 mod connection;
 mod header_case;
+pub mod http2;
 mod request;
 pub mod response;
 

@@ -71,6 +71,8 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
     let (mut builder, limits) = (http1::Builder::new(), connection.limits());
     builder
         .header_read_timeout(None)
+        // hyper would read the clock each time that it is polled.
+        .auto_date_header(false)
         .max_header_size(limits.max_header_size)
         .max_headers(headers::MAX_COUNT)
         .preserve_header_case(limits.preserve_header_case)

@@ -14,7 +14,6 @@ use super::service::Proxy;
 use crate::base::clock;
 use crate::base::system::budget::{self, Purpose};
 use crate::policy::{Micros, SECOND};
-use crate::upstream::LocalExecutor;
 
 /// What a client may send ahead of what its upstreams have taken.
 const STREAM_WINDOW: u32 = 1 << 20;
@@ -30,10 +29,21 @@ const BUFFER_BYTES: usize = 48 << 10;
 /// How long an idle client gets to acknowledge a GOAWAY.
 const GOODBYE: Micros = 2 * SECOND;
 
+/// Runs hyper's HTTP/2 tasks on the worker that started them.
+#[derive(Clone, Copy)]
+struct LocalExecutor;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(task);
+    }
+}
+
 pub async fn serve(connection: &Rc<Connection>, stream: ClientStream) {
     let limits = connection.limits();
     budget::charge(BUFFER_BYTES);
     let mut serving = http2::Builder::new(LocalExecutor)
+        .auto_date_header(false)
         .max_concurrent_streams(limits.max_streams)
         // A browser that leaves a page resets all its streams at once; more than that is a rapid-reset flood.
         .max_pending_accept_reset_streams(limits.max_streams as usize)

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::header::CONNECTION;
+use http::header::{CONNECTION, DATE};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
@@ -17,7 +17,7 @@ use crate::base::system::budget::{self, Purpose};
 use crate::http::activity::Serving;
 use crate::http::routing::Peer;
 use crate::http::source::Source;
-use crate::http::{Body, Cause, grpc};
+use crate::http::{Body, Cause, grpc, headers};
 use crate::proxy::decision::Decided;
 use crate::proxy::{Handled, OpenRecord};
 
@@ -59,6 +59,7 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
                 let Decided { mut response, owes_grpc_status } =
                     snapshot.decider().handle(request.map(Source::from), &connection.activity).await;
                 announce_close(&connection, version, &mut response);
+                add_date(&mut response);
                 Ok(response.map(|body| Reply { body, serving, is_http2, record: None, owes_grpc_status, unflushed: 0 }))
             });
         }
@@ -71,8 +72,16 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
             } else {
                 announce_close(&connection, version, &mut response);
             }
+            add_date(&mut response);
             Ok(response.map(|body| Reply { body, serving, is_http2, record, owes_grpc_status: false, unflushed: 0 }))
         })
+    }
+}
+
+fn add_date(response: &mut Response<Body>) {
+    // A look through the names costs less than hashing this one.
+    if !response.headers().keys().any(|name| name == DATE) {
+        response.headers_mut().insert(DATE, headers::date());
     }
 }
 

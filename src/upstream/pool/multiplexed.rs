@@ -6,21 +6,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::pin::pin;
-use std::rc::Rc;
-use std::time::Duration;
+use std::pin::Pin;
+use std::rc::{Rc, Weak};
+use std::task::Poll;
 
-use hyper::client::conn::http2;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use bytes::Bytes;
+use h2::{Ping, PingPong};
 
-use super::{Request, SendError, Sent};
+use super::{Request, Sending};
 use crate::base::clock;
 use crate::base::system::budget::{self, Purpose, Reservation};
-use crate::http::request_body::Reader;
-use crate::http::source::Source;
+use crate::http::client::http2;
 use crate::net::socket::{Socket, Transport};
-use crate::policy::{MILLISECOND, Micros};
-use crate::upstream::{Address, LocalExecutor};
+use crate::policy::{MILLISECOND, Micros, SECOND};
+use crate::upstream::Address;
 
 /// Streams on one connection before another is opened, unless the server allows fewer.
 const MAX_STREAMS: usize = 100;
@@ -31,6 +30,9 @@ const SMALL_WINDOW: usize = 16 << 10;
 const DISTANT: Micros = 10 * MILLISECOND;
 /// What is queued of an upload that the server is slow to take.
 const SEND_BUFFER: usize = 64 << 10;
+/// gRPC servers hang up on a client that pings more often than every five minutes.
+const PING_INTERVAL: Micros = 301 * SECOND;
+const PING_TIMEOUT: Micros = 20 * SECOND;
 
 #[derive(Default)]
 pub struct Multiplexed {
@@ -40,8 +42,9 @@ pub struct Multiplexed {
 }
 
 struct Connection {
-    sender: RefCell<http2::SendRequest<Reader>>,
-    max_streams: Rc<Cell<usize>>,
+    sender: h2::client::SendRequest<Bytes>,
+    /// 0 once it takes no more.
+    max_streams: Cell<usize>,
     has_large_windows: bool,
     last_used: Cell<Micros>,
 }
@@ -59,7 +62,7 @@ impl Multiplexed {
     /// `None` if a new connection is needed.
     pub fn add_stream(&self) -> Option<Stream> {
         let mut connections = self.connections.borrow_mut();
-        connections.retain(|connection| !connection.sender.borrow().is_closed());
+        connections.retain(|connection| connection.max_streams.get() > 0);
         // The pool holds one reference, and each stream another.
         for connection in connections.iter().filter(|open| Rc::strong_count(open) <= open.max_streams.get()) {
             let large_window = connection.has_large_windows.then(reserve_large_window).flatten();
@@ -81,7 +84,7 @@ impl Multiplexed {
     }
 
     /// Adds a connection, and gives its first stream.
-    pub async fn start(&self, transport: Transport<Socket>) -> hyper::Result<Stream> {
+    pub async fn start(&self, transport: Transport<Socket>) -> Result<Stream, h2::Error> {
         let is_nearby = self.is_nearby.get();
         let has_enough = is_nearby && self.connections.borrow().iter().any(|open| open.has_large_windows);
         let large_window = if has_enough { None } else { reserve_large_window() };
@@ -89,33 +92,20 @@ impl Multiplexed {
         let window = if has_large_windows { LARGE_WINDOW } else { SMALL_WINDOW };
         let most = if has_large_windows && is_nearby { MAX_LARGE_STREAMS_NEARBY } else { MAX_STREAMS };
 
-        let (sender, running) = http2::Builder::new(LocalExecutor)
-            .timer(TokioTimer::new())
+        let (sender, running) = h2::client::Builder::new()
+            .enable_push(false)
             // Streams wait for the server to say how many it takes, or it would refuse the surplus.
             .initial_max_send_streams(0)
-            .initial_stream_window_size(window as u32)
+            .initial_window_size(window as u32)
             // Room for every stream, so that one slow client cannot stall the others on its connection.
             .initial_connection_window_size((window * most) as u32)
-            .max_send_buf_size(SEND_BUFFER)
+            .max_send_buffer_size(SEND_BUFFER)
             .max_header_list_size(256 << 10)
-            // gRPC servers hang up on a client that pings more often than every five minutes.
-            .keep_alive_interval(Duration::from_secs(301))
-            .handshake(TokioIo::new(transport))
+            .handshake(transport)
             .await?;
-        let max_streams = Rc::new(Cell::new(most));
-        let allowed = max_streams.clone();
-        tokio::task::spawn_local(async move {
-            let mut running = pin!(running);
-            poll_fn(|cx| {
-                let announced = running.current_max_send_streams();
-                allowed.set(if announced == 0 { most } else { announced.min(most) });
-                running.as_mut().poll(cx)
-            })
-            .await
-        });
-
-        let (sender, last_used) = (sender.into(), clock::now().into());
+        let (max_streams, last_used) = (Cell::new(most), clock::now().into());
         let connection = Rc::new(Connection { sender, max_streams, has_large_windows, last_used });
+        tokio::task::spawn_local(drive(running, Rc::downgrade(&connection), most));
         let mut connections = self.connections.borrow_mut();
         connections.push(connection.clone());
         connections.sort_by_key(|connection| !connection.has_large_windows);
@@ -134,19 +124,49 @@ impl Multiplexed {
 }
 
 impl Stream {
-    pub fn send(&self, request: Request) -> impl Future<Output = Sent> + use<> {
-        let sending = self.connection.sender.borrow_mut().try_send_request(request);
-        async {
-            let response = sending.await.map_err(|error| SendError::Http2 {
-                is_unsent: error.message().is_some(),
-                error: error.into_error(),
-            })?;
-            Ok(response.map(Source::from))
-        }
+    pub fn send(&self, request: Request) -> Sending {
+        http2::send(&self.connection.sender, request).map_or_else(|error| Sending::Unsent(Some(error)), Sending::Http2)
     }
 
     pub fn finish(self, now: Micros) {
         self.connection.last_used.set(now);
+    }
+}
+
+/// Does the connection's I/O, until the pool and every stream have let go of it or it fails.
+async fn drive(mut running: h2::client::Connection<Transport<Socket>>, connection: Weak<Connection>, most: usize) {
+    let pings = running.ping_pong();
+    let serve = poll_fn(|cx| {
+        let polled = Pin::new(&mut running).poll(cx);
+        if let Some(connection) = connection.upgrade() {
+            let is_going_away = matches!(connection.sender.clone().poll_ready(cx), Poll::Ready(Err(_)));
+            connection.max_streams.set(match running.max_concurrent_send_streams() {
+                _ if is_going_away => 0,
+                0 => most,
+                announced => announced.min(most),
+            });
+        }
+        polled
+    });
+    tokio::select! {
+        biased;
+        _ = serve => {}
+        () = await_unanswered_ping(pings, &connection) => {}
+    }
+    if let Some(connection) = connection.upgrade() {
+        connection.max_streams.set(0);
+    }
+}
+
+/// Finds out that a server has vanished from under a quiet stream.
+async fn await_unanswered_ping(mut pings: Option<PingPong>, connection: &Weak<Connection>) {
+    loop {
+        clock::sleep(PING_INTERVAL).await;
+        if let Some(pings) = pings.as_mut().filter(|_| connection.strong_count() > 1)
+            && clock::within(PING_TIMEOUT, pings.ping(Ping::opaque())).await.is_none()
+        {
+            return;
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! A request on its way over either protocol, and how it can fail.
 
-use std::error::Error as _;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -13,12 +12,14 @@ pub type Sent = Result<http::Response<Source>, SendError>;
 /// Gives the answer's head.
 pub enum Sending {
     Http1(client::ResponseFuture),
-    Http2(Pin<Box<dyn Future<Output = Sent>>>),
+    Http2(client::http2::ResponseFuture),
+    /// The HTTP/2 connection takes no more requests.
+    Unsent(Option<h2::Error>),
 }
 
 pub enum SendError {
     Http1(client::Error),
-    Http2 { error: hyper::Error, is_unsent: bool },
+    Http2 { error: h2::Error, is_unsent: bool },
 }
 
 impl Future for Sending {
@@ -29,36 +30,33 @@ impl Future for Sending {
             Self::Http1(future) => {
                 Pin::new(future).poll(cx).map_ok(|response| response.map(Source::Http1)).map_err(SendError::Http1)
             }
-            Self::Http2(future) => future.as_mut().poll(cx),
+            Self::Http2(future) => {
+                let polled = Pin::new(future).poll(cx).map_ok(|response| response.map(Source::Http2));
+                polled.map_err(|error| SendError::Http2 { error, is_unsent: false })
+            }
+            Self::Unsent(error) => error
+                .take()
+                .map_or(Poll::Pending, |error| Poll::Ready(Err(SendError::Http2 { error, is_unsent: true }))),
         }
     }
 }
 
 impl SendError {
     pub fn is_malformed_answer(&self) -> bool {
-        match self {
-            Self::Http1(error) => matches!(error, client::Error::Malformed(_)),
-            Self::Http2 { error, .. } => error.is_parse(),
-        }
+        matches!(self, Self::Http1(client::Error::Malformed(_)))
     }
 
     /// The request was not sent, or HTTP/2 promises that it was not acted on (RFC 9113, 8.7).
     pub fn is_unprocessed(&self) -> bool {
-        let is_refusal = |error: &h2::Error| {
-            let refusal = if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
-            error.is_remote() && error.reason() == Some(refusal)
-        };
-        matches!(self, Self::Http2 { is_unsent: true, .. }) || self.h2_error().is_some_and(is_refusal)
+        let Self::Http2 { error, is_unsent } = self else { return false };
+        let refusal = if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
+        *is_unsent || (error.is_remote() && error.reason() == Some(refusal))
     }
 
     /// Why the server reset this one stream, if it did.
     pub fn stream_reset(&self) -> Option<h2::Reason> {
-        self.h2_error().filter(|error| error.is_reset() && error.is_remote())?.reason()
-    }
-
-    fn h2_error(&self) -> Option<&h2::Error> {
         let Self::Http2 { error, .. } = self else { return None };
-        error.source()?.downcast_ref()
+        error.reason().filter(|_| error.is_reset() && error.is_remote())
     }
 }
 
@@ -66,10 +64,7 @@ impl fmt::Display for SendError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Http1(error) => error.fmt(f),
-            Self::Http2 { error, .. } => match error.source() {
-                Some(source) => write!(f, "{error}: {source}"),
-                None => error.fmt(f),
-            },
+            Self::Http2 { error, .. } => write!(f, "HTTP/2: {error}"),
         }
     }
 }

@@ -38,7 +38,7 @@ impl Try<'_> {
         let connection = match link {
             Link::Http1(connection) => connection,
             Link::Http2(stream) => {
-                return Ok((Sending::Http2(Box::pin(stream.send(self.for_http2(target.into_owned(), body)?))), None));
+                return Ok((stream.send(self.for_http2(target.into_owned(), body)?), None));
             }
         };
         let (mut head, mut expectation) = (HeadWriter::new(request.method, &target), None);
@@ -102,7 +102,7 @@ impl Try<'_> {
         headers
     }
 
-    /// hyper shows no interim answers over HTTP/2, so this expects none.
+    /// Interim answers are not read over HTTP/2, so this expects none.
     fn for_http2(&self, target: Uri, body: Reader) -> Result<Request<Reader>, Cause> {
         let (server, mut headers, mut uri) = (self.server, self.headers(false), target.into_parts());
         uri.scheme = Some(if server.origin.https { Scheme::HTTPS } else { Scheme::HTTP });
