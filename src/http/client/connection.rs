@@ -17,15 +17,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::request::Encoder;
 use super::response::{Decoder, Head, HeadParser, Step};
 use super::{Error, header_case};
-use crate::net::socket::{Pace, Socket, Transport};
+use crate::net::socket::{LARGE_BUFFERS, Pace, Socket, Transport};
 
 const HEAD_READ: usize = 4 << 10;
 /// What a slow reader of a large answer costs.
 const SMALL_READ: usize = 16 << 10;
 /// The rest of a body is read at once if it is shorter than this.
 const LAST_READ: usize = 48 << 10;
-/// A larger piece would not stay in the processor's cache until it is written.
-const LARGE_READ: usize = 256 << 10;
 
 /// It closes when the last of its handles is dropped. An answer's future and its body each hold one.
 #[derive(Clone)]
@@ -186,7 +184,7 @@ impl State {
             if self.request.is_some() {
                 self.body_reader = Some(cx.waker().clone());
             }
-            let usual = if self.pace.is_quick() { LARGE_READ } else { SMALL_READ };
+            let usual = if self.pace.is_quick() { LARGE_BUFFERS } else { SMALL_READ };
             let most = match self.body.bytes_left() {
                 // One byte more than the body shows whether the server has sent too much.
                 Some(left) if left < usual.max(LAST_READ) as u64 => left as usize + 1,

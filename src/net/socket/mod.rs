@@ -28,7 +28,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-pub use paced::{Pace, Paced};
+pub use paced::{LARGE_BUFFERS, Pace, Paced};
 
 use crate::base::system::budget::{self, Purpose};
 use inbox::Inbox;

@@ -13,8 +13,8 @@ use crate::policy::{Micros, SECOND};
 
 /// Just under hyper's first buffer, which it would double if a read filled it.
 const SMALL_READ: usize = (8 << 10) - 1;
-/// What hyper's buffers come to when nothing holds them back.
-const LARGE_BUFFERS: usize = 800 << 10;
+/// What a quick transfer may hold. Each write wakes the peer, so fewer and larger ones cost much less.
+pub const LARGE_BUFFERS: usize = 1 << 20;
 /// More than the sockets on the way to a slow reader can take in.
 const QUICK_BYTES_PER_SECOND: usize = 512 << 10;
 
