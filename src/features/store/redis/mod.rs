@@ -1,14 +1,14 @@
 //! Redis as a store: one server, a cluster, or a master that sentinels name. All the work is done by scripts.
 
-mod cluster;
 mod packing;
 mod script;
 mod sentinels;
 mod target;
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use redis::{ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -73,7 +73,7 @@ impl Session {
                 .collect());
         }
         // The keys of one call must share a slot, so each key gets a call of its own.
-        let mut by_counter = foldhash::HashMap::<_, Vec<(usize, &StoreRequest)>>::default();
+        let mut by_counter = HashMap::<_, Vec<(usize, &StoreRequest)>>::new();
         for (place, (request, _)) in requests.enumerate() {
             by_counter.entry((&request.limit, request.counter)).or_default().push((place, request));
         }
@@ -167,11 +167,11 @@ impl Session {
     /// The outer error is a timeout, after which nothing is tried again.
     async fn try_to_run<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<RedisResult<Vec<T>>, Failure> {
         let timeout = self.target.timeout;
-        let mut connection = match in_time(ROUND_TRIPS_TO_CONNECT * timeout, self.take_connection()).await? {
+        let connection = match in_time(ROUND_TRIPS_TO_CONNECT * timeout, self.take_connection()).await? {
             Ok(connection) => connection,
             Err(error) => return Ok(Err(error)),
         };
-        let answers = in_time(timeout, connection.run_all(calls)).await?;
+        let answers = in_time(timeout, join_all(calls.iter().map(|call| connection.run(&call.by_hash)))).await?;
         let complete = async |(call, answer): (&Call, RedisResult<T>)| match answer {
             Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
                 connection.run(&call.with_code()).await

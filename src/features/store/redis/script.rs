@@ -19,17 +19,13 @@ impl Script {
     }
 
     pub fn call(&'static self, keys: &[String], arguments: impl ToRedisArgs) -> Call {
-        let mut by_hash = Cmd::with_capacity(5 + keys.len(), 256);
-        by_hash.arg("EVALSHA").arg(&self.hash).arg(keys.len()).arg(keys).arg(arguments);
+        let mut by_hash = redis::cmd("EVALSHA");
+        by_hash.arg(&self.hash).arg(keys.len()).arg(keys).arg(arguments);
         Call { script: self, by_hash }
     }
 }
 
 impl Call {
-    pub fn first_key(&self) -> Option<&[u8]> {
-        if let redis::Arg::Simple(key) = self.by_hash.args_iter().nth(3)? { Some(key) } else { None }
-    }
-
     pub fn with_code(&self) -> Cmd {
         let mut whole = redis::cmd("EVAL");
         whole.arg(self.script.code);

@@ -7,14 +7,13 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClientBuilder;
+use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
     IntoConnectionInfo, RedisError, RedisResult, TlsCertificates,
 };
 
-use super::cluster::Cluster;
-use super::script::Call;
 use super::sentinels::{self, Address, MasterReport};
 use crate::config::stores::{self as config, Layout};
 use crate::features::store::session::ROUND_TRIPS_TO_CONNECT;
@@ -34,25 +33,15 @@ pub struct Target {
 pub enum Connection {
     /// With the address that the sentinels gave, if they did.
     Server(MultiplexedConnection, Option<Address>),
-    Cluster(Cluster),
+    Cluster(ClusterConnection),
 }
 
 impl Connection {
     pub async fn run<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
         match self {
             Self::Server(connection, _) => command.query_async(&mut connection.clone()).await,
-            Self::Cluster(cluster) => command.query_async(&mut cluster.library.clone()).await,
+            Self::Cluster(connection) => command.query_async(&mut connection.clone()).await,
         }
-    }
-
-    pub async fn run_all<T: FromRedisValue>(&mut self, calls: &[Call]) -> Vec<RedisResult<T>> {
-        let mut answers = match self {
-            Self::Cluster(cluster) => cluster.run_pipelined(calls).await,
-            Self::Server(..) => calls.iter().map(|_| None).collect(),
-        };
-        let unanswered = calls.iter().zip(&mut answers).filter(|(_, answer)| answer.is_none());
-        join_all(unanswered.map(|(call, answer)| async { *answer = Some(self.run(&call.by_hash).await) })).await;
-        answers.into_iter().flatten().map(|answer| Ok(T::from_redis_value(answer?)?)).collect()
     }
 }
 
@@ -83,7 +72,7 @@ impl Target {
                 cluster = cluster.connection_timeout(patience).response_timeout(patience);
                 cluster = cluster.min_retry_wait(2).max_retry_wait(20);
                 cluster = self.certificates().into_iter().fold(cluster, ClusterClientBuilder::certs);
-                Ok(Connection::Cluster(Cluster::new(cluster.build()?.get_async_connection().await?, self.clone())))
+                Ok(Connection::Cluster(cluster.build()?.get_async_connection().await?))
             }
         }
     }
@@ -134,18 +123,13 @@ impl Target {
         Ok(connection)
     }
 
-    /// Another server of the same deployment.
-    pub async fn open_at(&self, address: &Address) -> RedisResult<MultiplexedConnection> {
+    async fn open_master(&self, address: &Address) -> RedisResult<Option<Connection>> {
         let (server, (host, port)) = (self.with_credentials(self.servers()?.swap_remove(0)), address.clone());
         let place = match server.addr() {
             ConnectionAddr::TcpTls { .. } => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
             _ => ConnectionAddr::Tcp(host, port),
         };
-        self.open(server.set_addr(place), self.patience()).await
-    }
-
-    async fn open_master(&self, address: &Address) -> RedisResult<Option<Connection>> {
-        let mut connection = self.open_at(address).await?;
+        let mut connection = self.open(server.set_addr(place), self.patience()).await?;
         let may_be_master = sentinels::may_be_master(&mut connection).await?;
         Ok(may_be_master.then(|| Connection::Server(connection, Some(address.clone()))))
     }
