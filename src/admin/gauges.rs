@@ -39,7 +39,6 @@ pub fn update(Admin { gateway, worker_pool, .. }: &Admin) {
     {
         outlook.peak.into_iter().for_each(|peak| METRICS.forecast.with_label_values(&[route]).set(peak));
     }
-    super::server_metrics::update(&snapshot.components);
     update_guards(&snapshot);
     update_fallbacks(&snapshot);
     super::releases::update_gauges(&snapshot.components.releases);
@@ -81,19 +80,9 @@ fn update_guards(snapshot: &Snapshot) {
     for (name, flag) in flags {
         METRICS.flag_enabled.with_label_values(&[name]).set(flag.is_on().into());
     }
-    for (name, upstream) in upstreams {
-        let registries = &upstream.config.registries;
-        if registries.is_empty() {
-            _ = METRICS.registries_down.remove_label_values(&[name]);
-        } else {
-            let down = registries.iter().filter(|registry| upstream.listing(registry).error.is_some());
-            METRICS.registries_down.with_label_values(&[name]).set(down.count() as f64);
-        }
-        let (drained, in_use): (Vec<_>, Vec<_>) =
-            upstream.servers().into_iter().partition(|server| server.is_drained());
-        let (up, down): (Vec<_>, Vec<_>) = in_use.into_iter().partition(|server| server.is_up());
-        METRICS.upstream_servers.with_label_values(&[name, "drained"]).set(drained.len() as f64);
-        METRICS.upstream_servers.with_label_values(&[name, "up"]).set(up.len() as f64);
-        METRICS.upstream_servers.with_label_values(&[name, "down"]).set(down.len() as f64);
+    METRICS.registries_down.reset();
+    for (name, upstream) in upstreams.iter().filter(|(_, upstream)| !upstream.config.registries.is_empty()) {
+        let down = upstream.config.registries.iter().filter(|registry| upstream.listing(registry).error.is_some());
+        METRICS.registries_down.with_label_values(&[name]).set(down.count() as f64);
     }
 }

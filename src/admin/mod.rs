@@ -15,7 +15,7 @@ mod problem;
 mod recent;
 mod releases;
 mod selection;
-mod server_metrics;
+mod scrape;
 mod servers;
 mod status;
 mod usage;
@@ -34,7 +34,6 @@ use crate::runtime::server::WorkerPool;
 use crate::runtime::server::accept::Acceptor;
 use crate::runtime::{Gateway, Phase};
 use crate::telemetry::events::{self, Event};
-use crate::telemetry::metrics::METRICS;
 use connections::Connections;
 pub use demo_faults::{DemoFault, DemoFaults};
 use problem::Problem;
@@ -180,7 +179,7 @@ async fn description() -> Json<Value> {
 
 async fn metrics(State(admin): State<Admin>) -> impl axum::response::IntoResponse {
     gauges::update(&admin);
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], METRICS.encode())
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], scrape::body(&admin.gateway.snapshot.load()))
 }
 
 async fn ready(State(admin): State<Admin>) -> (StatusCode, &'static str) {

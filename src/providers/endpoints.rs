@@ -26,11 +26,11 @@ impl Endpoints {
 
 impl Snapshot {
     /// Replaces the discovered servers of one upstream. The caller must hold the gateway's `changing` lock.
-    pub fn update_endpoints(&self, name: &str, servers: Vec<Server>) {
+    pub fn update_endpoints(&self, name: &str, servers: impl Into<Arc<[Server]>>) {
         let mut endpoints = self.loaded.endpoints.0.lock();
         if let (Some(published), Some(upstream)) = (endpoints.get_mut(name), self.components.upstreams.get(name)) {
-            upstream.set_endpoints(&servers);
             *published = servers.into();
+            upstream.set_endpoints(published.clone());
         }
     }
 }

@@ -116,7 +116,7 @@ impl Builder<'_> {
         let mut old = Cursor::new(old);
         let start = |(name, config): (&String, &Arc<crate::config::upstreams::Upstream>)| {
             let (discovered, old) = (loaded.endpoints.get(name), old.find(name));
-            let servers = discovered.as_deref().unwrap_or(&config.servers);
+            let servers = discovered.unwrap_or_else(|| config.servers[..].into());
             let upstream = Upstream::start(name, config, servers, &self.config.dns_servers, old);
             if self.unchanged.is_none() || old.is_none() {
                 upstream.set_drained(overrides.drained(name));

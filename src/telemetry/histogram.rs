@@ -1,9 +1,44 @@
-//! Reads figures back from the histograms of durations.
+//! Histograms of durations, and the figures that are read from them.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use prometheus::Histogram;
 use prometheus::core::Metric;
 
 use super::metrics::DURATION_BUCKETS;
+use crate::policy::{Micros, SECOND};
+
+/// One for each bound, and one for what is longer.
+const BUCKETS: usize = DURATION_BUCKETS.len() + 1;
+
+/// A histogram that is small enough for every route to have one.
+#[derive(Default)]
+pub struct Durations {
+    counts: [AtomicU64; BUCKETS],
+    total: AtomicU64,
+}
+
+impl Durations {
+    pub fn record(&self, duration: Micros) {
+        let seconds = duration as f64 / SECOND as f64;
+        let bucket = DURATION_BUCKETS.iter().take_while(|bound| seconds > **bound).count();
+        self.counts[bucket].fetch_add(1, Relaxed);
+        self.total.fetch_add(duration, Relaxed);
+    }
+
+    /// Like [`cumulative_counts`].
+    pub fn cumulative_counts(&self) -> [u64; BUCKETS] {
+        let mut sum = 0;
+        self.counts.each_ref().map(|count| {
+            sum += count.load(Relaxed);
+            sum
+        })
+    }
+
+    pub fn total_seconds(&self) -> f64 {
+        self.total.load(Relaxed) as f64 / SECOND as f64
+    }
+}
 
 /// How many durations were no longer than each of the histogram's bounds, and last, how many there were in all.
 pub fn cumulative_counts(histogram: &Histogram) -> Vec<u64> {

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
-use prometheus::{CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
+
+use super::exposition;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metrics' names are valid"));
 
@@ -39,8 +41,6 @@ macro_rules! metrics {
 }
 
 metrics! {
-    requests: IntCounterVec "requests_total" ["route", "status", "outcome"] "Requests answered.";
-    request_duration: HistogramVec "request_duration_seconds" ["route"] "Time from a request's arrival to its response head.";
     auth_refusals: IntCounterVec "auth_refusals_total" ["route", "reason"] "Requests that auth, require, allow or deny refused.";
     fallbacks: IntCounterVec "fallbacks_total" ["route", "step"] "Answers served by a fallback step.";
     parts_dropped: IntCounterVec "parts_dropped_total" ["route", "part"] "Optional parts that were left out or replaced by their default.";
@@ -63,15 +63,9 @@ metrics! {
     limit_overflows: IntCounterVec "rate_limit_overflows_total" ["limit"] "Decisions made on an overflow counter because the table was full.";
     breaker_state: GaugeVec "circuit_breaker_state" ["breaker"] "0 closed, 1 half-open, 2 open; the worst of the breaker's circuits.";
     breaker_transitions: IntCounterVec "circuit_breaker_transitions_total" ["breaker", "to"] "Changes of a breaker's state.";
-    upstream_requests: IntCounterVec "upstream_requests_total" ["upstream", "result"] "Attempts to reach a server.";
     upstream_retries: IntCounterVec "upstream_retries_total" ["upstream", "decision"] "Retries and hedges made, and those that the budget refused.";
     upstream_ejections: IntCounterVec "upstream_ejections_total" ["upstream"] "Times that a server was taken out of rotation for doing worse than its peers.";
-    upstream_servers: GaugeVec "upstream_servers" ["upstream", "state"] "Server addresses that are up, down or drained.";
     registries_down: GaugeVec "upstream_registries_down" ["upstream"] "Registries that cannot be read, whose last servers stay in use.";
-    server_requests: IntCounterVec "upstream_server_requests_total" ["upstream", "server", "result"] "Tries at one server that were answered, were answered with a 5xx, or failed.";
-    server_seconds: CounterVec "upstream_server_response_seconds_total" ["upstream", "server"] "The time that those tries took until a response head or a failure.";
-    server_in_flight: GaugeVec "upstream_server_in_flight" ["upstream", "server"] "Requests that one server is working on.";
-    server_up: GaugeVec "upstream_server_up" ["upstream", "server"] "1 while a server is in rotation.";
     concurrency_limit: GaugeVec "concurrency_limit" ["scope", "name"] "Requests that an upstream or a route may have in flight.";
     in_flight: GaugeVec "concurrency_in_flight" ["scope", "name"] "Requests in flight under a concurrency limit.";
     waiting: GaugeVec "concurrency_waiting" ["scope", "name", "priority"] "Requests that wait for a place.";
@@ -101,6 +95,30 @@ metrics! {
     log_lines_dropped: IntCounterVec "log_lines_dropped_total" ["log"] "Lines lost because a log could not be written fast enough.";
 }
 
+/// Declares families that have series for every route, upstream or server. A series in the registry takes 400 bytes or
+/// more, so these are written from plain counters at each scrape.
+macro_rules! unregistered {
+    ($($constant:ident: $kind:ident $name:literal [$($label:literal),*] $help:literal;)*) => {$(
+        pub static $constant: exposition::Family = exposition::Family {
+            name: concat!("tidegate_", $name),
+            kind: stringify!($kind),
+            labels: &[$($label),*],
+            help: $help,
+        };
+    )*};
+}
+
+unregistered! {
+    REQUESTS: counter "requests_total" ["outcome", "route", "status"] "Requests answered.";
+    REQUEST_DURATION: histogram "request_duration_seconds" ["route"] "Time from a request's arrival to its response head.";
+    UPSTREAM_REQUESTS: counter "upstream_requests_total" ["result", "upstream"] "Attempts to reach a server.";
+    UPSTREAM_SERVERS: gauge "upstream_servers" ["state", "upstream"] "Server addresses that are up, down or drained.";
+    SERVER_REQUESTS: counter "upstream_server_requests_total" ["result", "server", "upstream"] "Tries at one server that were answered, were answered with a 5xx, or failed.";
+    SERVER_SECONDS: counter "upstream_server_response_seconds_total" ["server", "upstream"] "The time that those tries took until a response head or a failure.";
+    SERVER_IN_FLIGHT: gauge "upstream_server_in_flight" ["server", "upstream"] "Requests that one server is working on.";
+    SERVER_UP: gauge "upstream_server_up" ["server", "upstream"] "1 while a server is in rotation.";
+}
+
 /// For the metrics that have none.
 pub const NO_LABELS: &[&str] = &[];
 
@@ -116,12 +134,6 @@ trait Family: Sized {
 }
 
 impl Family for IntCounterVec {
-    fn named(options: Opts, labels: &[&str]) -> prometheus::Result<Self> {
-        Self::new(options, labels)
-    }
-}
-
-impl Family for CounterVec {
     fn named(options: Opts, labels: &[&str]) -> prometheus::Result<Self> {
         Self::new(options, labels)
     }

@@ -2,6 +2,7 @@
 
 pub mod access_log;
 pub mod events;
+pub mod exposition;
 pub mod histogram;
 mod json_line;
 pub mod key_hash;

@@ -2,15 +2,13 @@
 //! nothing; after that, finding it takes no lock and no hashing.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::StatusCode;
-use prometheus::{Histogram, IntCounter};
 
-use super::histogram;
-use super::metrics::METRICS;
+use super::histogram::Durations;
 use super::reasons::ReasonCounts;
-use crate::policy::{Micros, SECOND};
+use crate::policy::Micros;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -46,16 +44,16 @@ pub struct RouteMetrics {
     pub writes_served: AtomicU64,
     pub reasons: ReasonCounts,
     route: String,
-    duration: OnceLock<Histogram>,
-    series: OnceLock<Series>,
+    duration: OnceLock<Box<Durations>>,
+    series: OnceLock<Box<Series>>,
 }
 
 /// A list that only grows, in the order first seen.
 struct Series {
     status: StatusCode,
     outcome: Outcome,
-    count: IntCounter,
-    next: Box<OnceLock<Series>>,
+    count: AtomicU64,
+    next: OnceLock<Box<Series>>,
 }
 
 impl RouteMetrics {
@@ -75,29 +73,26 @@ impl RouteMetrics {
     }
 
     pub fn record(&self, status: StatusCode, outcome: Outcome, duration: Micros) {
-        let histogram = self.duration.get_or_init(|| METRICS.request_duration.with_label_values(&[&self.route]));
-        histogram.observe(duration as f64 / SECOND as f64);
+        self.duration.get_or_init(Box::default).record(duration);
         let mut link = &self.series;
         loop {
-            let series = link.get_or_init(|| {
-                let count = METRICS.requests.with_label_values(&[&self.route, status.as_str(), outcome.name()]);
-                Series { status, outcome, count, next: Box::default() }
-            });
+            let series = link.get_or_init(|| Box::new(Series { status, outcome, count: 0.into(), next: OnceLock::new() }));
             if (series.status, series.outcome) == (status, outcome) {
-                return series.count.inc();
+                series.count.fetch_add(1, Relaxed);
+                return;
             }
             link = &series.next;
         }
     }
 
-    /// Requests so far that took no longer than each of the histogram's bounds, and last, all of them.
-    pub fn durations(&self) -> Vec<u64> {
-        self.duration.get().map(histogram::cumulative_counts).unwrap_or_default()
+    /// `None` before the first request.
+    pub fn durations(&self) -> Option<&Durations> {
+        self.duration.get().map(Box::as_ref)
     }
 
     /// Requests so far, by status and outcome.
     pub fn counts(&self) -> impl Iterator<Item = (StatusCode, Outcome, u64)> {
         std::iter::successors(self.series.get(), |series| series.next.get())
-            .map(|series| (series.status, series.outcome, series.count.get()))
+            .map(|series| (series.status, series.outcome, series.count.load(Relaxed)))
     }
 }

@@ -73,7 +73,8 @@ impl Upstream {
         self.publish(list);
     }
 
-    fn publish(&self, list: Vec<Member>) {
+    fn publish(&self, mut list: Vec<Member>) {
+        list.shrink_to_fit();
         let schedule = balance::schedule(&list.iter().map(|member| member.weight).collect::<Vec<_>>());
         let compared =
             || list.iter().filter(|member| !member.is_standby).map(|member| (member.server.id, member.weight));

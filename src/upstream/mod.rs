@@ -27,11 +27,10 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use prometheus::IntCounter;
 use tokio::task::JoinSet;
 
 pub use address::Address;
@@ -58,7 +57,7 @@ pub struct Upstream {
     dns_servers: Vec<SocketAddr>,
     connector: Arc<Connector>,
     /// The servers in the config, or those that a provider has discovered.
-    endpoints: Mutex<Vec<config::Server>>,
+    endpoints: Mutex<Arc<[config::Server]>>,
     /// One for each of the config's registries.
     listings: Mutex<Vec<Listing>>,
     members: ArcSwap<Members>,
@@ -66,7 +65,7 @@ pub struct Upstream {
     drained: Mutex<BTreeSet<String>>,
     turn: AtomicUsize,
     /// Those answered, and those that failed.
-    attempts: Option<[IntCounter; 2]>,
+    attempts: Option<Arc<[AtomicU64; 2]>>,
     /// Held while names are first looked up and registries first asked.
     resolving: Arc<tokio::sync::RwLock<()>>,
     /// Name look-ups, discovery and health checks, which end when this is dropped.
@@ -98,7 +97,7 @@ impl Upstream {
     pub fn start(
         name: &str,
         config: &Arc<config::Upstream>,
-        endpoints: &[config::Server],
+        endpoints: Arc<[config::Server]>,
         dns_servers: &[SocketAddr],
         previous: Option<&Arc<Self>>,
     ) -> Arc<Self> {
@@ -107,23 +106,22 @@ impl Upstream {
             same.set_endpoints(endpoints);
             return same.clone();
         }
-        let counters =
-            ["answered", "failed"].map(|result| METRICS.upstream_requests.with_label_values(&[name, result]));
+        let counters = previous.and_then(|previous| previous.attempts.clone()).unwrap_or_default();
         Self::launch(name, config, endpoints, dns_servers, previous, Some(counters))
     }
 
     /// A server that the gateway calls on its own behalf, and that the upstreams' metrics leave out.
     pub fn own(name: &str, config: &config::Upstream, dns_servers: &[SocketAddr]) -> Arc<Self> {
-        Self::launch(name, &Arc::new(config.clone()), &config.servers, dns_servers, None, None)
+        Self::launch(name, &Arc::new(config.clone()), config.servers[..].into(), dns_servers, None, None)
     }
 
     fn launch(
         name: &str,
         config: &Arc<config::Upstream>,
-        endpoints: &[config::Server],
+        endpoints: Arc<[config::Server]>,
         dns_servers: &[SocketAddr],
         previous: Option<&Arc<Self>>,
-        attempts: Option<[IntCounter; 2]>,
+        attempts: Option<Arc<[AtomicU64; 2]>>,
     ) -> Arc<Self> {
         let connector = previous.map(|previous| &previous.connector).filter(|connector| connector.serves(config));
         let outliers =
@@ -137,7 +135,7 @@ impl Upstream {
             outliers: (config.outlier_detection && attempts.is_some()).then(outliers),
             dns_servers: dns_servers.to_vec(),
             connector: connector.cloned().unwrap_or_else(|| Arc::new(Connector::new(config))),
-            endpoints: Mutex::new(endpoints.to_vec()),
+            endpoints: Mutex::new(endpoints),
             listings: Mutex::new(config.registries.iter().map(listing).collect()),
             members: previous.map(|previous| previous.members.load_full()).unwrap_or_default().into(),
             drained: previous.map(|previous| previous.drained.lock().clone()).unwrap_or_default().into(),
@@ -166,15 +164,20 @@ impl Upstream {
 
     /// Replaces the servers that a provider has discovered, which must be IP addresses. Servers that stay keep their
     /// connections, their health and their outlier records.
-    pub fn set_endpoints(&self, endpoints: &[config::Server]) {
-        if *self.endpoints.lock() != endpoints {
-            *self.endpoints.lock() = endpoints.to_vec();
+    pub fn set_endpoints(&self, endpoints: Arc<[config::Server]>) {
+        let before = std::mem::replace(&mut *self.endpoints.lock(), endpoints.clone());
+        if !Arc::ptr_eq(&before, &endpoints) && before != endpoints {
             self.update_members(literal_address);
         }
     }
 
     pub fn servers(&self) -> Vec<Arc<Server>> {
         self.members.load().list.iter().map(|member| member.server.clone()).collect()
+    }
+
+    pub fn attempts_by_result(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let counts = self.attempts.iter().flat_map(|counts| counts.iter()).map(|count| count.load(Relaxed));
+        ["answered", "failed"].into_iter().zip(counts)
     }
 
     pub fn ejection(&self, server: &Server) -> Option<Ejection> {

@@ -24,7 +24,7 @@ fn every_alert_has_a_test_that_passes_and_every_metric_that_is_named_exists() {
     let metrics = std::fs::read_to_string(format!("{ROOT}/src/telemetry/metrics.rs")).unwrap();
     for rest in (alerts + &example("grafana-dashboard.json")).split("tidegate_").skip(1) {
         let name = rest.split(|letter: char| !letter.is_alphanumeric() && letter != '_').next().unwrap();
-        assert!(metrics.contains(&format!("Vec \"{}\"", name.trim_end_matches("_bucket"))), "{name}");
+        assert!(metrics.contains(&format!(" \"{}\" [", name.trim_end_matches("_bucket"))), "{name}");
     }
 }
 

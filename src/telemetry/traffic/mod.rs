@@ -77,6 +77,7 @@ impl Traffic {
     /// Call it once a second.
     pub fn record<'a>(&mut self, routes: impl Iterator<Item = &'a RouteMetrics>, now: Micros) {
         let (mut before, mut total, mut active) = (std::mem::take(&mut self.routes), Tally::default(), Vec::new());
+        self.routes.reserve(before.len());
         for route in routes.filter(|route| route.counts().next().is_some()) {
             let (name, mut traffic) =
                 before.remove_entry(route.route()).unwrap_or_else(|| (route.route().to_owned(), Default::default()));

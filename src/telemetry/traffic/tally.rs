@@ -35,7 +35,10 @@ impl<K: PartialEq> Extend<(K, u64)> for Counts<K> {
         for (key, more) in counts.into_iter().filter(|(_, more)| *more > 0) {
             match self.0.iter_mut().find(|(other, _)| *other == key) {
                 Some((_, count)) => *count += more,
-                None => self.0.push((key, more)),
+                None => {
+                    self.0.reserve_exact(1);
+                    self.0.push((key, more));
+                }
             }
         }
     }
@@ -68,7 +71,8 @@ impl Tally {
     pub fn of(route: &RouteMetrics) -> Self {
         // A request's reason is counted before its outcome, and read after it. So no failure is ever taken for a pass.
         let outcomes = route.counts().map(|(_, outcome, count)| (outcome.name(), count)).collect();
-        Self { outcomes, reasons: route.reasons.totals().collect(), durations: route.durations() }
+        let durations = route.durations().map(|durations| durations.cumulative_counts().into()).unwrap_or_default();
+        Self { outcomes, reasons: route.reasons.totals().collect(), durations }
     }
 
     pub(super) fn since(&self, before: &Self) -> Self {

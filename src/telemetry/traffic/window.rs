@@ -47,7 +47,11 @@ impl Window {
     /// `second` is `None` if it had no request.
     pub fn advance(&mut self, second: Option<Tally>, now: Micros) {
         let failures = second.as_ref().map(|second| second.in_group(Group::Failed));
-        self.seconds.extend(second.map(|second| (now, second)));
+        if let Some(second) = second {
+            // Most of thousands of routes need room for only one or two.
+            self.seconds.reserve_exact(1);
+            self.seconds.push_back((now, second));
+        }
         while let Some((ended, _)) = self.seconds.front()
             && now >= ended + if self.seconds.len() == 1 { REMEMBERED_FOR } else { WINDOW }
         {

@@ -10,6 +10,7 @@ mod outgoing;
 mod start;
 mod supervision;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
 
 use http::header::UPGRADE;
@@ -126,7 +127,7 @@ impl Upstream {
             attempt.now = clock::now();
         }
         if let Some(counters) = &self.attempts {
-            counters[usize::from(result.is_err())].inc();
+            counters[usize::from(result.is_err())].fetch_add(1, Relaxed);
         }
         let is_unreachable = matches!(result, Err(Failure::Unreachable(_)));
         let mut answer = result.map_err(|failure| failure.cause().into());
