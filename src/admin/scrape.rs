@@ -47,7 +47,8 @@ fn chunks<T: Send + Sync + 'static>(
 }
 
 fn of_routes(Snapshot { frontend, .. }: &Snapshot) -> [Chunks; 2] {
-    let routes: Arc<[_]> = frontend.routes.iter().map(|route| &route.metrics).chain([&frontend.unrouted]).cloned().collect();
+    let routes: Arc<[_]> =
+        frontend.routes.iter().map(|route| &route.metrics).chain([&frontend.unrouted]).cloned().collect();
     [
         chunks(&metrics::REQUESTS, &routes, |family, route, out| {
             for (status, outcome, count) in route.counts() {
@@ -73,7 +74,9 @@ fn of_upstreams(upstreams: &Arc<[Arc<Upstream>]>) -> [Chunks; 2] {
             let servers = upstream.servers();
             let drained = servers.iter().filter(|server| server.is_drained()).count();
             let up = servers.iter().filter(|server| !server.is_drained() && server.is_up()).count();
-            for (state, count) in [("down", servers.len().saturating_sub(drained + up)), ("drained", drained), ("up", up)] {
+            for (state, count) in
+                [("down", servers.len().saturating_sub(drained + up)), ("drained", drained), ("up", up)]
+            {
                 family.write(out, &[state, &upstream.name], count);
             }
         }),
@@ -125,6 +128,8 @@ fn of_servers(upstreams: &[Arc<Upstream>]) -> [Chunks; 4] {
         chunks(&metrics::SERVER_IN_FLIGHT, &addresses, |family, at, out| {
             family.write(out, &at.labels(), at.sum(|server| server.in_flight().into()));
         }),
-        chunks(&metrics::SERVER_UP, &addresses, |family, at, out| family.write(out, &at.labels(), u8::from(at.is_up()))),
+        chunks(&metrics::SERVER_UP, &addresses, |family, at, out| {
+            family.write(out, &at.labels(), u8::from(at.is_up()))
+        }),
     ]
 }

@@ -39,7 +39,8 @@ impl Provenance {
 }
 
 /// Who defined each route and upstream, by name. It is kept apart from them, so that an upstream that only moves to
-/// another source still compares as equal and keeps its connections.
+/// another source still compares as equal and keeps its connections. Those of the Gateway API are left out: there may be
+/// thousands, and their names say which resource they come from.
 #[derive(Clone, Debug, Default)]
 pub struct Provenances {
     pub routes: BTreeMap<String, Provenance>,

@@ -18,6 +18,10 @@ impl Endpoints {
         self.0.lock().insert(upstream.to_owned(), servers.into());
     }
 
+    pub fn extend(&self, upstreams: impl IntoIterator<Item = (String, Arc<[Server]>)>) {
+        self.0.lock().extend(upstreams);
+    }
+
     /// `None` if the upstream lists its servers in the config.
     pub fn get(&self, upstream: &str) -> Option<Arc<[Server]>> {
         self.0.lock().get(upstream).cloned()

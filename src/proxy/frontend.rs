@@ -114,7 +114,7 @@ impl Frontend {
         let found = match self.ticket_in(&request).filter(|_| https::redirect(&request).is_none()) {
             None => self.find_route(&request, arrived),
             Some((tickets, ticket)) => {
-                let cors_of = |route: &str| self.route(route)?.config.cors.as_ref();
+                let cors_of = |route: &str| self.route(route)?.config.cors.as_deref();
                 let answer = Box::pin(tickets.answer(ticket, &request, cors_of)).await;
                 Err(self.answer_directly(answer, &request, &self.unrouted, arrived))
             }

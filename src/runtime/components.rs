@@ -80,10 +80,15 @@ impl Builder<'_> {
             upstream_bulkheads: bulkheads(
                 "upstream",
                 &config.upstreams,
-                |each| &each.concurrency,
+                |each| each.concurrency.as_ref(),
                 &old.upstream_bulkheads,
             ),
-            route_bulkheads: bulkheads("route", &config.routes, |each| &each.concurrency, &old.route_bulkheads),
+            route_bulkheads: bulkheads(
+                "route",
+                &config.routes,
+                |each| each.concurrency.as_deref(),
+                &old.route_bulkheads,
+            ),
             auth: self.each(
                 |config| &config.auth,
                 &old.auth,
@@ -130,9 +135,9 @@ impl Builder<'_> {
 fn bulkheads<C>(
     scope: &'static str,
     configs: &Named<C>,
-    concurrency: impl Fn(&C) -> &Option<Concurrency>,
+    concurrency: impl Fn(&C) -> Option<&Concurrency>,
     old: &Named<Bulkhead>,
 ) -> Named<Bulkhead> {
-    let settings = configs.iter().filter_map(|(name, config)| Some((name, concurrency(config).as_ref()?.settings)));
+    let settings = configs.iter().filter_map(|(name, config)| Some((name, concurrency(config)?.settings)));
     settings.map(|(name, settings)| (name.clone(), Bulkhead::new(scope, name, settings, old.get(name)))).collect()
 }

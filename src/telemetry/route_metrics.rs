@@ -76,7 +76,8 @@ impl RouteMetrics {
         self.duration.get_or_init(Box::default).record(duration);
         let mut link = &self.series;
         loop {
-            let series = link.get_or_init(|| Box::new(Series { status, outcome, count: 0.into(), next: OnceLock::new() }));
+            let series =
+                link.get_or_init(|| Box::new(Series { status, outcome, count: 0.into(), next: OnceLock::new() }));
             if (series.status, series.outcome) == (status, outcome) {
                 series.count.fetch_add(1, Relaxed);
                 return;

@@ -32,7 +32,7 @@ use super::matching::{Match, MatchKeys};
 use super::messages::{FixedAnswer, ResponseKeys};
 use super::pattern::{self, Pattern};
 use super::scope::{BreakerName, FlagName, InFlightLimitName, LimitName};
-use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Switch, Syntax};
+use super::syntax::{As, Boxed, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Switch, Syntax};
 use super::template::Template;
 use super::upstreams::UpstreamName;
 use super::values::{Duration, Size, Status, Whole};
@@ -60,8 +60,8 @@ pub struct Route {
     pub pattern: Pattern,
     // When this is set, `pattern` matches every path.
     /// Matches by plain text, a regular expression or the client's address.
-    #[serde(rename = "match", with = "As::<Option<MatchKeys>>")]
-    pub matching: Option<Match>,
+    #[serde(rename = "match", with = "As::<Option<Boxed<MatchKeys>>>")]
+    pub matching: Option<Box<Match>>,
     // A leading dot stands for `*.`.
     /// Matches only these hosts. `*.example.com` matches subdomains. By default any host matches.
     #[serde(rename = "host", with = "As::<Vec<Host>>")]
@@ -123,8 +123,8 @@ pub struct Route {
     #[schemars(extend("default" = {}))]
     pub success_headers: HeaderEdits,
     /// Changes the paths, domains and attributes of the cookies that a response sets.
-    #[serde(with = "As::<Option<Plain<CookieEdits>>>")]
-    pub response_cookies: Option<CookieEdits>,
+    #[serde(with = "As::<Option<Boxed<Plain<CookieEdits>>>>")]
+    pub response_cookies: Option<Box<CookieEdits>>,
     /// With `false`, the route's upstreams get only `Host`, the body's length and what `request_headers` sets. Use it
     /// for a third party that must learn nothing about the client.
     #[serde(with = "As::<bool>")]
@@ -135,9 +135,9 @@ pub struct Route {
     #[serde(with = "As::<Vec<Upgrade>>")]
     pub upgrades: Vec<String>,
     /// Lets web pages on other origins call this route.
-    #[serde(with = "As::<Option<Cors>>")]
+    #[serde(with = "As::<Option<Boxed<Cors>>>")]
     #[schemars(extend("x-annotation" = true))]
-    pub cors: Option<Cors>,
+    pub cors: Option<Box<Cors>>,
     /// Answers GET and HEAD requests from copies of earlier responses, while those are fresh. Requests that miss
     /// together make one upstream call.
     #[serde(with = "As::<Option<Cache>>")]
@@ -171,8 +171,8 @@ pub struct Route {
     #[serde(with = "As::<Option<BreakerName>>")]
     pub circuit_breaker: Option<String>,
     /// Limits the requests in flight on this route. The upstream's `concurrency` applies too.
-    #[serde(with = "As::<Option<ConcurrencyKeys>>")]
-    pub concurrency: Option<Concurrency>,
+    #[serde(with = "As::<Option<Boxed<ConcurrencyKeys>>>")]
+    pub concurrency: Option<Box<Concurrency>>,
     /// Under overload, requests with a higher priority are served first. `low` requests are served whenever there is
     /// room.
     #[serde(with = "As::<OneOf<Priority>>")]

@@ -26,6 +26,22 @@ impl<S: Syntax> Syntax for Option<S> {
     }
 }
 
+/// For a large value that is mostly absent, in a section of which there may be thousands.
+pub struct Boxed<S>(PhantomData<S>);
+
+impl<S: Syntax> Syntax for Boxed<S> {
+    type Value = Box<S::Value>;
+    const READS_NULL: bool = S::READS_NULL;
+
+    fn read(field: &Field) -> Option<Self::Value> {
+        S::read(field).map(Box::new)
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        S::schema(generator)
+    }
+}
+
 /// A required key that is read as an `Option`, so that the section's other checks still run when it has a mistake.
 pub struct Required<S>(PhantomData<S>);
 

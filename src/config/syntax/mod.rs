@@ -26,7 +26,7 @@ mod secret_files;
 mod section;
 pub mod yaml;
 
-pub use combinators::{Choice, Located, Map, NeedsOne, NonEmpty, OneOf, Required, Switch};
+pub use combinators::{Boxed, Choice, Located, Map, NeedsOne, NonEmpty, OneOf, Required, Switch};
 pub use field::{Field, Reader};
 pub use schemars::{JsonSchema, Schema, SchemaGenerator};
 pub use secret_files::SecretFiles;

@@ -90,45 +90,45 @@ struct Node {
 
 struct Leaf {
     route: usize,
-    methods: Vec<Method>,
+    config: Arc<Route>,
     needs_more: bool,
-    strict: Option<Box<Pattern>>,
-    conditions: Option<Box<Conditions>>,
+    is_strict: bool,
+    has_conditions: bool,
 }
 
 impl Leaf {
-    fn new(index: usize, route: &Route) -> Self {
+    fn new(index: usize, route: &Arc<Route>) -> Self {
         let has_pattern = route.matching.is_none();
         Self {
             route: index,
-            methods: route.methods.clone(),
+            config: route.clone(),
             needs_more: has_pattern && matches!(route.pattern.ending, Ending::Rest(_)),
-            strict: (has_pattern && route.strict).then(|| Box::new(route.pattern.clone())),
-            conditions: (!route.conditions.is_empty()).then(|| Box::new(route.conditions.clone())),
+            is_strict: has_pattern && route.strict,
+            has_conditions: !route.conditions.is_empty(),
         }
     }
 
     /// The least is tried first. A route that names HEAD goes before one that only covers it by GET.
     fn rank(&self) -> impl Ord + use<> {
-        let conditions = self.conditions.as_deref();
+        let conditions = self.has_conditions.then_some(&self.config.conditions);
         let of_gateway_api = conditions.and_then(|Conditions { headers, query, seniority, .. }| {
-            Some((Reverse((!self.methods.is_empty(), headers.len(), query.len())), seniority.clone()?))
+            Some((Reverse((!self.config.methods.is_empty(), headers.len(), query.len())), seniority.clone()?))
         });
         (
             of_gateway_api,
             !self.needs_more,
             Reverse(conditions.map(Conditions::specificity)),
-            self.strict.is_none(),
-            self.methods.is_empty(),
-            !self.methods.contains(&Method::HEAD),
+            !self.is_strict,
+            self.config.methods.is_empty(),
+            !self.config.methods.contains(&Method::HEAD),
             conditions.map(|conditions| conditions.order),
         )
     }
 
     fn serves(&self, method: &Method) -> bool {
-        self.methods.is_empty()
-            || self.methods.contains(method)
-            || (method == Method::HEAD && self.methods.contains(&Method::GET) && !self.is_of_gateway_api())
+        self.config.methods.is_empty()
+            || self.config.methods.contains(method)
+            || (method == Method::HEAD && self.config.methods.contains(&Method::GET) && !self.is_of_gateway_api())
     }
 
     fn is_exact(&self) -> bool {
@@ -136,7 +136,7 @@ impl Leaf {
     }
 
     fn is_of_gateway_api(&self) -> bool {
-        self.conditions.as_ref().is_some_and(|conditions| conditions.seniority.is_some())
+        self.has_conditions && self.config.conditions.seniority.is_some()
     }
 }
 
@@ -216,18 +216,18 @@ impl Router {
         let (client, mut allowed, mut unclear) = (request.client.address, Vec::new(), Vec::new());
         let mut choose = |leaves: &[Leaf], has_more: bool| {
             let fitting = leaves.iter().filter(|leaf| {
-                (has_more || !leaf.needs_more)
-                    && leaf.strict.as_ref().is_none_or(|pattern| fits_strictly(pattern, path))
+                (has_more || !leaf.needs_more) && (!leaf.is_strict || fits_strictly(&leaf.config.pattern, path))
             });
             for leaf in fitting {
-                let verdict = match leaf.conditions {
-                    Some(_) => conditions::judge(&self.configs[leaf.route], request, *method != request.method),
-                    None => Verdict::Met,
+                let verdict = if leaf.has_conditions {
+                    conditions::judge(&leaf.config, request, *method != request.method)
+                } else {
+                    Verdict::Met
                 };
                 match verdict {
                     Verdict::Met if leaf.serves(method) => return ControlFlow::Break(leaf.route),
                     Verdict::Met if leaf.is_of_gateway_api() => {}
-                    Verdict::Met => allowed.extend(leaf.methods.iter().cloned()),
+                    Verdict::Met => allowed.extend(leaf.config.methods.iter().cloned()),
                     Verdict::Unclear if leaf.serves(method) => unclear.push(leaf.route),
                     Verdict::Unclear | Verdict::Unmet => {}
                 }
@@ -259,7 +259,7 @@ impl Router {
 }
 
 impl Hosts {
-    fn insert(&mut self, index: usize, route: &Route) {
+    fn insert(&mut self, index: usize, route: &Arc<Route>) {
         if route.hosts.is_empty() {
             self.any_host.insert(index, route);
         }
@@ -270,14 +270,14 @@ impl Hosts {
 }
 
 impl Node {
-    fn insert(&mut self, index: usize, route: &Route) {
+    fn insert(&mut self, index: usize, route: &Arc<Route>) {
         if let Some(conditions) = &route.matching {
             let leaf = Leaf::new(index, route);
             let is_before = |(other, its_leaf): &(Match, Leaf)| {
                 other.order < conditions.order
                     || (other.order == conditions.order && leaf.is_of_gateway_api() && its_leaf.rank() <= leaf.rank())
             };
-            return self.in_order.insert(self.in_order.partition_point(is_before), (conditions.clone(), leaf));
+            return self.in_order.insert(self.in_order.partition_point(is_before), (Match::clone(conditions), leaf));
         }
         let node = route.pattern.segments.iter().fold(self, |node, segment| match segment {
             Segment::Literal(text) => node.literals.entry(text.to_ascii_lowercase()).or_default(),
@@ -286,6 +286,8 @@ impl Node {
         let leaves =
             if matches!(route.pattern.ending, Ending::Exact { .. }) { &mut node.exact } else { &mut node.below };
         let leaf = Leaf::new(index, route);
+        // Most paths have one route, and a list would otherwise make room for four.
+        leaves.reserve_exact(1);
         leaves.insert(leaves.partition_point(|other| other.rank() <= leaf.rank()), leaf);
     }
 

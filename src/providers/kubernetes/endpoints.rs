@@ -1,16 +1,15 @@
 //! Finds the addresses of the pods behind a Service's port.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ServicePort;
-use k8s_openapi::api::discovery::v1::{EndpointConditions, EndpointSlice};
+use k8s_openapi::api::discovery::v1::EndpointConditions;
 use k8s_openapi::api::networking::v1::IngressBackend;
 use serde_json::Value;
 
-use super::watch::{Cluster, Id, service_of};
+use super::watch::{Cluster, Id};
 use crate::config::upstreams::{Origin, Server};
 
 /// A Service in an Ingress's own namespace.
@@ -83,17 +82,13 @@ impl Supply {
     }
 }
 
-/// The cluster's EndpointSlices, grouped by Service.
 pub struct Pods<'a> {
     cluster: &'a Cluster,
-    slices: HashMap<Id, Vec<Arc<EndpointSlice>>>,
 }
 
 impl<'a> Pods<'a> {
     pub fn of(cluster: &'a Cluster) -> Self {
-        let mut slices = HashMap::<_, Vec<_>>::new();
-        cluster.slices.all().for_each(|slice| slices.entry(service_of(&slice)).or_default().push(slice));
-        Self { cluster, slices }
+        Self { cluster }
     }
 
     pub fn port(cluster: &Cluster, service: &Id, port: &str) -> Result<ServicePort, &'static str> {
@@ -114,9 +109,8 @@ impl<'a> Pods<'a> {
     /// The pods that are ready. If none is, the pods that are still serving while they shut down.
     pub fn servers(&self, service: &Id, port: &str) -> Result<Vec<Server>, &'static str> {
         let port_name = &Self::port(self.cluster, service, port)?.name.unwrap_or_default();
-        let slices = self.slices.get(service).map_or(&[][..], Vec::as_slice);
         let with = |holds: fn(&EndpointConditions) -> bool| -> BTreeSet<SocketAddr> {
-            slices.iter().flat_map(|slice| addresses(slice, port_name, holds)).collect()
+            self.cluster.slices.addresses(service, port_name, holds).into_iter().collect()
         };
         let mut addresses = with(|conditions| conditions.ready != Some(false));
         if addresses.is_empty() {
@@ -130,11 +124,4 @@ impl<'a> Pods<'a> {
         let server = |address| Ok(Server::at(Origin::of_server(&format!("http://{address}"))?));
         addresses.into_iter().map(server).collect()
     }
-}
-
-fn addresses(slice: &EndpointSlice, port_name: &str, holds: fn(&EndpointConditions) -> bool) -> Vec<SocketAddr> {
-    let port = slice.ports.iter().flatten().find(|port| port.name.as_deref().unwrap_or_default() == port_name);
-    let Some(port) = port.and_then(|port| u16::try_from(port.port?).ok()) else { return Vec::new() };
-    let fit = slice.endpoints.iter().filter(|endpoint| holds(&endpoint.conditions.clone().unwrap_or_default()));
-    fit.filter_map(|endpoint| Some(SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, port))).collect()
 }

@@ -88,7 +88,7 @@ impl<'a> Routes<'a> {
             route.https = HttpsRules { redirects, ..route.https };
             if let Err(why) = self.add_auth(&mut route, claim, tenant, settings) {
                 self.problems.push(format!("{claim}: {why}"));
-                return self.close(claim, tenant, Vec::from_iter(route.matching));
+                return self.close(claim, tenant, Vec::from_iter(route.matching.map(|matching| *matching)));
             }
         }
         if let Some((_, rewrite)) = nginx.targets.rewrite.as_ref().filter(|(written, _)| *written != claim.path) {
@@ -196,7 +196,7 @@ fn placed(claim: &Claim, matching: Option<Match>, template: &Route) -> Route {
         hosts: Some(claim.host.clone()).filter(|host| !host.is_empty()).into_iter().collect(),
         pattern: if matching.is_some() { everything } else { claim.pattern.clone() },
         replace_prefix: template.replace_prefix.clone().filter(|_| !claim.is_exact()),
-        matching,
+        matching: matching.map(Box::new),
         ..template.clone()
     };
     // The router's wildcard stands for any number of labels, and an Ingress's for one.

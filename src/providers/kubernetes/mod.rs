@@ -11,6 +11,7 @@ mod gateway_api;
 mod ingress_routes;
 mod nginx;
 mod paths;
+mod slices;
 mod tenant;
 mod translate;
 mod watch;
@@ -195,10 +196,10 @@ impl Controller {
         if pending.endpoints.is_empty() {
             return;
         }
-        let mut changed = self.ingresses.lock().endpoints_of(&pending.endpoints, &self.cluster);
-        changed
-            .extend(self.gateway_api.iter().flat_map(|api| api.lock().endpoints_of(&pending.endpoints, &self.cluster)));
-        for (upstream, servers) in changed {
+        for (upstream, servers) in self.ingresses.lock().endpoints_of(&pending.endpoints, &self.cluster) {
+            snapshot.update_endpoints(&upstream, servers);
+        }
+        for (upstream, servers) in self.gateway_api.iter().flat_map(|api| api.lock().changed_endpoints(&self.cluster)) {
             snapshot.update_endpoints(&upstream, servers);
         }
     }

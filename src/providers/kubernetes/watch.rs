@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures_util::stream::{LocalBoxStream, SelectAll};
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::credentials::CredentialSecret;
 use super::gateway_api::watch::{self as gateway_api, Resources};
+use super::slices::Slices;
 use crate::base::clock;
 use crate::config::kubernetes::Watched;
 use crate::policy::SECOND;
@@ -24,6 +25,8 @@ pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const OPAQUE: &str = "type=Opaque";
 /// The length of one watch request. A connection that dies silently goes unnoticed for at most this long.
 const WATCH_SECONDS: u32 = 60;
+/// A page of a list is in memory whole, before its objects are trimmed.
+const PAGE_SIZE: u32 = 100;
 
 /// A namespace and a name.
 pub type Id = (String, String);
@@ -60,17 +63,13 @@ pub struct Cluster {
     pub gateway_api: Resources,
     ingresses: Objects<Ingress>,
     pub services: Objects<Service>,
-    pub slices: Objects<EndpointSlice>,
+    pub slices: Slices,
     pub secrets: Objects<Secret>,
     pub credentials: Objects<CredentialSecret>,
 }
 
 pub fn id_of(object: &impl Resource) -> Id {
     (object.namespace().unwrap_or_default(), object.name_any())
-}
-
-pub fn service_of(slice: &EndpointSlice) -> Id {
-    (slice.namespace().unwrap_or_default(), slice.labels().get(SERVICE_LABEL).cloned().unwrap_or_default())
 }
 
 impl Cluster {
@@ -95,8 +94,8 @@ impl Cluster {
                 watches.namespaces.push(own.clone());
             }
         }
-        cluster.services = watches.add(None, |service| Change::Service(id_of(service)));
-        cluster.slices = watches.add(None, |slice| Change::Endpoints(service_of(slice)));
+        cluster.services = watches.add_trimmed(trim_service, |service| Change::Service(id_of(service)));
+        cluster.slices = watches.add_slices(watched.publish_service.as_ref());
         (cluster, watches.changes)
     }
 
@@ -174,6 +173,19 @@ impl Watches<'_> {
         self.start(vec![Api::all(self.client.clone())], None, |_| {}, describe)
     }
 
+    fn add_slices(&mut self, own_service: Option<&Id>) -> Slices {
+        let mut slices = Slices::default();
+        for api in self.apis::<EndpointSlice>() {
+            let mut writer = slices.add_writer(own_service.cloned());
+            let changes = watcher(api, options(None)).flat_map(move |event| match event {
+                Ok(event) => stream::iter(writer.apply(event)).left_stream(),
+                Err(error) => stream::once(failure::<EndpointSlice>(error)).flat_map(stream::iter).right_stream(),
+            });
+            self.changes.push(changes.boxed_local());
+        }
+        slices
+    }
+
     fn apis<K: Object<Scope = NamespaceResourceScope>>(&self) -> Vec<Api<K>> {
         match &self.namespaces[..] {
             [] => vec![Api::all(self.client.clone())],
@@ -188,8 +200,6 @@ impl Watches<'_> {
         trim: fn(&mut K),
         describe: fn(&K) -> Change,
     ) -> Objects<K> {
-        let config =
-            watcher::Config { field_selector: fields.map(str::to_owned), ..Default::default() }.timeout(WATCH_SECONDS);
         let tolerated = match (fields, &*K::kind(&())) {
             // A gateway that serves no basic auth need not be allowed to list Secrets.
             (Some(OPAQUE), _) => Some(403),
@@ -200,7 +210,7 @@ impl Watches<'_> {
         };
         let watch = |api: Api<K>| {
             let (store, writer) = reflector::store();
-            let events = watcher(api, config.clone()).modify(move |object| {
+            let events = watcher(api, options(fields)).modify(move |object| {
                 object.meta_mut().managed_fields = None;
                 trim(object);
             });
@@ -211,6 +221,21 @@ impl Watches<'_> {
             store
         };
         Objects(apis.into_iter().map(watch).collect())
+    }
+}
+
+fn options(fields: Option<&str>) -> watcher::Config {
+    let options = watcher::Config { field_selector: fields.map(str::to_owned), ..Default::default() };
+    options.timeout(WATCH_SECONDS).page_size(PAGE_SIZE)
+}
+
+fn trim_service(service: &mut Service) {
+    (service.metadata.annotations, service.metadata.labels) = (None, None);
+    if let Some(spec) = &mut service.spec {
+        (spec.selector, spec.ip_families) = (None, None);
+        if let Some(ports) = &mut spec.ports {
+            ports.shrink_to_fit();
+        }
     }
 }
 
@@ -239,9 +264,15 @@ async fn change_of<K: Object>(event: watcher::Result<watcher::Event<K>>, describ
         Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => Some(describe(&object)),
         Ok(watcher::Event::InitDone) => Some(Change::Listed),
         Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => None,
+        Err(error) => failure::<K>(error).await,
+    }
+}
+
+async fn failure<K: Object>(error: watcher::Error) -> Option<Change> {
+    match error {
         // 410 means that the API server has compacted its history. That is normal, and the watcher lists again.
-        Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
-        Err(error) => {
+        watcher::Error::WatchError(status) if status.code == 410 => None,
+        error => {
             clock::sleep(SECOND + fastrand::u64(..SECOND)).await;
             let error = anyhow::Error::new(error);
             Some(Change::Failed(format!("cannot watch {}: {}", K::plural(&()), error.root_cause())))

@@ -10,8 +10,8 @@ mod outgoing;
 mod start;
 mod supervision;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::header::UPGRADE;
 use http::{HeaderMap, HeaderValue, StatusCode};

@@ -33,7 +33,7 @@ pub fn apply(filter: &Filter, route: &mut Route) -> Result<(), String> {
         route.replace_prefix = new_prefix(redirect)?;
         full_path(redirect)?;
     } else if let Some(filter) = &filter.cors {
-        route.cors = Some(cors(filter)?);
+        route.cors = Some(cors(filter)?.into());
     } else if filter.request_mirror.is_none() {
         return Err(format!("the filter {} is not supported", filter.r#type));
     }

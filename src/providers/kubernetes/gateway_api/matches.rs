@@ -30,7 +30,7 @@ impl RouteMatch for HttpMatch {
             match r#type.as_str() {
                 "Exact" => route.pattern = literal(value, Ending::Exact { slash: value.ends_with('/') })?,
                 "PathPrefix" => route.pattern = literal(value, Ending::Prefix)?,
-                "RegularExpression" => route.matching = Some(by_regex(value)?),
+                "RegularExpression" => route.matching = Some(by_regex(value)?.into()),
                 other => return Err(unknown_type(other)),
             }
         }
@@ -62,7 +62,7 @@ impl RouteMatch for GrpcMatch {
                 let [service, method] = [&self.method.service, &self.method.method].map(|text| {
                     if text.is_empty() { "[^/]+" } else { text.trim_start_matches('^').trim_end_matches('$') }
                 });
-                route.matching = Some(by_regex(&format!("/(?:{service})/(?:{method})"))?);
+                route.matching = Some(by_regex(&format!("/(?:{service})/(?:{method})"))?.into());
             }
             other => return Err(unknown_type(other)),
         }

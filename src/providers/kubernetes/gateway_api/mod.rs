@@ -121,7 +121,10 @@ impl GatewayApi {
                 self.is_setup_stale |= self.leads_to_gateway(service);
                 self.stale.extend(self.routes.users_of(service).cloned());
             }
-            Change::Endpoints(service) => self.is_setup_stale |= self.leads_to_gateway(service),
+            Change::Endpoints(service) => {
+                self.is_setup_stale |= self.leads_to_gateway(service);
+                self.routes.note_new_pods(service);
+            }
             Change::Secret(secret) => {
                 self.is_setup_stale |= self.certificates.uses_secret(secret);
                 self.traffic_policies.note_secret(secret);
@@ -242,8 +245,9 @@ impl GatewayApi {
         self.routes.add_to(config, endpoints, &Pods::of(cluster));
     }
 
-    pub fn endpoints_of(&self, services: &HashSet<Id>, cluster: &Cluster) -> Vec<(String, Vec<Server>)> {
-        self.routes.endpoints_of(services, &Pods::of(cluster))
+    /// The servers of each upstream whose pods have changed.
+    pub fn changed_endpoints(&mut self, cluster: &Cluster) -> Vec<(String, Arc<[Server]>)> {
+        self.routes.refresh_servers(&Pods::of(cluster))
     }
 }
 

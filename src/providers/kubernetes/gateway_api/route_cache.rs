@@ -1,13 +1,14 @@
 //! The translation of each route resource, and the indexes that say what a change affects.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::backends::Backend;
 use super::routes::Translated;
 use super::watch::Key;
-use crate::config::upstreams::Server;
-use crate::config::{Config, Provenance};
+use crate::config::Config;
+use crate::config::routes::Route;
+use crate::config::upstreams::{Server, Upstream};
 use crate::providers::endpoints::Endpoints;
 use crate::providers::kubernetes::endpoints::Pods;
 use crate::providers::kubernetes::watch::Id;
@@ -15,12 +16,24 @@ use crate::providers::kubernetes::watch::Id;
 #[derive(Default)]
 pub struct RouteCache {
     routes: HashMap<Key, Translated>,
-    /// By the upstream's name, with the number of its uses.
-    backends: HashMap<String, (Arc<Backend>, usize)>,
+    /// The routes of all resources by name, ready to be copied into a config.
+    served: BTreeMap<String, Arc<Route>>,
+    /// By the upstream's name.
+    backends: BTreeMap<String, Used>,
+    /// The Services whose pods may differ from those in `backends`.
+    stale_pods: foldhash::HashSet<Id>,
+    /// Most upstreams have the same settings, and share one copy of them.
+    last_settings: Option<Arc<Upstream>>,
     /// The routes that name each Service.
     users: HashMap<Id, HashSet<Key>>,
     /// The number of routes on each listener, by its full name.
     pub attached: HashMap<String, usize>,
+}
+
+struct Used {
+    backend: Arc<Backend>,
+    uses: usize,
+    servers: Arc<[Server]>,
 }
 
 impl RouteCache {
@@ -49,11 +62,14 @@ impl RouteCache {
     pub fn replace(&mut self, key: &Key, mut new: Option<Translated>) {
         // The new uses are counted first, so that an upstream that has not changed stays the same object.
         for (name, backend) in new.iter_mut().flat_map(|new| &mut new.backends) {
-            let (known, uses) = self.backends.entry(name.clone()).or_insert_with(|| (backend.clone(), 0));
-            if known == backend {
-                *backend = known.clone();
+            self.share_settings(backend);
+            let unused = || Used { backend: backend.clone(), uses: 0, servers: Arc::default() };
+            let used = self.backends.entry(name.clone()).or_insert_with(unused);
+            if used.backend == *backend {
+                *backend = used.backend.clone();
             }
-            (*known, *uses) = (backend.clone(), *uses + 1);
+            (used.backend, used.uses) = (backend.clone(), used.uses + 1);
+            self.stale_pods.insert(backend.service.clone());
         }
         if let Some(old) = self.routes.remove(key) {
             self.forget(key, old);
@@ -65,12 +81,24 @@ impl RouteCache {
         for listener in &new.listeners {
             *self.attached.entry(listener.clone()).or_default() += 1;
         }
+        self.served.extend(new.routes.iter().cloned());
         self.routes.insert(key.clone(), new);
     }
 
+    fn share_settings(&mut self, backend: &mut Arc<Backend>) {
+        let Some(Backend { upstream, .. }) = Arc::get_mut(backend) else { return };
+        match &self.last_settings {
+            Some(last) if last == upstream => *upstream = last.clone(),
+            _ => self.last_settings = Some(upstream.clone()),
+        }
+    }
+
     fn forget(&mut self, key: &Key, old: Translated) {
+        for (name, _) in &old.routes {
+            self.served.remove(name);
+        }
         for (name, _) in &old.backends {
-            if self.backends.get_mut(name).is_some_and(|(_, uses)| count_down(uses)) {
+            if self.backends.get_mut(name).is_some_and(|used| count_down(&mut used.uses)) {
                 self.backends.remove(name);
             }
         }
@@ -86,37 +114,35 @@ impl RouteCache {
         }
     }
 
-    /// The file wins if it has one of the names.
-    pub fn add_to(&self, config: &mut Config, endpoints: &Endpoints, pods: &Pods) {
-        for (name, (backend, _)) in &self.backends {
-            if !config.upstreams.contains_key(name) {
-                let (namespace, service) = &backend.service;
-                endpoints.set(name, servers(backend, pods));
-                config
-                    .provenance
-                    .upstreams
-                    .insert(name.clone(), Provenance::Provider { name: format!("{namespace}_{service}") });
-                config.upstreams.insert(name.clone(), backend.upstream.clone());
-                config.circuit_breakers.extend(backend.breaker.clone().map(|breaker| (name.clone(), breaker)));
-            }
-        }
-        for ((_, (namespace, resource)), translated) in &self.routes {
-            for (name, route) in &translated.routes {
-                if !config.routes.contains_key(name) {
-                    config
-                        .provenance
-                        .routes
-                        .insert(name.clone(), Provenance::Provider { name: format!("{namespace}_{resource}") });
-                    config.routes.insert(name.clone(), route.clone());
-                }
-            }
+    /// The file wins if it has one of the names. This runs at every change, so it only copies what is ready.
+    pub fn add_to(&mut self, config: &mut Config, endpoints: &Endpoints, pods: &Pods) {
+        self.refresh_servers(pods);
+        let own: Vec<_> = self.backends.iter().filter(|(name, _)| !config.upstreams.contains_key(*name)).collect();
+        endpoints.extend(own.iter().map(|(name, used)| ((*name).clone(), used.servers.clone())));
+        let breakers = own.iter().filter_map(|(name, used)| used.backend.breaker.clone().map(|breaker| ((*name).clone(), breaker)));
+        config.circuit_breakers.extend(breakers);
+        let upstreams = own.into_iter().map(|(name, used)| (name.clone(), used.backend.upstream.clone())).collect();
+
+        let others = std::mem::replace(&mut config.upstreams, upstreams);
+        config.upstreams.extend(others);
+        let others = std::mem::replace(&mut config.routes, self.served.clone());
+        config.routes.extend(others);
+    }
+
+    pub fn note_new_pods(&mut self, service: &Id) {
+        if self.users.contains_key(service) {
+            self.stale_pods.insert(service.clone());
         }
     }
 
-    /// The current servers of each upstream that sends to one of `services`.
-    pub fn endpoints_of(&self, services: &HashSet<Id>, pods: &Pods) -> Vec<(String, Vec<Server>)> {
-        let changed = self.backends.iter().filter(|(_, (backend, _))| services.contains(&backend.service));
-        changed.map(|(name, (backend, _))| (name.clone(), servers(backend, pods))).collect()
+    /// Returns the current servers of each upstream whose pods may have changed.
+    pub fn refresh_servers(&mut self, pods: &Pods) -> Vec<(String, Arc<[Server]>)> {
+        let (stale, mut refreshed) = (std::mem::take(&mut self.stale_pods), Vec::new());
+        for (name, used) in self.backends.iter_mut().filter(|(_, used)| stale.contains(&used.backend.service)) {
+            used.servers = servers(&used.backend, pods).into();
+            refreshed.push((name.clone(), used.servers.clone()));
+        }
+        refreshed
     }
 }
 

@@ -15,7 +15,7 @@ use super::resources::Gateway;
 use super::status::{Failure, fail};
 use crate::config::kubernetes::{GatewaySettings, ServiceType};
 use crate::policy::balance::stable_hash;
-use crate::providers::kubernetes::watch::{Cluster, Id, SERVICE_LABEL, id_of, service_of};
+use crate::providers::kubernetes::watch::{Cluster, Id, SERVICE_LABEL, id_of};
 
 /// The longest name of a Service, and the longest value of a label.
 const MAX_NAME: usize = 63;
@@ -58,8 +58,7 @@ pub fn existing(
 
 /// The slices of the gateway's own pods, in one address family.
 pub fn own_pods(settings: &GatewaySettings, cluster: &Cluster) -> Vec<Arc<EndpointSlice>> {
-    let is_own = |slice: &Arc<EndpointSlice>| Some(service_of(slice)) == settings.publish_service;
-    let mut slices: Vec<_> = cluster.slices.all().filter(is_own).collect();
+    let mut slices = settings.publish_service.as_ref().map(|service| cluster.slices.whole(service)).unwrap_or_default();
     slices.sort_by_cached_key(|slice| (slice.address_type.clone(), slice.name_any()));
     let family = slices.first().map(|slice| slice.address_type.clone());
     slices.retain(|slice| Some(&slice.address_type) == family.as_ref());
@@ -130,7 +129,7 @@ pub fn manifests(
         "endpoints": endpoints,
         "ports": pod_ports,
     });
-    let lacks_slice = cluster.slices.get(&id).is_none();
+    let lacks_slice = !cluster.slices.contains(&id);
     Some([
         Manifest {
             resource: ApiResource::erase::<Service>(&()),

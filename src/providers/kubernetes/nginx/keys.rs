@@ -103,7 +103,7 @@ impl Nginx<'_> {
             template.upstream.tls = ClientTls::unverified();
         }
         if template.route.cors.is_none() {
-            template.route.cors = self.cors();
+            template.route.cors = self.cors().map(Box::new);
         }
     }
 
