@@ -1,10 +1,9 @@
-// Package conformance_test runs the Gateway API's own conformance suite against the built gateway. Start it with
-// scripts/conformance, which provides the cluster.
+// Package conformance_test runs the Gateway API's own conformance suite against the built gateway, as the Helm
+// chart deploys it. Start it with scripts/conformance, which provides the cluster.
 package conformance_test
 
 import (
 	"flag"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -19,9 +18,16 @@ import (
 
 var (
 	binary   = flag.String("binary", "", "the tidegate program")
-	folder   = flag.String("dir", "", "a folder for the gateway's files and log")
 	features = flag.String("features", "declared", "what to test: `core`, those `declared` in the GatewayClass's status, or `all`")
 )
+
+// The chart's values for each choice of the suite's flag -mode.
+var modes = map[string][]string{
+	// Two replicas, and a load balancer for each Gateway.
+	"default": nil,
+	// Only in this mode can a Gateway ask for a certain address.
+	"address-pool": {"hostNetwork=true", "replicas=1", "gatewayAPI.addresses={10.99.0.0/24}", "gatewayAPI.services=ClusterIP"},
+}
 
 func TestConformance(t *testing.T) {
 	require.NotEmpty(t, *binary, "run this test with scripts/conformance")
@@ -31,7 +37,7 @@ func TestConformance(t *testing.T) {
 		Organization: "tidegate",
 		Project:      "tidegate",
 		URL:          "README.md",
-		Version:      version(t),
+		Version:      "v" + strings.Fields(run(t, *binary, "--version"))[1],
 		Contact:      []string{"the maintainers"},
 	}
 	// The cluster is thrown away whole. While it is kept, the next run needs the same pods.
@@ -54,20 +60,9 @@ func TestConformance(t *testing.T) {
 		}
 	}
 
-	startGateway(t, options)
+	require.Contains(t, modes, options.Mode)
+	install(t, "tidegate", modes[options.Mode]...)
 	// The suite reads the declared features before it waits for the class.
 	kubernetes.GWCMustHaveAcceptedConditionTrue(t, options.Client, options.TimeoutConfig, options.GatewayClassName)
 	conformance.RunConformanceWithOptions(t, options)
-}
-
-func version(t *testing.T) string {
-	return "v" + strings.Fields(output(t, exec.Command(*binary, "--version")))[1]
-}
-
-func output(t *testing.T, command *exec.Cmd) string {
-	var errors strings.Builder
-	command.Stderr = &errors
-	text, err := command.Output()
-	require.NoError(t, err, "%s\n%s", command, &errors)
-	return string(text)
 }

@@ -1,46 +1,48 @@
 package conformance_test
 
 import (
-	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"syscall"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"sigs.k8s.io/gateway-api/conformance/utils/suite"
 )
 
-// startGateway installs manifests.yaml and runs the gateway on tidegate.yaml until the test ends.
-func startGateway(t *testing.T, options suite.ConformanceOptions) {
-	// In a cluster that was kept, the class still has the status that an earlier build gave it, and that build
-	// still holds the lease.
-	output(t, exec.Command("kubectl", "delete", "lease", "tidegate-"+options.GatewayClassName, "--ignore-not-found"))
-	output(t, exec.Command("kubectl", "delete", "gatewayclass", options.GatewayClassName, "--ignore-not-found"))
-	output(t, exec.Command("kubectl", "apply", "--server-side", "--filename=manifests.yaml"))
+const chart = "../../charts/tidegate"
 
-	config, err := os.ReadFile("tidegate.yaml")
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(*folder, "tidegate.yaml"), config, 0o600))
-	log, err := os.Create(filepath.Join(*folder, "tidegate.log"))
-	require.NoError(t, err)
+// install deploys the chart in a namespace of that name, and waits for its pods. `values` have the form KEY=VALUE.
+func install(t *testing.T, namespace string, values ...string) {
+	// A cluster that was kept has pods of an earlier build, and one of them holds the lease.
+	run(t, "helm", "uninstall", "tidegate", "--namespace", namespace, "--ignore-not-found", "--cascade=foreground")
+	run(t, "kubectl", "wait", "--for=delete", "deployment/tidegate", "--namespace", namespace, "--timeout=2m")
+	run(t, "kubectl", "delete", "leases", "--all", "--namespace", namespace)
+	// The pods have no mounts, so their state goes beside their config.
+	run(t, "helm", "install", "tidegate", chart, "--namespace", namespace, "--create-namespace",
+		"--set", strings.Join(append(values, "config.state_dir=state"), ","))
+	run(t, "kubectl", "rollout", "status", "deployment/tidegate", "--namespace", namespace, "--timeout=5m")
 
-	gateway := exec.CommandContext(t.Context(), *binary, "run")
-	gateway.Dir = *folder
-	gateway.Stdout, gateway.Stderr = log, log
-	gateway.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	require.NoError(t, gateway.Start())
-
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		err := gateway.Wait()
-		if t.Context().Err() == nil {
-			// Each remaining test would wait out its timeouts.
-			fmt.Printf("--- FAIL: the gateway ended: %v; see %s\n", err, log.Name())
-			os.Exit(1)
+	t.Cleanup(func() {
+		log := run(t, "kubectl", "logs", "--namespace", namespace, "--selector=app.kubernetes.io/name=tidegate", "--tail=-1", "--prefix")
+		t.Logf("The gateway's log:\n%s", log)
+		require.NotEmpty(t, log)
+		for line := range strings.Lines(log) {
+			require.NotRegexp(t, `is forbidden: User|panicked`, line)
 		}
-	}()
-	t.Cleanup(func() { <-ended })
+	})
+}
+
+// run returns a program's output, and fails the test if the program fails.
+func run(t *testing.T, program string, arguments ...string) string {
+	t.Helper()
+	return runWithInput(t, "", program, arguments...)
+}
+
+func runWithInput(t *testing.T, input string, program string, arguments ...string) string {
+	t.Helper()
+	var errors strings.Builder
+	command := exec.Command(program, arguments...)
+	command.Stdin, command.Stderr = strings.NewReader(input), &errors
+	text, err := command.Output()
+	require.NoError(t, err, "%s\n%s%s", command, text, &errors)
+	return string(text)
 }

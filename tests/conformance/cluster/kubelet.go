@@ -45,20 +45,24 @@ func startKubelet(ctx context.Context, client *kubernetes.Clientset) error {
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "pods", "", fields.Everything()),
 		ObjectType:    &corev1.Pod{},
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(object any) { k.update(ctx, object.(*corev1.Pod)) },
-			UpdateFunc: func(_, object any) { k.update(ctx, object.(*corev1.Pod)) },
-			DeleteFunc: func(object any) {
-				if unknown, ok := object.(cache.DeletedFinalStateUnknown); ok {
-					object = unknown.Obj
-				}
-				k.stop(object.(*corev1.Pod))
-			},
-		},
+		Handler:       handlers(func(object *corev1.Pod) { k.update(ctx, object) }, k.stop),
 	})
 	go informer.RunWithContext(ctx)
 	go k.serveLogs()
 	return nil
+}
+
+func handlers[T any](changed, deleted func(*T)) cache.ResourceEventHandler {
+	return cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(object any) { changed(object.(*T)) },
+		UpdateFunc: func(_, object any) { changed(object.(*T)) },
+		DeleteFunc: func(object any) {
+			if unknown, ok := object.(cache.DeletedFinalStateUnknown); ok {
+				object = unknown.Obj
+			}
+			deleted(object.(*T))
+		},
+	}
 }
 
 func (k *kubelet) update(ctx context.Context, object *corev1.Pod) {
@@ -83,8 +87,9 @@ func (k *kubelet) update(ctx context.Context, object *corev1.Pod) {
 	k.pods[object.UID] = p
 	k.started++
 	go func() {
-		if err := p.run(ctx); err != nil && ctx.Err() == nil {
-			log.Printf("pod %s/%s: %v\n%s", object.Namespace, object.Name, err, p.log.since(time.Time{}))
+		if err := p.run(ctx); ctx.Err() == nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			// Nothing restarts it, and the tests would wait out their timeouts.
+			log.Fatalf("pod %s/%s ended: %v\n%s", object.Namespace, object.Name, err, p.log.since(time.Time{}))
 		}
 	}()
 }

@@ -1,10 +1,10 @@
 // Command cluster runs another command in a Kubernetes cluster of one node, with no container engine:
 //
-//	cluster -dir FOLDER -crds FOLDER -echo PROGRAM COMMAND [ARGUMENT...]
+//	cluster -dir FOLDER -crds FOLDER -echo PROGRAM -gateway PROGRAM COMMAND [ARGUMENT...]
 //
-// The API server, etcd and the controller manager are the real programs. The kubelet is a stand-in that runs pods as
-// local processes. All of them live in new user, network and PID namespaces, so they cannot change or reach the
-// machine's network, and they end with the command.
+// The API server, etcd and the controller manager are the real programs. There are stand-ins for load balancers, and
+// for the kubelet, which runs pods as local processes. All of them live in new user, network and PID namespaces, so they
+// cannot change or reach the machine's network, and they end with the command.
 package main
 
 import (
@@ -23,9 +23,10 @@ import (
 )
 
 var (
-	folder = flag.String("dir", "", "an empty or missing folder for the cluster's files and logs")
-	crds   = flag.String("crds", "", "a folder of the Gateway API's CRDs")
-	echo   = flag.String("echo", "", "the program that stands in for the image echo-basic")
+	folder  = flag.String("dir", "", "an empty or missing folder for the cluster's files and logs")
+	crds    = flag.String("crds", "", "a folder of the Gateway API's CRDs")
+	echo    = flag.String("echo", "", "the program that stands in for the image echo-basic")
+	gateway = flag.String("gateway", "", "the program that stands in for the image tidegate")
 )
 
 // isolatedName is the name under which this program runs again inside its namespaces.
@@ -35,7 +36,7 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix("cluster: ")
 	flag.Parse()
-	if *folder == "" || *crds == "" || *echo == "" || flag.NArg() == 0 {
+	if *folder == "" || *crds == "" || *echo == "" || *gateway == "" || flag.NArg() == 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -96,6 +97,7 @@ func runCluster() error {
 	if err := startKubelet(ctx, client); err != nil {
 		return err
 	}
+	startLoadBalancer(ctx, client)
 	command := exec.Command(flag.Arg(0), flag.Args()[1:]...)
 	command.Env = append(os.Environ(), "KUBECONFIG="+path("kubeconfig"))
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr

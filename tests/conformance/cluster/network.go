@@ -9,8 +9,9 @@ import (
 const (
 	nodeAddress  = "10.244.0.1"
 	serviceRange = "10.96.0.0/16"
-	// The node answers on all of these addresses. The gateway gives one to each Gateway.
-	gatewayRange = "10.99.0.0/24"
+	// The node answers on all addresses in these two ranges. The second is for a gateway on the node's network.
+	loadBalancerRange = "10.97.0.0/16"
+	gatewayRange      = "10.99.0.0/24"
 )
 
 // Without a fixed MAC address the bridge takes one of its ports', which changes as pods come and go.
@@ -19,6 +20,7 @@ func createNetwork() error {
 		link add pods address 02:00:00:00:00:01 type bridge
 		address add `+nodeAddress+`/16 dev pods
 		link set pods up
+		route add local `+loadBalancerRange+` dev lo
 		route add local `+gatewayRange+` dev lo
 	`, "ip", "-batch", "-")
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,11 +21,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// In each of its HTTP, gRPC and TCP modes, echo-basic listens here.
-const echoPort = "3000"
-
-// pod runs a Pod's first container. Only the image echo-basic does any work. Any other, such as the CoreDNS of the
-// suite's UDP tests, gets an idle process and is called ready.
+// pod runs a Pod's first container. Only the images echo-basic and tidegate do any work. Any other, such as the CoreDNS
+// of the suite's UDP tests, gets an idle process and is called ready.
 type pod struct {
 	*corev1.Pod
 	client *kubernetes.Clientset
@@ -38,34 +37,61 @@ func (p *pod) run(ctx context.Context) error {
 	if err := p.client.CoreV1().Pods(p.Namespace).Bind(ctx, binding, metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	container := p.Spec.Containers[0]
-	isEcho := strings.Contains(container.Image, "/echo-basic:")
-	command := exec.CommandContext(ctx, "sleep", "infinity")
-	if isEcho {
-		if err := p.writeVolumes(ctx); err != nil {
-			return err
-		}
-		command = exec.CommandContext(ctx, *echo)
-		command.Env = p.environment(container)
-	}
-	command.Stdout, command.Stderr = &p.log, &p.log
-	command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
-	if err := command.Start(); err != nil {
+	if err := p.writeVolumes(ctx); err != nil {
 		return err
 	}
-	address, err := connect(command.Process.Pid, p.number)
+	command, readiness, err := p.command(ctx)
 	if err != nil {
 		return err
 	}
-	if isEcho {
-		if err := awaitListener(ctx, net.JoinHostPort(address, echoPort)); err != nil {
+	command.Stdout, command.Stderr = &p.log, &p.log
+	command.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	if !p.Spec.HostNetwork {
+		command.SysProcAttr.Cloneflags = syscall.CLONE_NEWNET
+	}
+	input, err := command.StdinPipe()
+	if err != nil {
+		return err
+	}
+	if err := command.Start(); err != nil {
+		return err
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() { end(fmt.Errorf("its process ended: %v", command.Wait())) }()
+
+	address := nodeAddress
+	if !p.Spec.HostNetwork {
+		if address, err = connect(command.Process.Pid, p.number); err != nil {
 			return err
 		}
+	}
+	fmt.Fprintln(input, "The network is ready.")
+	if readiness != "" && awaitAnswer(ctx, "http://"+address+readiness) != nil {
+		return context.Cause(ctx)
 	}
 	if err := p.reportReady(ctx, address); err != nil {
 		return err
 	}
-	return command.Wait()
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+// command also returns the port and path that answer when the process is ready.
+func (p *pod) command(ctx context.Context) (*exec.Cmd, string, error) {
+	container := p.Spec.Containers[0]
+	switch {
+	case strings.Contains(container.Image, "/echo-basic:"):
+		command := exec.CommandContext(ctx, *echo)
+		command.Env = p.environment(container)
+		// In each of its HTTP, gRPC and TCP modes, it listens on this port.
+		return command, ":3000", nil
+	case strings.HasPrefix(container.Image, "tidegate:"):
+		command, err := p.gatewayCommand(ctx)
+		return command, fmt.Sprintf(":%d%s", container.Ports[0].ContainerPort, container.ReadinessProbe.HTTPGet.Path), err
+	default:
+		return exec.CommandContext(ctx, "sleep", "infinity"), "", nil
+	}
 }
 
 func (p *pod) volumeFolder(name string) string {
@@ -117,8 +143,8 @@ func (p *pod) readVolume(ctx context.Context, volume corev1.Volume) (map[string]
 			data[key] = []byte(text)
 		}
 		items = volume.ConfigMap.Items
-	default:
-		return nil, fmt.Errorf("volume %s is neither a Secret nor a ConfigMap", volume.Name)
+	case volume.EmptyDir == nil:
+		return nil, fmt.Errorf("volume %s is of a kind that this kubelet lacks", volume.Name)
 	}
 	if len(items) == 0 {
 		return data, nil
@@ -149,13 +175,19 @@ func (p *pod) environment(container corev1.Container) []string {
 	return variables
 }
 
-func awaitListener(ctx context.Context, address string) error {
-	return wait.PollUntilContextTimeout(ctx, pollInterval, startTimeout, true, func(context.Context) (bool, error) {
-		connection, err := net.DialTimeout("tcp", address, pollInterval)
-		if err != nil {
-			return false, nil
+// awaitAnswer waits for a 200 if the URL has a path, and otherwise only for a connection.
+func awaitAnswer(ctx context.Context, text string) error {
+	target, err := url.Parse(text)
+	if err != nil {
+		return err
+	}
+	return wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
+		if target.Path == "" {
+			connection, err := net.DialTimeout("tcp", target.Host, pollInterval)
+			return err == nil && connection.Close() == nil, nil
 		}
-		return true, connection.Close()
+		response, err := http.Get(text)
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK, nil
 	})
 }
 
