@@ -27,6 +27,7 @@ CONNECTIONS = 32
 PAUSE_MILLISECONDS = 15
 """With this the load is about 2,000 requests a second, which leaves the API server some of the two cores."""
 ENDPOINT_CHANGES_PER_SECOND = 20
+SCRAPE_SECONDS = 15
 NEW_APPLICATIONS = 20
 """Their routes are created and deleted in turn."""
 MOST_MILLISECONDS = 30
@@ -142,6 +143,17 @@ def send_load(routes: int, seconds: int) -> dict[str, int]:
     return report
 
 
+def scrape(seconds: int) -> int:
+    """Reads the metrics as Prometheus would, and returns their size."""
+    size, end = 0, time.monotonic() + seconds
+    while time.monotonic() < end:
+        connection = HTTPConnection(LOOPBACK, 9901, timeout=30)
+        connection.request("GET", "/metrics")
+        size = len(connection.getresponse().read())
+        time.sleep(max(0, min(SCRAPE_SECONDS, end - time.monotonic())))
+    return size
+
+
 def spread(delays: Sequence[float]) -> dict[str, float]:
     ordered = sorted(delays)
     return {"changes": len(ordered)} | {f"p{each} ms": percentile(ordered, each) for each in (50, 90, 99, 100)}
@@ -157,14 +169,15 @@ def measure(arguments: argparse.Namespace, directory: Path) -> bool:
 
     started = time.monotonic()
     gateway = serve(command, PROXY_CORE, directory / "tidegate.log", lambda: bool(Client().pod_of(routes - 1)))
-    with upstream(directory), gateway as group, ProcessPoolExecutor(2) as pool:
+    with upstream(directory), gateway as group, ProcessPoolExecutor(3) as pool:
         start_seconds, usage = time.monotonic() - started, Usage(group)
         if not arguments.ingresses:
             await_statuses(routes)
         idle_bytes, cpu_before = usage.resident_bytes(), sum(usage.cpu_seconds())
         loading, churning = pool.submit(send_load, routes, seconds), pool.submit(change_endpoints, routes, seconds)
+        scraping = pool.submit(scrape, seconds)
         added, removed = change_routes(routes, make_route, seconds)
-        load, moved = loading.result(), churning.result()
+        load, moved, scraped_bytes = loading.result(), churning.result(), scraping.result()
         peak_bytes, cpu = usage.peak_resident_bytes(), sum(usage.cpu_seconds()) - cpu_before
 
     delays = {"a new route": spread(added), "a deleted route": spread(removed), "new pods": spread(moved)}
@@ -172,7 +185,7 @@ def measure(arguments: argparse.Namespace, directory: Path) -> bool:
     print(f"Serving {start_seconds:.1f} s after the start.")
     print(f"{load['failed']:,} of {load['requests']:,} requests failed; their p99 was {load['p99'] / 1e3:.1f} ms.")
     print(f"Memory: {idle_bytes / 1e6:.0f} MB before the load, {peak_bytes / 1e6:.0f} MB at most.")
-    print(f"CPU: {cpu / seconds:.0%} of a core.")
+    print(f"CPU: {cpu / seconds:.0%} of a core. The last scrape of the metrics was {scraped_bytes / 1e6:.1f} MB.")
     is_quick = delays["a new route"]["p99 ms"] <= MOST_MILLISECONDS
     return is_quick and load["failed"] == 0 and peak_bytes < MOST_MEGABYTES * 1e6
 

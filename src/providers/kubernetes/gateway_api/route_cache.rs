@@ -119,7 +119,9 @@ impl RouteCache {
         self.refresh_servers(pods);
         let own: Vec<_> = self.backends.iter().filter(|(name, _)| !config.upstreams.contains_key(*name)).collect();
         endpoints.extend(own.iter().map(|(name, used)| ((*name).clone(), used.servers.clone())));
-        let breakers = own.iter().filter_map(|(name, used)| used.backend.breaker.clone().map(|breaker| ((*name).clone(), breaker)));
+        let breakers = own
+            .iter()
+            .filter_map(|(name, used)| used.backend.breaker.clone().map(|breaker| ((*name).clone(), breaker)));
         config.circuit_breakers.extend(breakers);
         let upstreams = own.into_iter().map(|(name, used)| (name.clone(), used.backend.upstream.clone())).collect();
 

@@ -231,7 +231,7 @@ fn apply_to_route(route: &mut Route, level: Level, settings: &Settings) {
         route.rate_limits.extend_from_slice(rate_limits);
     }
     if !level.is_above_routes() {
-        replace_option(&mut route.concurrency, &keys.concurrency);
+        replace_option(&mut route.concurrency, &keys.concurrency.clone().map(Box::new));
         replace_option(&mut route.circuit_breaker, &breaker.as_ref().map(|(name, _)| name.clone()));
     }
     route.in_flight_limits.extend_from_slice(in_flight_limits);
