@@ -1,6 +1,7 @@
 //! Builds a snapshot's limits, upstreams and other components. Each takes over its live state from the one of the same
 //! name in the previous snapshot.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicIsize;
 use std::sync::{Arc, LazyLock};
@@ -8,9 +9,10 @@ use std::sync::{Arc, LazyLock};
 use super::loading::Loaded;
 use super::overrides::Overrides;
 use crate::base::clock;
-use crate::base::sorted::Cursor;
+use crate::base::sorted::{Cursor, differences};
 use crate::config::Config;
 use crate::config::concurrency::Concurrency;
+use crate::config::routes::Route;
 use crate::features::auth::providers::Provider;
 use crate::features::auth::providers::jwt::Verifier;
 use crate::features::fallback::flag::Flag;
@@ -34,9 +36,10 @@ pub(super) struct Builder<'a> {
     pub unchanged: Option<&'a Config>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
     pub fn components(&self, loaded: &Loaded, overrides: &Overrides, old: &Components) -> Components {
         let (config, dns_servers, now) = (self.config, &self.config.dns_servers, clock::now());
+        let routes = self.routes_with_state(old);
         let stores = self.each(
             |config| &config.stores,
             &old.stores,
@@ -71,7 +74,7 @@ impl Builder<'_> {
                 &old.flags,
                 |name, flag, old| Arc::new(Flag::new(name, overrides.flag(name, flag), old.map(Arc::as_ref))),
             ),
-            stale: config.routes.values().any(|route| route.stale().is_some() || route.cache.is_some()).then(|| {
+            stale: routes.values().any(|route| route.stale().is_some() || route.cache.is_some()).then(|| {
                 let kept = old.stale.clone().filter(|copies| copies.config == config.stale_cache);
                 kept.unwrap_or_else(|| Arc::new(StaleCache::new(config.stale_cache)))
             }),
@@ -83,23 +86,28 @@ impl Builder<'_> {
                 |each| each.concurrency.as_ref(),
                 &old.upstream_bulkheads,
             ),
-            route_bulkheads: bulkheads(
-                "route",
-                &config.routes,
-                |each| each.concurrency.as_deref(),
-                &old.route_bulkheads,
-            ),
+            route_bulkheads: bulkheads("route", &routes, |each| each.concurrency.as_deref(), &old.route_bulkheads),
             auth: self.each(
                 |config| &config.auth,
                 &old.auth,
                 |name, provider, old| Arc::new(Provider::start(name, provider, dns_servers, old.map(Arc::as_ref))),
             ),
-            releases: Releases::new(config, &old.releases, now),
+            releases: Releases::new(&routes, config, &old.releases, now),
             verifier: match self.unchanged {
                 Some(_) => old.verifier.clone(),
                 None => config.jwt.as_ref().map(|jwt| Verifier::start(jwt, dns_servers, old.verifier.as_ref())),
             },
         }
+    }
+
+    /// At least the routes that have a bulkhead, a release or cached copies. Most have none, and there may be thousands.
+    fn routes_with_state(&self, old: &Components) -> Cow<'a, Named<Route>> {
+        let routes = &self.config.routes;
+        // Nothing lists the routes that have cached copies.
+        let Some(before) = self.unchanged.filter(|_| old.stale.is_none()) else { return Cow::Borrowed(routes) };
+        let had_state = old.route_bulkheads.keys().chain(old.releases.route_names()).map(String::as_str);
+        let names = had_state.chain(differences(&before.routes, routes));
+        Cow::Owned(names.filter_map(|name| Some((name.to_owned(), routes.get(name)?.clone()))).collect())
     }
 
     /// Builds a component for each entry of a section, unless the entry is the very one that the old component has.

@@ -67,7 +67,10 @@ impl Components {
             }
         }
         names.extend(differences(&old.breakers, &self.breakers));
-        names.extend(differences(&old.upstreams, &self.upstreams));
+        // A route that stays as it is names no upstream that comes or goes. Only its queue could notice one.
+        let is_in_both = |name: &&str| old.upstreams.contains_key(*name) && self.upstreams.contains_key(*name);
+        let upstreams = differences(&old.upstreams, &self.upstreams).into_iter();
+        names.extend(upstreams.filter(|name| self.queue.is_some() || is_in_both(name)));
         Some(Changes(names))
     }
 }

@@ -132,7 +132,7 @@ impl Leaf {
     }
 
     fn is_exact(&self) -> bool {
-        self.strict.as_ref().is_some_and(|pattern| matches!(pattern.ending, Ending::Exact { .. }))
+        self.is_strict && matches!(self.config.pattern.ending, Ending::Exact { .. })
     }
 
     fn is_of_gateway_api(&self) -> bool {

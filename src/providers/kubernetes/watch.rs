@@ -9,6 +9,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::Ingress;
+use kube::api::ApiResource;
 use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -16,7 +17,9 @@ use serde::de::DeserializeOwned;
 
 use super::credentials::CredentialSecret;
 use super::gateway_api::watch::{self as gateway_api, Resources};
-use super::slices::Slices;
+use super::index::{Index, Indexes};
+use super::packed::{Packed, Texts};
+use super::slices::{ByService, Slices};
 use crate::base::clock;
 use crate::config::kubernetes::Watched;
 use crate::policy::SECOND;
@@ -62,7 +65,7 @@ pub struct Cluster {
     ingress_class: Option<String>,
     pub gateway_api: Resources,
     ingresses: Objects<Ingress>,
-    pub services: Objects<Service>,
+    pub services: Packed<Service>,
     pub slices: Slices,
     pub secrets: Objects<Secret>,
     pub credentials: Objects<CredentialSecret>,
@@ -94,8 +97,9 @@ impl Cluster {
                 watches.namespaces.push(own.clone());
             }
         }
-        cluster.services = watches.add_trimmed(trim_service, |service| Change::Service(id_of(service)));
-        cluster.slices = watches.add_slices(watched.publish_service.as_ref());
+        cluster.services = watches.add_packed(Change::Service);
+        cluster.slices =
+            watches.add_indexed::<EndpointSlice, _>(watches.apis(), ByService::new(watched.publish_service.clone()));
         (cluster, watches.changes)
     }
 
@@ -173,17 +177,32 @@ impl Watches<'_> {
         self.start(vec![Api::all(self.client.clone())], None, |_| {}, describe)
     }
 
-    fn add_slices(&mut self, own_service: Option<&Id>) -> Slices {
-        let mut slices = Slices::default();
-        for api in self.apis::<EndpointSlice>() {
-            let mut writer = slices.add_writer(own_service.cloned());
-            let changes = watcher(api, options(None)).flat_map(move |event| match event {
-                Ok(event) => stream::iter(writer.apply(event)).left_stream(),
-                Err(error) => stream::once(failure::<EndpointSlice>(error)).flat_map(stream::iter).right_stream(),
-            });
+    /// For a kind of which there may be thousands.
+    pub fn add_packed<K: Object>(&mut self, describe: fn(Id) -> Change) -> Packed<K> {
+        let (client, kind) = (self.client, &ApiResource::erase::<K>(&()));
+        let apis = match &self.namespaces[..] {
+            [] => vec![Api::all_with(client.clone(), kind)],
+            some => some.iter().map(|namespace| Api::namespaced_with(client.clone(), namespace, kind)).collect(),
+        };
+        self.add_indexed::<K, _>(apis, Texts::new(describe))
+    }
+
+    fn add_indexed<K: Object, I>(&mut self, apis: Vec<Api<I::Object>>, empty: I) -> Indexes<I>
+    where
+        I: Index<Object: Clone + Debug + DeserializeOwned + Send> + 'static,
+    {
+        let mut indexes = Indexes::default();
+        for api in apis {
+            let mut writer = indexes.add_writer(empty.clone());
+            // A CRD may not be installed.
+            let changes =
+                empty_while_refused(watcher(api, options(None)), Some(404)).flat_map(move |event| match event {
+                    Ok(event) => stream::iter(writer.apply(event)).left_stream(),
+                    Err(error) => stream::once(failure::<K>(error)).flat_map(stream::iter).right_stream(),
+                });
             self.changes.push(changes.boxed_local());
         }
-        slices
+        indexes
     }
 
     fn apis<K: Object<Scope = NamespaceResourceScope>>(&self) -> Vec<Api<K>> {
@@ -227,16 +246,6 @@ impl Watches<'_> {
 fn options(fields: Option<&str>) -> watcher::Config {
     let options = watcher::Config { field_selector: fields.map(str::to_owned), ..Default::default() };
     options.timeout(WATCH_SECONDS).page_size(PAGE_SIZE)
-}
-
-fn trim_service(service: &mut Service) {
-    (service.metadata.annotations, service.metadata.labels) = (None, None);
-    if let Some(spec) = &mut service.spec {
-        (spec.selector, spec.ip_families) = (None, None);
-        if let Some(ports) = &mut spec.ports {
-            ports.shrink_to_fit();
-        }
-    }
 }
 
 /// While the API server answers a list with the status `code`, there are taken to be no objects.

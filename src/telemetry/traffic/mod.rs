@@ -4,7 +4,7 @@ mod meters;
 mod tally;
 mod window;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 
@@ -28,7 +28,7 @@ pub struct Traffic {
     pub meters: Meters,
     seconds: VecDeque<Second>,
     /// Each route that has ever had a request.
-    routes: HashMap<String, RouteTraffic>,
+    routes: foldhash::HashMap<String, RouteTraffic>,
     all: Window,
     recorded_at: Micros,
 }
@@ -37,6 +37,7 @@ pub struct Traffic {
 struct RouteTraffic {
     so_far: Tally,
     window: Window,
+    recorded_at: Micros,
 }
 
 #[derive(Clone, Serialize)]
@@ -76,19 +77,21 @@ impl Second {
 impl Traffic {
     /// Call it once a second.
     pub fn record<'a>(&mut self, routes: impl Iterator<Item = &'a RouteMetrics>, now: Micros) {
-        let (mut before, mut total, mut active) = (std::mem::take(&mut self.routes), Tally::default(), Vec::new());
-        self.routes.reserve(before.len());
+        let (mut total, mut active) = (Tally::default(), Vec::new());
         for route in routes.filter(|route| route.counts().next().is_some()) {
-            let (name, mut traffic) =
-                before.remove_entry(route.route()).unwrap_or_else(|| (route.route().to_owned(), Default::default()));
+            let traffic = match self.routes.get_mut(route.route()) {
+                Some(known) => known,
+                None => self.routes.entry(route.route().to_owned()).or_default(),
+            };
             let second = traffic.take_new_requests(route);
             if let Some(second) = &second {
                 total.add(second);
                 active.push((route.route(), second.clone()));
             }
             traffic.window.advance(second, now);
-            self.routes.insert(name, traffic);
+            traffic.recorded_at = now;
         }
+        self.routes.retain(|_, traffic| traffic.recorded_at == now);
         active.sort_by_cached_key(|(_, second)| std::cmp::Reverse(second.urgency()));
         let kept = active.iter().take(ROUTES_KEPT).map(|(name, second)| ((*name).to_owned(), second.into()));
         let length = if self.seconds.is_empty() { 1 } else { ((now - self.recorded_at) / SECOND).max(1) };

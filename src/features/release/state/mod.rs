@@ -40,10 +40,11 @@ pub struct RouteRelease {
 }
 
 impl Releases {
-    pub fn new(config: &Config, previous: &Self, now: Micros) -> Self {
+    /// `routes` may leave out those that have neither sides nor a mirror.
+    pub fn new(routes: &BTreeMap<String, Arc<Route>>, config: &Config, previous: &Self, now: Micros) -> Self {
         let (mut releases, nothing) = (Self::default(), RouteRelease::default());
         let mut earlier = previous.records();
-        for (name, route) in &config.routes {
+        for (name, route) in routes {
             if route.sides().is_empty() && route.release.mirrors.is_empty() {
                 continue;
             }
@@ -56,6 +57,10 @@ impl Releases {
         }
         releases.inherit(earlier, now);
         releases
+    }
+
+    pub fn route_names(&self) -> impl Iterator<Item = &String> {
+        self.routes.keys()
     }
 
     pub fn of(&self, route: &str) -> Option<&RouteRelease> {

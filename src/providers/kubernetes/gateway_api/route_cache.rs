@@ -1,6 +1,6 @@
 //! The translation of each route resource, and the indexes that say what a change affects.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::backends::Backend;
@@ -15,7 +15,7 @@ use crate::providers::kubernetes::watch::Id;
 
 #[derive(Default)]
 pub struct RouteCache {
-    routes: HashMap<Key, Translated>,
+    routes: HashMap<Key, Box<Translated>>,
     /// The routes of all resources by name, ready to be copied into a config.
     served: BTreeMap<String, Arc<Route>>,
     /// By the upstream's name.
@@ -25,7 +25,7 @@ pub struct RouteCache {
     /// Most upstreams have the same settings, and share one copy of them.
     last_settings: Option<Arc<Upstream>>,
     /// The routes that name each Service.
-    users: HashMap<Id, HashSet<Key>>,
+    users: BTreeSet<(Id, Key)>,
     /// The number of routes on each listener, by its full name.
     pub attached: HashMap<String, usize>,
 }
@@ -38,7 +38,7 @@ struct Used {
 
 impl RouteCache {
     pub fn get(&self, key: &Key) -> Option<&Translated> {
-        self.routes.get(key)
+        self.routes.get(key).map(Box::as_ref)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -46,11 +46,12 @@ impl RouteCache {
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&Key, &Translated)> {
-        self.routes.iter()
+        self.routes.iter().map(|(key, translated)| (key, &**translated))
     }
 
     pub fn users_of(&self, service: &Id) -> impl Iterator<Item = &Key> + use<'_> {
-        self.users.get(service).into_iter().flatten()
+        let (first, service) = ((service.clone(), Key::default()), service.clone());
+        self.users.range(first..).take_while(move |(used, _)| *used == service).map(|(_, key)| key)
     }
 
     pub fn gateways_of(&self, service: &Id) -> BTreeSet<Id> {
@@ -72,17 +73,17 @@ impl RouteCache {
             self.stale_pods.insert(backend.service.clone());
         }
         if let Some(old) = self.routes.remove(key) {
-            self.forget(key, old);
+            self.forget(key, *old);
         }
         let Some(new) = new else { return };
         for service in &new.services {
-            self.users.entry(service.clone()).or_default().insert(key.clone());
+            self.users.insert((service.clone(), key.clone()));
         }
         for listener in &new.listeners {
             *self.attached.entry(listener.clone()).or_default() += 1;
         }
         self.served.extend(new.routes.iter().cloned());
-        self.routes.insert(key.clone(), new);
+        self.routes.insert(key.clone(), Box::new(new));
     }
 
     fn share_settings(&mut self, backend: &mut Arc<Backend>) {
@@ -107,10 +108,8 @@ impl RouteCache {
                 self.attached.remove(listener);
             }
         }
-        for service in &old.services {
-            if self.users.get_mut(service).is_some_and(|users| users.remove(key) && users.is_empty()) {
-                self.users.remove(service);
-            }
+        for service in old.services {
+            self.users.remove(&(service, key.clone()));
         }
     }
 
@@ -132,17 +131,24 @@ impl RouteCache {
     }
 
     pub fn note_new_pods(&mut self, service: &Id) {
-        if self.users.contains_key(service) {
+        if self.users_of(service).next().is_some() {
             self.stale_pods.insert(service.clone());
         }
     }
 
     /// Returns the current servers of each upstream whose pods may have changed.
     pub fn refresh_servers(&mut self, pods: &Pods) -> Vec<(String, Arc<[Server]>)> {
-        let (stale, mut refreshed) = (std::mem::take(&mut self.stale_pods), Vec::new());
-        for (name, used) in self.backends.iter_mut().filter(|(_, used)| stale.contains(&used.backend.service)) {
-            used.servers = servers(&used.backend, pods).into();
-            refreshed.push((name.clone(), used.servers.clone()));
+        let mut refreshed = Vec::new();
+        for service in std::mem::take(&mut self.stale_pods) {
+            let backends = self.users_of(&service).flat_map(|key| &self.routes[key].backends);
+            let names: BTreeSet<_> =
+                backends.filter(|(_, backend)| backend.service == service).map(|(name, _)| name).collect();
+            for name in Vec::from_iter(names.into_iter().cloned()) {
+                if let Some(used) = self.backends.get_mut(&name) {
+                    used.servers = servers(&used.backend, pods).into();
+                    refreshed.push((name, used.servers.clone()));
+                }
+            }
         }
         refreshed
     }

@@ -9,6 +9,7 @@ use super::resources::{
     Spec,
 };
 use super::traffic_policies::TrafficPolicy;
+use crate::providers::kubernetes::packed::Packed;
 use crate::providers::kubernetes::watch::{self, Id, Objects, Watches, id_of};
 
 /// A kind, such as `HTTPRoute`, with a namespace and a name.
@@ -30,8 +31,8 @@ pub struct Resources {
     pub classes: Objects<GatewayClass>,
     pub gateways: Objects<Gateway>,
     pub listener_sets: Objects<ListenerSet>,
-    pub http_routes: Objects<RouteResource<HttpMatch>>,
-    pub grpc_routes: Objects<RouteResource<GrpcMatch>>,
+    pub http_routes: Packed<RouteResource<HttpMatch>>,
+    pub grpc_routes: Packed<RouteResource<GrpcMatch>>,
     pub grants: Objects<ReferenceGrant>,
     pub tls_policies: Objects<BackendTlsPolicy>,
     pub traffic_policies: Objects<TrafficPolicy>,
@@ -50,8 +51,8 @@ impl Resources {
             classes: watches.add_cluster_wide(|_| Of(Change::Setup)),
             gateways: watches.add(None, |_| Of(Change::Setup)),
             listener_sets: watches.add_trimmed(drop_annotations, |_| Of(Change::Setup)),
-            http_routes: watches.add_trimmed(drop_annotations, |route| Of(Change::Route(key_of(route)))),
-            grpc_routes: watches.add_trimmed(drop_annotations, |route| Of(Change::Route(key_of(route)))),
+            http_routes: watches.add_packed(|id| Of(Change::Route(("HTTPRoute", id)))),
+            grpc_routes: watches.add_packed(|id| Of(Change::Route(("GRPCRoute", id)))),
             grants: watches.add_trimmed(drop_annotations, |grant| Of(Change::Grant(id_of(grant).0))),
             tls_policies: watches.add_trimmed(drop_annotations, |_| Of(Change::Setup)),
             traffic_policies: watches.add_trimmed(drop_annotations, |policy| Of(Change::TrafficPolicy(id_of(policy)))),
@@ -74,7 +75,8 @@ impl Resources {
     }
 
     pub fn route_keys(&self) -> impl Iterator<Item = Key> {
-        self.http_routes.all().map(|route| key_of(&route)).chain(self.grpc_routes.all().map(|route| key_of(&route)))
+        let http = self.http_routes.ids().into_iter().map(|id| ("HTTPRoute", id));
+        http.chain(self.grpc_routes.ids().into_iter().map(|id| ("GRPCRoute", id)))
     }
 }
 
