@@ -1,5 +1,5 @@
 apiVersion: gateway.networking.k8s.io/v1
-date: "2027-01-03T02:05:11Z"
+date: "2027-01-03T03:13:39Z"
 gatewayAPIChannel: experimental
 gatewayAPIVersion: v1.6.3
 implementation:
@@ -10,7 +10,7 @@ implementation:
   url: README.md
   version: v0.1.0
 kind: ConformanceReport
-mode: default
+mode: address-pool
 profiles:
 - core:
     result: success
