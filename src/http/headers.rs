@@ -31,11 +31,18 @@ thread_local! {
 /// Where headers go: a map, or straight into a request's head when nothing is going to edit them.
 pub trait Fields {
     fn add(&mut self, name: &HeaderName, value: &HeaderValue);
+
+    /// `text` must be valid in a header.
+    fn add_text(&mut self, name: &HeaderName, text: &str);
 }
 
 impl Fields for HeaderMap {
     fn add(&mut self, name: &HeaderName, value: &HeaderValue) {
         self.append(name, value.clone());
+    }
+
+    fn add_text(&mut self, name: &HeaderName, value: &str) {
+        self.append(name, text(value));
     }
 }
 

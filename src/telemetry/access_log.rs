@@ -31,10 +31,10 @@ pub struct Entry<'a> {
     pub method: &'a str,
     pub host: &'a str,
     pub path: &'a str,
-    pub protocol: &'a str,
+    pub protocol: &'static str,
     pub route: &'a str,
     pub status: u16,
-    pub outcome: &'a str,
+    pub outcome: &'static str,
     pub error: Option<&'a str>,
     pub reason: Option<&'a str>,
     pub consumer: Option<&'a str>,
@@ -54,7 +54,7 @@ pub struct Entry<'a> {
 pub struct LimitEntry<'a> {
     pub key: u64,
     pub tier: Option<&'a str>,
-    pub decision: &'a str,
+    pub decision: &'static str,
 }
 
 /// A line that is completed and written when it is dropped.
@@ -114,10 +114,10 @@ impl Entry<'_> {
         line.member("method").text(self.method);
         line.member("host").text(self.host);
         line.member("path").text(self.path);
-        line.member("protocol").text(self.protocol);
+        line.member("protocol").word(self.protocol);
         line.member("route").text(self.route);
         line.member("status").number(self.status.into());
-        line.member("outcome").text(self.outcome);
+        line.member("outcome").word(self.outcome);
         line.text_if_any("error", self.error);
         line.text_if_any("reason", self.reason);
         line.text_if_any("consumer", self.consumer);
@@ -130,7 +130,7 @@ impl Entry<'_> {
                 limits.member_named(name).object(|entry| {
                     entry.member("key").hex(&limit.key.to_be_bytes());
                     entry.member("tier").value(limit.tier);
-                    entry.member("decision").text(limit.decision);
+                    entry.member("decision").word(limit.decision);
                 });
             }
         });

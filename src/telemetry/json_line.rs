@@ -6,6 +6,15 @@ use std::cell::RefCell;
 use crate::base::clock;
 use crate::policy::{Micros, SECOND};
 
+static NEEDS_ESCAPE: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 256 {
+        table[byte] = matches!(byte as u8, ..b' ' | b'"' | b'\\');
+        byte += 1;
+    }
+    table
+};
+
 pub struct JsonLine(Vec<u8>);
 
 impl JsonLine {
@@ -41,12 +50,16 @@ impl JsonLine {
     }
 
     pub fn text(&mut self, text: &str) {
-        // With no early exit, this compiles to vector instructions.
-        if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        if text.bytes().any(|byte| NEEDS_ESCAPE[usize::from(byte)]) {
             self.value(text);
         } else {
             self.quoted(text.as_bytes());
         }
+    }
+
+    /// For the gateway's own words, which need no escapes.
+    pub fn word(&mut self, word: &'static str) {
+        self.quoted(word.as_bytes());
     }
 
     pub fn number(&mut self, number: u64) {

@@ -50,18 +50,22 @@ impl CredentialPlaces {
     pub fn clear(&self, request: &mut Request) -> Vec<(String, Vec<u8>)> {
         let value = |part: &KeyPart| Some((part.to_string(), keys::field(request, part).into_value()?.into_owned()));
         let withheld = self.read_by_keys.iter().filter_map(value).collect();
+        // A look through the names costs less than hashing this one.
+        let has_authorization = request.headers.keys().any(|name| name == AUTHORIZATION);
         for field in &self.fields {
             // Some clients send their key as a bearer token too.
-            let bearer = request.headers.get(AUTHORIZATION).and_then(headers::bearer_token);
-            if bearer.is_some() && keys::field(request, field).into_value().as_deref() == bearer {
+            if has_authorization
+                && let Some(bearer) = request.headers.get(AUTHORIZATION).and_then(headers::bearer_token)
+                && keys::field(request, field).into_value().as_deref() == Some(bearer)
+            {
                 request.headers.remove(AUTHORIZATION);
             }
             keys::remove_field(request, field);
         }
         let is_checked = |scheme: &&str| {
             let is_verified_token = *scheme == "bearer" && request.claims.is_some();
-            let sent = request.headers.get(AUTHORIZATION);
-            !is_verified_token && sent.is_some_and(|sent| headers::credentials(sent, scheme).is_some())
+            let sent = || request.headers.get(AUTHORIZATION);
+            !is_verified_token && sent().is_some_and(|sent| headers::credentials(sent, scheme).is_some())
         };
         if self.schemes.iter().any(is_checked) {
             request.headers.remove(AUTHORIZATION);

@@ -75,13 +75,13 @@ impl HeadWriter {
         let spellings = header_case.map(|record| header_case::spellings(record, &mut fields)).unwrap_or_default();
         self.uses_title_case = header_case.is_some();
         for (position, (name, value)) in fields.iter().enumerate() {
-            self.add_spelled(name, spellings.get(position).map_or(name.as_str(), String::as_str), value);
+            self.add_spelled(name, spellings.get(position).map_or(name.as_str(), String::as_str), value.as_bytes());
         }
         headers::recycle(fields);
     }
 
     #[inline]
-    fn add_spelled(&mut self, name: &HeaderName, spelling: &str, value: &HeaderValue) {
+    fn add_spelled(&mut self, name: &HeaderName, spelling: &str, value: &[u8]) {
         match name.as_str() {
             "content-length" => return self.has_length = true,
             "transfer-encoding" => return,
@@ -89,13 +89,12 @@ impl HeadWriter {
             "trailer" => self.note_trailers(value),
             _ => {}
         }
-        write_field(spelling, value.as_bytes(), &mut self.text);
+        write_field(spelling, value, &mut self.text);
     }
 
     #[cold]
-    fn note_trailers(&mut self, announced: &HeaderValue) {
-        let names =
-            announced.as_bytes().split(|byte| *byte == b',').filter_map(|name| name.trim_ascii().try_into().ok());
+    fn note_trailers(&mut self, announced: &[u8]) {
+        let names = announced.split(|byte| *byte == b',').filter_map(|name| name.trim_ascii().try_into().ok());
         self.trailers.extend(names.filter(|name| !NOT_TRAILERS.contains(name)));
     }
 
@@ -121,7 +120,11 @@ impl HeadWriter {
 
 impl Fields for HeadWriter {
     fn add(&mut self, name: &HeaderName, value: &HeaderValue) {
-        self.add_spelled(name, name.as_str(), value);
+        self.add_spelled(name, name.as_str(), value.as_bytes());
+    }
+
+    fn add_text(&mut self, name: &HeaderName, text: &str) {
+        self.add_spelled(name, name.as_str(), text.as_bytes());
     }
 }
 

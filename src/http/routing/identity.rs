@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::config::auth::Requirement;
 use crate::config::auth::key_file::{Key, KeyTable};
 use crate::config::csv_file::plain_title;
-use crate::http::headers::{self, Fields};
+use crate::http::headers::Fields;
 
 static TIDEGATE_CONSUMER: HeaderName = HeaderName::from_static("tidegate-consumer");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -122,7 +122,7 @@ impl Caller {
     /// Tells an upstream who is calling.
     pub fn add_consumer(&self, out: &mut impl Fields) {
         if let Some(consumer) = self.consumer() {
-            out.add(&TIDEGATE_CONSUMER, &header_value(consumer));
+            out.add_text(&TIDEGATE_CONSUMER, &escaped(consumer));
         }
     }
 }
@@ -161,12 +161,8 @@ impl StoredCaller {
 }
 
 /// A server trims the spaces around a header's value, which would make ` admin` into `admin`.
-fn header_value(consumer: &str) -> http::HeaderValue {
+fn escaped(consumer: &str) -> Cow<'_, str> {
     const WITH_SPACES: &AsciiSet = &ESCAPED.add(b' ');
     let escaped = if consumer.starts_with(' ') || consumer.ends_with(' ') { WITH_SPACES } else { ESCAPED };
-    headers::value(|text| {
-        for piece in utf8_percent_encode(consumer, escaped) {
-            text.extend_from_slice(piece.as_bytes());
-        }
-    })
+    utf8_percent_encode(consumer, escaped).into()
 }

@@ -55,7 +55,8 @@ impl KeyTable {
     }
 
     pub fn consumer(&self, key: Key) -> &str {
-        self.cells(key).next().unwrap_or_default()
+        let cells = &self.records[key.start as usize + CELLS_AT..];
+        str::from_utf8(&cells[..memchr::memchr(0, cells).unwrap_or(0)]).unwrap_or_default()
     }
 
     /// The titles and cells of a key's row.
