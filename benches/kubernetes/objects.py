@@ -1,4 +1,4 @@
-"""The benchmark's Kubernetes objects. Each application has a host, a route, a Service and two pods."""
+"""The benchmark's Kubernetes objects. Each application has a host and a route, and each Service has two pods."""
 
 from collections.abc import Sequence
 
@@ -60,19 +60,19 @@ def pods(application: int, addresses: Sequence[str] = POD_ADDRESSES[:2]) -> Obje
     }
 
 
-def http_route(application: int) -> Object:
+def http_route(application: int, services: int) -> Object:
     metadata = _metadata(application)
     spec = {
         "parentRefs": [{"namespace": "default", "name": "edge"}],
         "hostnames": [host(application)],
-        "rules": [{"backendRefs": [{"name": metadata["name"], "port": 80}]}],
+        "rules": [{"backendRefs": [{"name": f"app-{application % services}", "port": 80}]}],
     }
     return {"apiVersion": GATEWAY_API, "kind": "HTTPRoute", "metadata": metadata, "spec": spec}
 
 
-def ingress(application: int) -> Object:
+def ingress(application: int, services: int) -> Object:
     metadata = _metadata(application)
-    backend = {"service": {"name": metadata["name"], "port": {"number": 80}}}
+    backend = {"service": {"name": f"app-{application % services}", "port": {"number": 80}}}
     rule = {"host": host(application), "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}
     spec = {"ingressClassName": CLASS, "rules": [rule]}
     return {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": metadata, "spec": spec}

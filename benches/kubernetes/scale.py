@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from http import HTTPStatus
 from http.client import HTTPConnection
 from pathlib import Path
@@ -82,20 +83,20 @@ def create_all(things: Sequence[Object]) -> None:
         list(pool.map(create_share, range(4)))
 
 
-def fill_cluster(routes: int, make_route: MakeRoute) -> None:
+def fill_cluster(routes: int, services: int, make_route: MakeRoute) -> None:
     create_all(objects.shared())
-    create_all([make(each) for each in range(routes + NEW_APPLICATIONS) for make in (objects.service, objects.pods)])
+    create_all([make(each) for each in range(services) for make in (objects.service, objects.pods)])
     create_all([make_route(each) for each in range(routes)])
     api = Api()
     for each in range(routes, routes + NEW_APPLICATIONS):
         api.delete(make_route(each))
 
 
-def await_statuses(routes: int) -> None:
+def await_statuses(routes: int, make_route: MakeRoute) -> None:
     """Writing thousands of statuses keeps the API server busy, and that happens only once."""
     api = Api()
     for each in range(routes):
-        route = objects.http_route(each)
+        route = make_route(each)
         wait_until("each route has a status", lambda: bool(api.get(route).get("status")))  # noqa: B023
 
 
@@ -107,11 +108,11 @@ def upstream(directory: Path) -> Iterator[None]:
         yield
 
 
-def change_endpoints(routes: int, seconds: int) -> list[float]:
-    """Replaces all pods of one application after another. Returns the time until a new pod answered, for each."""
+def change_endpoints(services: int, seconds: int) -> list[float]:
+    """Replaces all pods of one Service after another. Returns the time until a new pod answered, for each."""
     api, client, delays, start = Api(), Client(), [], time.monotonic()
     while time.monotonic() < start + seconds:
-        application = random.randrange(routes)
+        application = random.randrange(services)
         old = [endpoint["addresses"][0] for endpoint in api.get(objects.pods(application))["endpoints"]]
         new = random.sample([address for address in objects.POD_ADDRESSES if address not in old], 2)
         api.replace(objects.pods(application, new))
@@ -161,27 +162,37 @@ def spread(delays: Sequence[float]) -> dict[str, float]:
 
 def measure(arguments: argparse.Namespace, directory: Path) -> bool:
     """Prints the figures, and returns whether they meet the targets."""
-    routes, seconds = arguments.routes, arguments.seconds
-    make_route = objects.ingress if arguments.ingresses else objects.http_route
+    routes, services, seconds = arguments.routes, arguments.services or arguments.routes, arguments.seconds
+    if services > routes or services % objects.NAMESPACES != 0:
+        raise BenchmarkError(
+            f"the Services must number a multiple of {objects.NAMESPACES}, and no more than the routes"
+        )
+    make_route = partial(objects.ingress if arguments.ingresses else objects.http_route, services=services)
     command = [find_tidegate(arguments.binary), "run"]
     (directory / "tidegate.yaml").write_text(json.dumps(INGRESS_CONFIG if arguments.ingresses else GATEWAY_CONFIG))
-    fill_cluster(routes, make_route)
+    fill_cluster(routes, services, make_route)
 
     started = time.monotonic()
     gateway = serve(command, PROXY_CORE, directory / "tidegate.log", lambda: bool(Client().pod_of(routes - 1)))
     with upstream(directory), gateway as group, ProcessPoolExecutor(3) as pool:
         start_seconds, usage = time.monotonic() - started, Usage(group)
         if not arguments.ingresses:
-            await_statuses(routes)
+            await_statuses(routes, make_route)
         idle_bytes, cpu_before = usage.resident_bytes(), sum(usage.cpu_seconds())
-        loading, churning = pool.submit(send_load, routes, seconds), pool.submit(change_endpoints, routes, seconds)
+        loading, churning = pool.submit(send_load, routes, seconds), pool.submit(change_endpoints, services, seconds)
         scraping = pool.submit(scrape, seconds)
         added, removed = change_routes(routes, make_route, seconds)
         load, moved, scraped_bytes = loading.result(), churning.result(), scraping.result()
         peak_bytes, cpu = usage.peak_resident_bytes(), sum(usage.cpu_seconds()) - cpu_before
 
     delays = {"a new route": spread(added), "a deleted route": spread(removed), "new pods": spread(moved)}
-    print(markdown(f"{routes:,} routes", "The time from the API server's answer until a change is in force.", delays))
+    print(
+        markdown(
+            f"{routes:,} routes to {services:,} Services",
+            "The time from the API server's answer until a change is in force.",
+            delays,
+        )
+    )
     print(f"Serving {start_seconds:.1f} s after the start.")
     print(f"{load['failed']:,} of {load['requests']:,} requests failed; their p99 was {load['p99'] / 1e3:.1f} ms.")
     print(f"Memory: {idle_bytes / 1e6:.0f} MB before the load, {peak_bytes / 1e6:.0f} MB at most.")
@@ -194,6 +205,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/kubernetes", description=__doc__)
     add_binary_option(parser)
     parser.add_argument("--routes", type=positive, default=5000)
+    parser.add_argument("--services", type=positive, help="by default, one for each route")
     parser.add_argument("--seconds", type=positive, default=30)
     parser.add_argument("--ingresses", action="store_true", help="use Ingresses in place of HTTPRoutes")
     arguments = parser.parse_args()
