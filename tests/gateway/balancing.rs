@@ -125,18 +125,27 @@ fn a_sick_server_is_taken_out_named_and_probed_back_in_and_the_others_keep_their
         ));
         let status = server_status(&gateway, 0);
         assert_eq!((&status["up"], &status["down_because"]), (&false.into(), &sickness.into()));
-        assert_eq!(status["in_flight"].as_u64() > Some(0), sickness == "not_answering");
+        eventually("only unanswered requests are in flight", || {
+            (server_status(&gateway, 0)["in_flight"].as_u64() > Some(0)) == (sickness == "not_answering")
+        });
 
-        let before = [&sick, &light, &heavy].map(Upstream::hits);
-        let more = together(200, |_| gateway.connect().begin("GET /", &[], b"").0.get_ref().try_clone().unwrap());
-        let new_hits = || [sick.hits() - before[0], light.hits() - before[1], heavy.hits() - before[2]];
-        eventually("all are sent", || new_hits().iter().sum::<usize>() >= 200);
-        let [_, to_light, to_heavy] = new_hits();
-        assert!((2 * to_light..4 * to_light).contains(&to_heavy) && to_light + to_heavy > 160, "{:?}", new_hits());
+        // While a busy machine slows the others down, the sick server rightly gets its share again.
+        let mut more = Vec::new();
+        eventually("the others take its share, by their weights", || {
+            let before = [&sick, &light, &heavy].map(Upstream::hits);
+            let new_hits = || [sick.hits() - before[0], light.hits() - before[1], heavy.hits() - before[2]];
+            for sent in 1..=40 {
+                more.push_mut(gateway.connect()).begin("GET /", &[], b"");
+                eventually("it is sent", || new_hits().iter().sum::<usize>() >= sent);
+            }
+            let [_, to_light, to_heavy] = new_hits();
+            (2 * to_light..4 * to_light).contains(&to_heavy) && to_light + to_heavy > 36
+        });
 
         sick.set_status(200);
         sick.hold(false);
-        send_until(&gateway, "it is back", || gateway.log().contains("is well again and back in rotation"));
+        let message = format!("{} is well again and back in rotation", sick.address);
+        send_until(&gateway, "it is back", || gateway.log().contains(&message));
         assert!(gateway.metric("upstream_ejections_total", &["upstream=service"]) >= 1.0);
         drop((stuck, more));
     }

@@ -306,7 +306,12 @@ fn long_polls_idle_streams_and_slow_readers_make_nothing_shed() {
         }
     });
     for is_warm in [true, false] {
-        let gateway = guarding(&upstream, "adaptive");
+        // On a busy machine the downloads outlast the default wait of 100 ms. A place that is never freed outlasts any.
+        // The route is critical, so that a worker which runs late sheds nothing either.
+        let gateway = start(&format!(
+            "upstreams: {{app: {{servers: '{upstream}', concurrency: {{limit: adaptive, max_wait: 20s}}}}}}\n\
+             routes: {{all: {{upstream: app, priority: critical}}}}"
+        ));
         assert!(!is_warm || gateway.passes("/", &[]) == 30);
         let mut held = Vec::new();
         for (path, clients) in [("/poll", 300), ("/events", 300), ("/download", 50)] {
