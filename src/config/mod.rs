@@ -61,7 +61,7 @@ use include::Includes;
 pub use layers::{Format, Layer};
 pub use problem::{Problem, Problems, hint};
 use provenance::Position;
-pub use provenance::{Provenance, Provenances};
+pub use provenance::Provenance;
 pub use root::{AccessLog, Config, RateLimitHeaders};
 use scope::Scope;
 pub use syntax::json::parse_yaml;

@@ -1,7 +1,6 @@
 //! Where a piece of config came from.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -36,15 +35,6 @@ impl Provenance {
     pub fn folder(&self) -> Option<&Path> {
         if let Self::Included { path, .. } = self { path.parent() } else { None }
     }
-}
-
-/// Who defined each route and upstream, by name. It is kept apart from them, so that an upstream that only moves to
-/// another source still compares as equal and keeps its connections. Those of the Gateway API are left out: there may be
-/// thousands, and their names say which resource they come from.
-#[derive(Clone, Debug, Default)]
-pub struct Provenances {
-    pub routes: BTreeMap<String, Provenance>,
-    pub upstreams: BTreeMap<String, Provenance>,
 }
 
 /// Where a key or a value is written.

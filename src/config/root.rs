@@ -19,7 +19,6 @@ use super::jwt::{Jwt, JwtKeys};
 use super::kubernetes::{Kubernetes, KubernetesKeys};
 use super::limits::{self, Limit, LimitKeys};
 use super::listeners::{Clients, ListenKeys, Listener};
-use super::provenance::{Provenance, Provenances};
 use super::routes::{self, Defaults, Route};
 use super::scope::Named;
 use super::sources::{RuleSource, RuleSources};
@@ -153,8 +152,6 @@ pub struct Config {
     #[serde(with = "As::<Switch<ForecastKeys>>")]
     #[schemars(extend("default" = true))]
     pub forecast: Option<Forecasting>,
-    #[serde(skip)]
-    pub provenance: Provenances,
     /// The hosts that get a certificate through `acme`.
     #[serde(skip)]
     pub acme_hosts: BTreeSet<String>,
@@ -168,11 +165,9 @@ impl Section for Config {
     fn validate(mut self, field: &Field) -> Option<Self::Value> {
         routes::complete(&mut self, field);
         acme::complete(&mut self, field);
-        self.note_provenance(field);
         self.secret_files = field.reader.secret_files.borrow().clone();
-        for (name, (server, provenance)) in field.scope().url_upstreams.take() {
-            self.upstreams.insert(name.clone(), Arc::new(Upstream::of(vec![server])));
-            self.provenance.upstreams.insert(name, provenance);
+        for (name, server) in field.scope().url_upstreams.take() {
+            self.upstreams.insert(name, Arc::new(Upstream::of(vec![server])));
         }
         if let Some(kubernetes) = &mut self.kubernetes {
             kubernetes.watched.secrets = field.scope().uses_ingress_certificates.get();
@@ -185,16 +180,6 @@ impl Section for Config {
             limits::check_use(&self, field);
         }
         Some(self)
-    }
-}
-
-impl Config {
-    fn note_provenance(&mut self, file: &Field) {
-        let of_entry = |(name, entry): (String, Field)| (name, Provenance::clone(&entry.node.position.provenance));
-        self.provenance = Provenances {
-            routes: file.entries_of("routes").into_iter().map(of_entry).collect(),
-            upstreams: file.entries_of("upstreams").into_iter().map(of_entry).collect(),
-        };
     }
 }
 

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::acme::AcmeListener;
-use super::provenance::Provenance;
 use super::syntax::yaml::{Node, Value};
 use super::syntax::{Field, Map, Schema, SchemaGenerator, Syntax};
 use super::tls::IngressCertificates;
@@ -41,7 +40,7 @@ pub struct Scope {
     /// Filled while reading.
     pub acme_listeners: RefCell<Vec<AcmeListener>>,
     /// Filled while reading: the upstreams that routes write as a URL.
-    pub url_upstreams: RefCell<BTreeMap<String, (Server, Provenance)>>,
+    pub url_upstreams: RefCell<BTreeMap<String, Server>>,
 }
 
 impl Scope {

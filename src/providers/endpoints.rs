@@ -1,5 +1,5 @@
 //! The servers that providers discover for their upstreams. They are not part of the config, so a change to them
-//! updates one upstream's pool and rebuilds no route. Their provenance is that of their upstream.
+//! updates one upstream's pool and rebuilds no route.
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 use tidegate::config::provider::{Template, TemplateKeys};
-use tidegate::config::{Config, Format, Layer, Provenance, Source};
+use tidegate::config::{Config, Layer, Provenance, Source};
 
 use crate::project::{files_under, read};
 use crate::support::*;
@@ -233,15 +233,6 @@ fn loaded(layers: &[Layer]) -> Config {
     let text = "rate_limits: {all: {rate: 5/s}}\ndefaults: {rate_limits: all}\nroutes: {own: {upstream: 'http://a'}}";
     let source = Source::generated("g.yaml", "".into(), text.to_owned());
     source.load_under(layers, &mut Default::default()).unwrap().0
-}
-
-#[test]
-fn each_route_and_upstream_has_its_provenance() {
-    let text = "routes: {own: {cost: 2}, added: {prefix: /b, upstream: 'http://b'}}".to_owned();
-    let provenance = loaded(&[Layer { name: "consul:k".to_owned(), format: Format::Tidegate, text }]).provenance;
-    let source = Provenance::RuleSource { order: 0, name: "consul:k".to_owned() };
-    assert_eq!([&provenance.routes["own"], &provenance.upstreams["http://a"]], [&Provenance::File; 2]);
-    assert_eq!([&provenance.routes["added"], &provenance.upstreams["http://b"]], [&source; 2]);
 }
 
 #[test]

@@ -21,7 +21,6 @@ pub use server::Server;
 use super::concurrency::{Concurrency, ConcurrencyKeys};
 use super::header_edits::HeaderEdits;
 use super::keys::KeyPart;
-use super::provenance::Provenance;
 use super::routes;
 use super::scope::LimitName;
 use super::syntax::{As, Choice, Deserialize, Field, Group, JsonSchema, OneOf, Plain, Section, Syntax, built_in};
@@ -244,8 +243,7 @@ impl Syntax for UpstreamName {
         let server = field.read::<ServerUrl>()?;
         // URLs that differ only in their secrets must not share a name.
         let name = if server.has_secret_path { format!("{server}#{}", field.path()) } else { server.to_string() };
-        let provenance = Provenance::clone(&field.node.position.provenance);
-        field.scope().url_upstreams.borrow_mut().entry(name.clone()).or_insert((server, provenance));
+        field.scope().url_upstreams.borrow_mut().entry(name.clone()).or_insert(server);
         Some(name)
     }
 }

@@ -1,6 +1,6 @@
 //! One connection to a server, and the exchange that is under way on it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -24,6 +24,11 @@ const HEAD_READ: usize = 4 << 10;
 const SMALL_READ: usize = 16 << 10;
 /// The rest of a body is read at once if it is shorter than this.
 const LAST_READ: usize = 48 << 10;
+
+thread_local! {
+    /// Left by a read that found nothing, for the next read on any connection.
+    static UNUSED_BUFFER: Cell<BytesMut> = Cell::default();
+}
 
 /// It closes when the last of its handles is dropped. An answer's future and its body each hold one.
 #[derive(Clone)]
@@ -199,15 +204,22 @@ impl State {
     /// Adds about `most` bytes at most to `received`. False at the stream's end. It holds no buffer while it waits.
     fn poll_receive(&mut self, most: usize, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
         let stream = self.stream.as_mut().ok_or(Error::RequestBody)?;
-        let mut buffer = if self.received.is_empty() {
-            BytesMut::with_capacity(most)
+        // An empty rest would keep its old buffer alive.
+        let started = std::mem::take(&mut self.received);
+        let mut buffer = if started.is_empty() {
+            let unused = UNUSED_BUFFER.take();
+            if (most..2 * most).contains(&unused.capacity()) { unused } else { BytesMut::with_capacity(most) }
         } else {
-            let mut started = BytesMut::from(std::mem::take(&mut self.received));
+            let mut started = BytesMut::from(started);
             started.reserve(most);
             started
         };
         let read = poll_read_buf(Pin::new(stream), cx, &mut buffer);
-        self.received = if buffer.is_empty() { Bytes::new() } else { buffer.freeze() };
+        if buffer.is_empty() {
+            UNUSED_BUFFER.set(buffer);
+        } else {
+            self.received = buffer.freeze();
+        }
         let length = ready!(read).map_err(Error::Io)?;
         self.pace.note_read(length);
         Poll::Ready(match self.write_failure {

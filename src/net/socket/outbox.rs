@@ -6,6 +6,8 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::task::{Context, Poll, Waker};
 
+use rustix::net::SendFlags;
+use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use super::{spare, visit};
@@ -80,7 +82,9 @@ impl Outbox {
     /// Sends what the kernel takes. If that is not all, `relay` is woken once there is room.
     pub fn send(&mut self, stream: &TcpStream, relay: &Waker) {
         while !self.bytes.is_empty() {
-            let error = match stream.try_write(&self.bytes) {
+            // This goes straight to the kernel. The C library's call would also guard against thread cancellation.
+            let send = || Ok(rustix::net::send(stream, &self.bytes, SendFlags::empty())?);
+            let error = match stream.try_io(Interest::WRITABLE, send) {
                 Ok(sent) => {
                     self.bytes.drain(..sent);
                     continue;

@@ -171,7 +171,6 @@ impl<'a> Routes<'a> {
                 backends: backends.iter().copied().cloned().collect(),
                 uses_tls: settings.nginx.pods_use_tls,
             });
-            self.config.provenance.upstreams.insert(name.clone(), tenant.provenance());
             self.config.upstreams.insert(name.clone(), Arc::new(upstream));
         }
         Target::Upstream { name, path: None }
@@ -185,7 +184,6 @@ impl<'a> Routes<'a> {
         let name = format!("{}_{}{separator}{suffix}", tenant.name, plain[..plain.len().min(100)].trim_matches('_'));
         let mut candidates = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{number}")));
         let name = candidates.find(|name| !self.config.routes.contains_key(name)).unwrap_or_default();
-        self.config.provenance.routes.insert(name.clone(), tenant.provenance());
         self.config.routes.insert(name, Arc::new(route));
     }
 }

@@ -11,8 +11,8 @@ use super::credentials::Credentials;
 use super::nginx::{Canary, Nginx};
 use super::paths::Reading;
 use super::watch::{Cluster, id_of};
+use crate::config::Config;
 use crate::config::auth::Basic;
-use crate::config::{Config, Provenance};
 
 pub struct Tenant<'a> {
     pub ingress: &'a Ingress,
@@ -136,10 +136,6 @@ impl<'a> Tenant<'a> {
             }
         }
         claims
-    }
-
-    pub fn provenance(&self) -> Provenance {
-        Provenance::Provider { name: self.name.clone() }
     }
 
     /// Whether a request would bypass a rule if it fell through to another Ingress.

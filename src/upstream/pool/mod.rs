@@ -17,11 +17,13 @@ use crate::config::upstreams::Protocol;
 use crate::http::client::Connection;
 use crate::http::request_body::Reader;
 use crate::http::{Cause, headers};
-use crate::policy::{Micros, SECOND};
+use crate::policy::{MINUTE, Micros, SECOND};
 use multiplexed::{Multiplexed, Stream};
 
 /// Under the 60 seconds after which many servers and load balancers close an idle connection themselves.
 const MAX_IDLE: Micros = 50 * SECOND;
+/// How long an upload may go on after its whole answer has come, since the server may have stopped reading.
+const MAX_LATE_UPLOAD: Micros = 10 * MINUTE;
 /// The idle HTTP/1 connections that a pool keeps while memory is short.
 const MAX_IDLE_WHEN_SHORT: usize = 8;
 
@@ -135,7 +137,9 @@ impl Lease {
             Link::Http2(stream) => stream.finish(now),
             Link::Http1(connection) if !connection.is_reusable() => {}
             Link::Http1(connection) if connection.is_uploading() => drop(tokio::task::spawn_local(async move {
-                connection.finish_upload().await;
+                if crate::base::clock::within(MAX_LATE_UPLOAD, connection.finish_upload()).await.is_none() {
+                    return;
+                }
                 // A server that has given up on a body may read its rest as the start of the next client's request.
                 if self.pool.is_private {
                     Self { link: Link::Http1(connection), ..self }.give_back(now, max_idle);

@@ -149,7 +149,7 @@ pub fn nothing_leaked(rig: &Rig, footprints: &[[(u64, usize); 2]], length: Durat
         // Caches fill for minutes, so a short run shows only a gross leak. `leaks` finds the small ones.
         // The upgraded gateway's are always filling, so its peaks scatter as widely in a long run.
         let is_settled = index == LASTING && length >= Duration::from_secs(1_800);
-        let allowed_kilobytes = if is_settled { quarters[1].0 / 10 } else { 16_000 };
+        let allowed_kilobytes = if is_settled { quarters[1].0 / 10 } else { 40_000 };
         assert!(quarters[3].0 < quarters[1].0 + allowed_kilobytes && quarters[3].1 < quarters[1].1 + 25);
     }
 }

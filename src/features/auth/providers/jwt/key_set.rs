@@ -1,6 +1,7 @@
 //! The keys that tokens are checked against, and the tokens that have passed. A new set has an empty cache, so
 //! a withdrawn key stops working at once.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -11,7 +12,6 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::{Reason, claims};
 use crate::config::jwt::{self as config, Keys};
@@ -25,21 +25,20 @@ struct Key {
     key: DecodingKey,
 }
 
-#[derive(Clone)]
 pub struct Verified {
     pub claims: Arc<Value>,
-    pub consumer: Option<Arc<str>>,
+    pub consumer: Option<String>,
     /// In seconds since 1970.
     pub expires: Option<f64>,
-    token_length: usize,
+    token: Box<[u8]>,
 }
 
 #[derive(Clone)]
 struct ByMemory;
 
-impl Weighter<[u8; 32], Verified> for ByMemory {
-    fn weight(&self, _: &[u8; 32], verified: &Verified) -> u64 {
-        200 + 4 * verified.token_length as u64
+impl Weighter<u64, Arc<Verified>> for ByMemory {
+    fn weight(&self, _: &u64, verified: &Arc<Verified>) -> u64 {
+        200 + 5 * verified.token.len() as u64
     }
 }
 
@@ -52,12 +51,14 @@ enum Trust {
 
 pub struct KeySet {
     trust: Trust,
-    verified: Cache<[u8; 32], Verified, ByMemory>,
+    /// Its seed is random. A guess is then never compared with a real token, so its timing tells nothing about one.
+    hasher: foldhash::quality::RandomState,
+    verified: Cache<u64, Arc<Verified>, ByMemory>,
 }
 
 impl KeySet {
     fn new(trust: Trust) -> Self {
-        Self { trust, verified: Cache::with_weighter(10_000, CACHE_BYTES, ByMemory) }
+        Self { trust, hasher: Default::default(), verified: Cache::with_weighter(10_000, CACHE_BYTES, ByMemory) }
     }
 
     pub fn accepting_any_signature() -> Self {
@@ -108,23 +109,23 @@ impl KeySet {
         Some(Self::new(Trust::Keys(keys)))
     }
 
-    pub fn verify(&self, token: &[u8], config: &config::Jwt) -> Result<Verified, Reason> {
-        let digest: [u8; 32] = Sha256::digest(token).into();
+    pub fn verify(&self, token: &[u8], config: &config::Jwt) -> Result<Arc<Verified>, Reason> {
+        let hash = self.hasher.hash_one(token);
         // The issuer writes wall-clock times, so the wall clock judges them.
         let now = jsonwebtoken::get_current_timestamp() as f64;
-        let verified = match self.verified.get(&digest) {
+        let verified = match self.verified.get(&hash).filter(|verified| *verified.token == *token) {
             Some(verified) => verified,
             None => {
                 let claims: Value = insecure_decode_claims(token).map_err(|_| Reason::MalformedCredential)?;
                 claims::check_parties(&claims, config)?;
                 self.check_signature(token)?;
-                let verified = Verified {
+                let verified = Arc::new(Verified {
                     expires: claims::expiry(&claims, now)?,
-                    consumer: claims::consumer(&claims, config).map(Arc::from),
+                    consumer: claims::consumer(&claims, config),
                     claims: Arc::new(claims),
-                    token_length: token.len(),
-                };
-                self.verified.insert(digest, verified.clone());
+                    token: token.into(),
+                });
+                self.verified.insert(hash, verified.clone());
                 verified
             }
         };

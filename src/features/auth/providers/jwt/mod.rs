@@ -57,9 +57,9 @@ impl Verifier {
 
     /// Whose token it is, for an auth provider. Unlike the top-level `jwt`, a provider requires an expiry.
     pub fn identify(&self, request: &Request) -> Result<Identity, Reason> {
-        let Verified { claims, expires, consumer, .. } = self.verify(request)?;
-        expires.ok_or(Reason::NoExpiry)?;
-        Ok(Identity::Named { consumer: consumer.as_deref().map(String::from), attributes: claims })
+        let verified = self.verify(request)?;
+        verified.expires.ok_or(Reason::NoExpiry)?;
+        Ok(Identity::Named { consumer: verified.consumer.clone(), attributes: verified.claims.clone() })
     }
 
     /// For the top-level `jwt`. `None` if the request has no token, and null if it has one that does not verify.
@@ -75,7 +75,7 @@ impl Verifier {
             request.headers.contains_key(AUTHORIZATION)
                 || self.config.cookie.as_ref().is_some_and(|name| keys::has_cookie(request, name))
         };
-        verified.ok().map(|verified| verified.claims).or_else(|| has_token().then(Arc::default))
+        verified.ok().map(|verified| verified.claims.clone()).or_else(|| has_token().then(Arc::default))
     }
 
     /// Whether a token that was refused for `reason` could pass after [`Self::catch_up`].
@@ -102,7 +102,7 @@ impl Verifier {
         }
     }
 
-    fn verify(&self, request: &Request) -> Result<Verified, Reason> {
+    fn verify(&self, request: &Request) -> Result<Arc<Verified>, Reason> {
         let bearer = request.headers.get(AUTHORIZATION).and_then(|value| crate::http::headers::bearer_token(value));
         let token = bearer.or_else(|| keys::cookie(request, self.config.cookie.as_ref()?));
         self.keys.load().verify(token.ok_or(Reason::NoCredential)?, &self.config)
