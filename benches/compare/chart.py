@@ -13,10 +13,12 @@ from speed import CPU_PER_REQUEST
 
 TITLE = "Requests per CPU second (longer is better; each panel has its own scale)"
 PANELS = {
+    "whole-job": "The whole job",
     "guarded": "Guarded",
     "refused": "Refused",
     "h2-guarded": "Guarded, HTTP/2",
     "tls": "Guarded, TLS",
+    "handshake": "A TLS connection for each request",
     "new-connection": "A connection for each request",
     "large": "1 MB answers",
 }

@@ -73,7 +73,8 @@ impl Shoppers {
             self.spread(count(10.0, 50.0), |shopper| get("/products", shopper)),
             self.spread(scrapes, |_| Request::get("/products").header("x-shopper", "scraper")),
             self.spread(count(10.0, 20.0), |shopper| get(&format!("/users/{shopper}"), shopper)),
-            self.spread(count(8.0, 90.0), |shopper| get("/suggestions", shopper)),
+            // Even at low tide, a surge is more than the catalog can do.
+            self.spread(count(8.0, 180.0), |shopper| get("/suggestions", shopper)),
             self.spread(count(4.0, 12.0), |shopper| get("/cart", shopper)),
             self.spread(count(2.0, 4.0), |_| Request::post("/orders").header("idempotency-key", fastrand::u64(..))),
             clock::sleep(SECOND),
