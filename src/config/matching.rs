@@ -5,7 +5,7 @@ use regex_lite::Regex;
 use super::syntax::{As, Deserialize, Field, JsonSchema, Section, Syntax};
 use super::values::Networks;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Match {
     /// Its route's place in the file. The first route that matches wins.
     pub order: usize,

@@ -99,6 +99,9 @@ impl Template {
         }
         route.access.inherit(&config.defaults.access, &field);
         route.rate_limits.splice(0..0, config.defaults.rate_limits.iter().cloned());
+        if !config.defaults.rate_limits.is_empty() {
+            route.keep_limited_requests_from_upstreams();
+        }
         let limit = |name: &str| rate_limits.get(name).or(config.rate_limits.get(name)).map(Arc::as_ref);
         for message in routes::excessive_costs(&route, |_| None, limit) {
             field.report(message);

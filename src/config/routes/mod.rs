@@ -220,6 +220,13 @@ impl Route {
         self.fallback.iter().find_map(|step| if let Step::Stale(stale) = step { Some(stale) } else { None })
     }
 
+    /// For a route with a limit that someone else has set. A fallback to an upstream would be a way round that limit.
+    pub fn keep_limited_requests_from_upstreams(&mut self) {
+        if self.fallback.iter().any(|step| matches!(step, Step::Target(target) if target.upstream().is_some())) {
+            self.fallback_when.retain(|trigger| *trigger != FallbackTrigger::RateLimited);
+        }
+    }
+
     pub fn queue(&self) -> Option<&Queue> {
         self.fallback.iter().find_map(|step| if let Step::Queue(queue) = step { Some(queue) } else { None })
     }

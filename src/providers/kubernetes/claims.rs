@@ -167,7 +167,7 @@ impl Seniority {
 }
 
 /// Whether the router would give `new` any request that `old` gets now.
-fn takes_from(new: &Pattern, old: &Pattern) -> bool {
+pub fn takes_from(new: &Pattern, old: &Pattern) -> bool {
     let mut beats_a_parameter = false;
     for pair in new.segments.iter().zip(&old.segments) {
         match pair {

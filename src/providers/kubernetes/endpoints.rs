@@ -82,6 +82,11 @@ impl Supply {
     }
 }
 
+/// Whether the Service says that this port takes HTTP/2 without TLS.
+pub fn speaks_h2c(port: &ServicePort) -> bool {
+    port.app_protocol.as_deref() == Some("kubernetes.io/h2c")
+}
+
 pub struct Pods<'a> {
     cluster: &'a Cluster,
 }
@@ -100,10 +105,8 @@ impl<'a> Pods<'a> {
         wanted.cloned().ok_or("the Service has no such port")
     }
 
-    /// Whether the Service says that this port takes HTTP/2 without TLS.
-    pub fn speaks_h2c(&self, service: &Id, port: &str) -> bool {
-        Self::port(self.cluster, service, port)
-            .is_ok_and(|port| port.app_protocol.as_deref() == Some("kubernetes.io/h2c"))
+    pub fn speak_h2c(&self, service: &Id, port: &str) -> bool {
+        Self::port(self.cluster, service, port).is_ok_and(|port| speaks_h2c(&port))
     }
 
     /// The pods that are ready. If none is, the pods that are still serving while they shut down.

@@ -80,7 +80,7 @@ async fn publish_address(client: &Client, (namespace, name): &Id, ingresses: &[A
         if !shown.map(|balancer| (&balancer.ip, &balancer.hostname)).eq(wanted.iter().copied()) {
             let (namespace, name) = id_of(&**ingress);
             let api = Api::<Ingress>::namespaced(client.clone(), &namespace);
-            call("write an Ingress's status", api.patch_status(&name, &PatchParams::default(), &patch)).await?;
+            call("write an Ingress's status", api.patch_status(&name, &PatchParams::default(), &patch)).await;
         }
     }
     Some(())

@@ -9,13 +9,12 @@ use std::collections::HashMap;
 
 use regex_lite::{Regex, RegexBuilder, escape};
 
-use super::claims::Claim;
+use super::claims::{Claim, takes_from};
 use crate::config::Config;
 use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern, Segment};
 
 const REGEX_SIGNS: [char; 12] = ['*', '+', '?', '[', ']', '(', ')', '{', '|', '^', '$', '\\'];
-/// Limits the cost of matching, because every request to the host may be tested against the expression.
 const MAX_REGEX_BYTES: usize = 64 << 10;
 /// The `order` of the first path, which follows all routes of the gateway's file.
 const FIRST_ORDER: usize = usize::MAX / 2;
@@ -58,8 +57,19 @@ fn looks_like_regex(path: &str) -> bool {
     path.contains(REGEX_SIGNS)
 }
 
+fn has_alternatives(path: &str) -> bool {
+    path.replace("(/|$)", "").contains('|')
+}
+
 fn compile(regex: &str) -> Option<Regex> {
-    RegexBuilder::new(regex).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build().ok()
+    bounded_regex(regex).case_insensitive(true).build().ok()
+}
+
+/// Matching takes time in proportion to an expression's size, and anyone who can write a route chooses the expression.
+pub fn bounded_regex(text: &str) -> RegexBuilder {
+    let mut builder = RegexBuilder::new(text);
+    builder.size_limit(MAX_REGEX_BYTES);
+    builder
 }
 
 /// The segments that an expression starts with, such as `/shop` for `/shop(/|$)(.*)`.
@@ -74,7 +84,7 @@ fn literal_segments(path: &str) -> Pattern {
 
 /// What every request starts with that the path matches under any reading, apart from letter case.
 fn certain_start(path: &str) -> &str {
-    if path.replace("(/|$)", "").contains('|') {
+    if has_alternatives(path) {
         return "";
     }
     let end = path.find(|c| REGEX_SIGNS.contains(&c) || ".%".contains(c)).unwrap_or(path.len());
@@ -129,7 +139,7 @@ struct Rival<'a> {
 impl Rival<'_> {
     fn when_served(&self) -> Option<Match> {
         match self.claim.reading {
-            Reading::Text => Some(Match { start: self.text.clone(), ..matching(None) }),
+            Reading::Text => Some(Match { start: self.text.clone(), ..Match::default() }),
             Reading::Regex | Reading::PrefixAsRegex => {
                 Some(matching(compile(&format!("^{}", self.text)).or_else(|| covering(&self.text))))
             }
@@ -158,10 +168,13 @@ impl Rival<'_> {
             if claim.namespace == own.namespace {
                 claim.reading == Reading::Segments && (claim.path.len() > own.path.len() || claim.is_exact())
             } else {
-                other.age < self.age || claim.pattern.segments.len() >= own.pattern.segments.len()
+                other.age < self.age
+                    || claim.pattern.segments.len() >= own.pattern.segments.len()
+                    || !takes_from(&own.pattern, &claim.pattern)
             }
         };
-        let of_ingresses = rivals.iter().filter(|other| is_closed || may_overlap(other)).filter(comes_first);
+        let is_widened = is_closed && as_text_or_regex(&self.text).is_none();
+        let of_ingresses = rivals.iter().filter(|other| is_widened || may_overlap(other)).filter(comes_first);
         let mut others: Vec<String> = of_ingresses
             .map(|Self { claim, .. }| {
                 as_regex(&claim.pattern, claim.is_strict && matches!(claim.reading, Reading::Segments | Reading::Text))
@@ -176,16 +189,19 @@ impl Rival<'_> {
 }
 
 fn matching(regex: Option<Regex>) -> Match {
-    let regexes = regex.into_iter().collect();
-    Match { order: 0, start: String::new(), is_whole: false, regexes, unless: None, clients: None }
+    Match { regexes: regex.into_iter().collect(), ..Match::default() }
+}
+
+fn as_text_or_regex(path: &str) -> Option<Regex> {
+    let as_text = escape(if looks_like_regex(path) { path } else { path.trim_end_matches('/') });
+    let whole_segment = if path.ends_with('/') { "(?:/|$)" } else { "" };
+    compile(&format!("^{as_text}{whole_segment}|^{path}"))
 }
 
 /// If the path cannot be compiled as an expression, the result matches every path with the same literal prefix.
 fn covering(path: &str) -> Option<Regex> {
-    let as_text = escape(if looks_like_regex(path) { path } else { path.trim_end_matches('/') });
-    let whole_segment = if path.ends_with('/') { "(?:/|$)" } else { "" };
-    compile(&format!("^{as_text}{whole_segment}|^{path}")).or_else(|| {
-        let before_signs = path.split(REGEX_SIGNS).next().filter(|_| !path.replace("(/|$)", "").contains('|'))?;
+    as_text_or_regex(path).or_else(|| {
+        let before_signs = path.split(REGEX_SIGNS).next().filter(|_| !has_alternatives(path))?;
         // A quantifier may make the last character optional, and a dot stands for any.
         let start = before_signs.split('.').next()?.trim_end_matches(|c| c != '/');
         compile(&format!("^{}", escape(start.trim_end_matches('/'))))

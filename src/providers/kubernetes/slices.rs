@@ -69,6 +69,10 @@ impl Index for ByService {
     type Object = EndpointSlice;
 
     fn insert(&mut self, object: EndpointSlice) -> Option<Change> {
+        // The API server keeps loopback and link-local addresses out of the other types only.
+        if object.address_type == "FQDN" {
+            return None;
+        }
         let id = id_of(&object);
         let service = (id.0.clone(), object.labels().get(SERVICE_LABEL)?.clone());
         let ports = object.ports.iter().flatten().filter_map(|port| {
@@ -140,5 +144,17 @@ mod tests {
         assert!(pods("cart") == ["10.0.0.3:80"] && pods("search").is_empty());
         writer.apply(Event::Delete(slice("c", "cart", "10.0.0.3")));
         assert!(pods("cart").is_empty() && !slices.contains(&("shop".into(), "c".into())));
+    }
+
+    #[test]
+    fn an_address_written_as_a_domain_name_is_no_pod() {
+        let mut slices = Slices::default();
+        let mut writer = slices.add_writer(ByService::default());
+        writer
+            .apply(Event::InitApply(EndpointSlice { address_type: "FQDN".into(), ..slice("a", "cart", "127.0.0.1") }));
+        writer.apply(Event::InitApply(slice("b", "cart", "10.0.0.2")));
+        writer.apply(Event::InitDone);
+        let pods = slices.addresses(&("shop".into(), "cart".into()), "", |_| true);
+        assert_eq!(pods, ["10.0.0.2:80".parse().unwrap()]);
     }
 }

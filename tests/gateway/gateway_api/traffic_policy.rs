@@ -189,6 +189,12 @@ fn limits_add_up_and_outlast_other_changes(at: &Site) {
 
     at.apply(&[policy("shop/all", "Gateway/public", json!({"rate_limits": {"rate": "4/h"}, "compress": true}))]);
     assert_eq!(at.statuses(["partners.test/", "shop.test/"]), [200, 429]);
+    let way_round = json!({"fallback_when": ["rate_limited"], "fallback": {"upstream": "web:80"}});
+    at.apply(&[
+        policy("blog/own", "HTTPRoute/blog", way_round.clone()),
+        policy("shop/own", "HTTPRoute/shop", way_round),
+    ]);
+    assert_eq!(at.statuses(["blog.test/", "shop.test/"]), [429, 200], "only the limit's owner may let a request past");
     at.apply(&[policy("shop/all", "Gateway/public", json!({"allow": "10.0.0.0/8"}))]);
     assert_eq!(at.statuses(["blog.test/"]), [403], "a route cannot widen its Gateway's networks");
     at.clear_policies();
@@ -213,6 +219,12 @@ fn only_its_owner_replaces_a_required_auth(at: &Site) {
     });
     assert_eq!(["read", "read write"].map(|scope| at.send("blog.test/", &[&bearer(scope)]).status), [403, 200]);
     assert_eq!([bearer(""), basic("ann:one")].map(|sent| at.send("shop.test/checkout", &[&sent]).status), [401, 200]);
+
+    let mut mixed = site("shop/mixed", &[]);
+    mixed["spec"]["rules"][0]["backendRefs"] = json!([{"name": "web", "port": 80}, {"name": "assets", "port": 80}]);
+    at.apply(&[service("shop", "assets"), mixed, policy("shop/assets", "Service/assets", json!({"auth": "none"}))]);
+    at.scene.await_status("httproute/shop/mixed", "TrafficPolicy shop/assets cannot replace");
+    at.scene.cluster.kubectl(&["delete", "httproute/mixed", "--namespace=shop"]);
 
     at.apply(&[policy("blog/own", "HTTPRoute/blog", json!({"auth": "none"}))]);
     at.await_status("blog/own", "Conflicted");
@@ -273,6 +285,12 @@ fn a_mistake_closes_only_what_it_should_protect(at: &Site) {
         at.await_status("shop/bad", problem);
         assert_eq!(at.statuses(["shop.test/checkout", "shop.test/", "blog.test/"]), [503, 200, 200], "{problem}");
     }
+    let nested = (0..200).fold(json!(1), |inner, _| json!({"a": inner}));
+    at.scene.cluster.apply(&[policy("shop/bad", "HTTPRoute/shop/offers", json!({"require": nested}))]);
+    let status = ["get", "trafficpolicy/bad", "--namespace=shop", "--output=jsonpath={.status}"];
+    eventually("deep nesting is refused", || at.scene.cluster.kubectl(&status).contains("require: recursion limit"));
+    assert_eq!(at.statuses(["shop.test/offers", "shop.test/checkout"]), [503, 200]);
+    at.scene.cluster.kubectl(&["delete", "trafficpolicy/bad", "--namespace=shop"]);
     for (key, value, problem) in [
         ("priority", json!("urgent"), "unknown choice"),
         ("retries", json!(2), "not a route"),

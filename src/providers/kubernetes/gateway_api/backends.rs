@@ -20,6 +20,7 @@ use crate::config::routes::Target;
 use crate::config::routes::release::{Mirror, Side};
 use crate::config::tls::ClientTls;
 use crate::config::upstreams::{Protocol, Retries, Upstream};
+use crate::providers::kubernetes::endpoints::{Pods, speaks_h2c};
 use crate::providers::kubernetes::watch::Id;
 
 const MAX_MIRRORED_IN_FLIGHT: u32 = 256;
@@ -148,20 +149,9 @@ impl<'a> Backends<'a> {
 
     fn resolve_service(&mut self, id: Id, port: u16, mut upstream: Upstream) -> Result<Backend, Failure> {
         self.services.push(id.clone());
-        let not_found = |why: &str| fail("BackendNotFound", format!("Service {}: {why}", id.1));
-        let service = self.context.cluster.services.get(&id);
-        let Some(spec) = service.as_ref().and_then(|service| service.spec.as_ref()) else {
-            return not_found("there is no such Service");
-        };
-        if spec.type_.as_deref() == Some("ExternalName") {
-            return not_found("an ExternalName is not followed, since it can point outside its namespace");
-        }
-        let mut ports =
-            spec.ports.iter().flatten().filter(|each| each.protocol.as_deref().is_none_or(|name| name == "TCP"));
-        let Some(listed) = ports.find(|each| each.port == i32::from(port)) else {
-            return not_found(&format!("it has no TCP port {port}"));
-        };
-        if listed.app_protocol.as_deref() == Some("kubernetes.io/h2c") {
+        let listed = Pods::port(self.context.cluster, &id, &port.to_string())
+            .or_else(|why| fail("BackendNotFound", format!("{}:{port}: {why}", id.1)))?;
+        if speaks_h2c(&listed) {
             upstream.protocol = Protocol::Http2;
         }
         let policy = self.context.tls_policies.of_port(&id, listed.name.as_ref());

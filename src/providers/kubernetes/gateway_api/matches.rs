@@ -2,15 +2,13 @@
 
 use http::{HeaderName, StatusCode};
 use percent_encoding::percent_decode_str;
-use regex_lite::{Regex, RegexBuilder};
+use regex_lite::Regex;
 
 use super::resources::{GrpcMatch, HttpMatch, ValueMatch};
 use crate::config::matching::Match;
 use crate::config::pattern::{Ending, Pattern, Segment};
 use crate::config::routes::{Condition, Route};
-
-/// Matching takes time in proportion to this, and anyone who can write a route chooses the expression.
-const MAX_REGEX_BYTES: usize = 64 << 10;
+use crate::providers::kubernetes::paths::bounded_regex;
 
 pub trait RouteMatch: Default {
     /// The answer of a rule or a backend that is invalid.
@@ -84,13 +82,12 @@ fn literal(path: &str, ending: Ending) -> Result<Pattern, String> {
 }
 
 fn by_regex(text: &str) -> Result<Match, String> {
-    let regexes = vec![whole(text)?];
-    Ok(Match { order: 0, start: String::new(), is_whole: false, regexes, unless: None, clients: None })
+    Ok(Match { regexes: vec![whole(text)?], ..Match::default() })
 }
 
 /// An expression that must match all of a value.
 fn whole(text: &str) -> Result<Regex, String> {
-    let build = |text: &str| RegexBuilder::new(text).size_limit(MAX_REGEX_BYTES).build();
+    let build = |text: &str| bounded_regex(text).build();
     // It is checked alone first, since `a)|(b` would escape the anchors.
     build(text).and_then(|_| build(&format!("^(?:{text})$"))).map_err(|why| format!("{text}: {why}"))
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use futures_util::{StreamExt, stream};
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -114,11 +115,11 @@ impl Writer<'_> {
         let write = async |Update { key, resource, patch, problems }: Update| {
             let (kind, (namespace, name)) = &key;
             let request = async {
-                match self
-                    .api(&resource, namespace)
-                    .patch_status(name, &PatchParams::default(), &Patch::Merge(&patch))
-                    .await
-                {
+                // The answer stays text, since a TrafficPolicy may be nested too deeply for a tree.
+                let request = Request::new(self.api(&resource, namespace).resource_url())
+                    .patch_subresource("status", name, &PatchParams::default(), &Patch::Merge(&patch))
+                    .map_err(kube::Error::BuildRequest)?;
+                match self.client.request_text(request).await {
                     // The object has changed or is gone. Its watch will say so, and then its status is worked out anew.
                     Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(false),
                     written => written.map(|_| true),

@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::Resource;
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 
@@ -23,6 +25,7 @@ pub type RouteResource<M> = Custom<RouteSpec<M>>;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(bound = "S: Default + Deserialize<'de>")]
 pub struct Custom<S> {
+    #[serde(deserialize_with = "without_managed_fields")]
     pub metadata: ObjectMeta,
     // Older CRDs let it be left out, and one object that cannot be read would fail the whole list.
     #[serde(default)]
@@ -33,7 +36,17 @@ pub struct Custom<S> {
 }
 
 fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<str>, D::Error> {
-    Ok(Value::deserialize(deserializer)?.to_string().into())
+    Ok(Box::<RawValue>::deserialize(deserializer)?.into())
+}
+
+/// An object whose values are still text. Unlike a tree, it can be read however deeply they are nested.
+pub type RawFields = BTreeMap<String, Box<RawValue>>;
+
+/// The managed fields are nested as deeply as the spec.
+fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    let mut fields = RawFields::deserialize(deserializer)?;
+    fields.remove("managedFields");
+    serde_json::to_string(&fields).and_then(|text| serde_json::from_str(&text)).map_err(D::Error::custom)
 }
 
 impl<S> Custom<S> {

@@ -2,10 +2,11 @@
 
 use http::HeaderName;
 use http::header::COOKIE;
-use regex_lite::{Regex, RegexBuilder, escape};
+use regex_lite::{Regex, escape};
 
 use super::{Nginx, about};
 use crate::config::routes::Condition;
+use crate::providers::kubernetes::paths::bounded_regex;
 
 pub const NAMES: [&str; 7] = [
     "canary",
@@ -17,7 +18,6 @@ pub const NAMES: [&str; 7] = [
     "canary-weight-total",
 ];
 const LEAST_TOTAL: u32 = 100;
-const MAX_REGEX_BYTES: usize = 64 << 10;
 
 pub struct Canary {
     /// The first that a request meets decides.
@@ -74,5 +74,5 @@ impl Nginx<'_> {
 }
 
 fn regex(annotation: &str, text: &str) -> Result<Regex, String> {
-    RegexBuilder::new(text).size_limit(MAX_REGEX_BYTES).build().map_err(|why| about(annotation, why))
+    bounded_regex(text).build().map_err(|why| about(annotation, why))
 }

@@ -151,15 +151,20 @@ impl<'a> Overlay<'a> {
         // The route must be translated again when a policy on one of them changes.
         backends.services.extend(services.iter().map(|(service, _)| service.clone()));
         let chain = self.chain(&services, Some((key, rule.name.as_deref())));
-        match settings_of(&chain).and_then(|all| Ok((access(&route.access, &all)?, all))) {
+        let is_sole_service = services.iter().all(|each| *each == services[0]);
+        match settings_of(&chain).and_then(|all| Ok((access(&route.access, &all, is_sole_service)?, all))) {
             Ok((access, all)) => {
                 route.access = access;
-                for (level, policy, settings) in all {
+                let has_default_limits = !route.rate_limits.is_empty();
+                for &(level, policy, settings) in &all {
                     apply_to_route(route, level, settings);
                     if let Some(steps) = &settings.keys.fallback {
                         route.fallback =
                             steps.iter().filter_map(|step| resolved(step, policy, settings, backends)).collect();
                     }
+                }
+                if has_default_limits || has_limits_of_another_owner(&all) {
+                    route.keep_limited_requests_from_upstreams();
                 }
                 Ok(())
             }
@@ -188,9 +193,19 @@ fn settings_of<'a>(chain: &Chain<'a>) -> Result<Valid<'a>, Refusal<'a>> {
     chain.iter().map(valid).collect()
 }
 
+/// Whether a limit comes from another namespace than the `fallback` in force.
+fn has_limits_of_another_owner(policies: &Valid) -> bool {
+    let Some((_, owner, _)) = policies.iter().rfind(|(.., settings)| settings.keys.fallback.is_some()) else {
+        return false;
+    };
+    policies.iter().any(|(_, policy, Settings { rate_limits, in_flight_limits, .. })| {
+        policy.id.0 != owner.id.0 && !(rate_limits.is_empty() && in_flight_limits.is_empty())
+    })
+}
+
 /// A caller meets one `auth` only, so a later one replaces an earlier one. If the earlier one is required, its owner
-/// must be the one who replaces it.
-fn access<'a>(of_file: &Access, policies: &Valid<'a>) -> Result<Access, Refusal<'a>> {
+/// must be the one who replaces it. A Service cannot replace it for the other Services of a rule.
+fn access<'a>(of_file: &Access, policies: &Valid<'a>, is_sole_service: bool) -> Result<Access, Refusal<'a>> {
     let (mut access, mut owner) = (of_file.clone(), None::<(Level, &Policy)>);
     // Those that go with the `auth` in force, and those of policies that have no `auth`.
     let (mut of_auth, mut added) = (std::mem::take(&mut access.requirements), Vec::new());
@@ -207,7 +222,7 @@ fn access<'a>(of_file: &Access, policies: &Valid<'a>) -> Result<Access, Refusal<
         };
         let may_replace = |(earlier, other): (Level, &Policy)| {
             let is_exception = earlier < level && !earlier.is_of_service() && other.id.0 == policy.id.0;
-            is_exception || other.id == policy.id
+            (is_exception && (is_sole_service || !level.is_of_service())) || other.id == policy.id
         };
         let is_required = !access.providers.is_empty() && !access.admits_anonymous;
         if is_required && !owner.is_some_and(may_replace) {

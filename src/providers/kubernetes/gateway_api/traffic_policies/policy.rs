@@ -17,7 +17,7 @@ use crate::config::provider::{Entry, PolicyKeys, PolicyProvider, UPSTREAM_KEYS, 
 use crate::config::{Config, Problem, Secret};
 use crate::providers::kubernetes::credentials::Credentials;
 use crate::providers::kubernetes::endpoints::{Backend, Pods};
-use crate::providers::kubernetes::gateway_api::resources::{Custom, Reference, Spec};
+use crate::providers::kubernetes::gateway_api::resources::{Custom, RawFields, Reference, Spec};
 use crate::providers::kubernetes::gateway_api::status::{Outcome, fail};
 use crate::providers::kubernetes::gateway_api::watch::Key;
 use crate::providers::kubernetes::watch::{Cluster, Id, id_of};
@@ -31,11 +31,28 @@ const MAX_PROBLEMS: usize = 5;
 pub type TrafficPolicy = Custom<TrafficPolicySpec>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "RawFields")]
 pub struct TrafficPolicySpec {
-    #[serde(rename = "targetRefs")]
     target_refs: Vec<Reference>,
-    #[serde(flatten)]
     keys: Map<String, Value>,
+    /// A key that is not among `keys`, and why. The API server stores what is nested too deeply for a tree.
+    unreadable: Option<String>,
+}
+
+impl From<RawFields> for TrafficPolicySpec {
+    fn from(fields: RawFields) -> Self {
+        let mut spec = Self::default();
+        for (key, text) in fields {
+            let read = match &*key {
+                "targetRefs" => serde_json::from_str(text.get()).map(|targets| spec.target_refs = targets),
+                _ => serde_json::from_str(text.get()).map(|value| _ = spec.keys.insert(key.clone(), value)),
+            };
+            if let Err(why) = read {
+                spec.unreadable = Some(format!("{key}: {why}"));
+            }
+        }
+        spec
+    }
 }
 
 impl Spec for TrafficPolicySpec {
@@ -136,6 +153,9 @@ impl Policy {
         cluster: &Cluster,
         config: &Config,
     ) -> Result<Settings, String> {
+        if let Some(why) = &self.object.spec.unreadable {
+            return Err(why.clone());
+        }
         let (name, is_on_route) = (self.name(), self.targets.iter().any(|target| target.key.0.ends_with("Route")));
         if let Some(key) = UPSTREAM_KEYS.iter().find(|key| is_on_route && keys.contains_key(**key)) {
             return Err(format!("{key}: this is for a Gateway or a Service, not a route"));
