@@ -48,7 +48,7 @@ pub fn requests(recent: &Recent) -> Value {
 }
 
 pub fn is_in_trouble(upstream: &Upstream, snapshot: &Snapshot, now: Micros) -> bool {
-    let bulkhead = snapshot.components.upstream_bulkheads.get(&upstream.name);
+    let bulkhead = snapshot.components.upstream_bulkheads.get(&*upstream.name);
     bulkhead.is_some_and(|bulkhead| now < bulkhead.shedding.latest() + WINDOW)
         || upstream.servers().iter().any(|server| !server.is_up())
         || upstream.failures.record().is_some_and(|record| now < record.latest_at + WINDOW)

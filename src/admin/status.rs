@@ -110,7 +110,7 @@ fn listings(select: &Selection, gateway: &Gateway, snapshot: &Snapshot) -> [(&'s
         |each| select.finds_upstream(each),
         |each| recent::is_in_trouble(each, snapshot, now),
         |each| {
-            let mut status = with_shedding(upstream(each, snapshot), components.upstream_bulkheads.get(&each.name));
+            let mut status = with_shedding(upstream(each, snapshot), components.upstream_bulkheads.get(&*each.name));
             status["tries"] = recent::tries(each, snapshot, meters, now);
             status
         },
@@ -192,7 +192,7 @@ fn upstream(upstream: &Upstream, snapshot: &Snapshot) -> Value {
     json!({
         "servers": servers.collect::<Value>(),
         "registries": upstream.config.registries.iter().map(registry).collect::<Value>(),
-        "concurrency": snapshot.components.upstream_bulkheads.get(&upstream.name).map(bulkhead),
+        "concurrency": snapshot.components.upstream_bulkheads.get(&*upstream.name).map(bulkhead),
     })
 }
 

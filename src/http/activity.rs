@@ -1,8 +1,10 @@
 //! What a client's connection is doing, as counters. Requests update them cheaply, and the connection's
 //! watchdog reads them about once a second. So no request needs its own timer for its client.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+
+use crate::net::socket::Pace;
 
 #[derive(Debug, Default)]
 pub struct Activity {
@@ -20,6 +22,8 @@ pub struct Activity {
     pub has_served: Cell<bool>,
     /// A request body was dropped unread, so closing at once could destroy the answer.
     pub left_unread: Cell<bool>,
+    /// How quickly the client takes its answers.
+    pace: RefCell<Pace>,
 }
 
 impl Activity {
@@ -55,11 +59,20 @@ impl Serving {
         activity.has_served.set(true);
         activity.note_progress();
         activity.settle_backlog();
+        activity.pace.borrow_mut().note_turn();
         Self { activity: activity.clone(), is_unsent: false }
     }
 
     pub fn is_write_blocked(&self) -> bool {
         self.activity.is_write_blocked.get()
+    }
+
+    pub fn is_client_quick(&self) -> bool {
+        self.activity.pace.borrow().is_quick()
+    }
+
+    pub fn note_piece(&self, length: usize) {
+        self.activity.pace.borrow_mut().note_piece(length);
     }
 
     pub fn set_unsent(&mut self, is_unsent: bool) {

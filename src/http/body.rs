@@ -165,6 +165,13 @@ impl Body {
         }
     }
 
+    /// A transfer that stalls holds what it has read, so reads are small unless its client has proved to be quick.
+    pub fn allow_large_reads(&mut self, are_allowed: bool) {
+        if let Some(Stream { source: Source::Http1(incoming), .. }) = self.stream.as_deref_mut() {
+            incoming.allow_large_reads(are_allowed);
+        }
+    }
+
     /// False if the body ends only when the connection closes. Then a cut-off body looks like a complete one.
     pub fn is_framed(&self) -> bool {
         self.stream.as_ref().is_none_or(|stream| stream.is_framed)

@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 
 use crate::base::clock;
+use crate::base::free_list::{self, FreeList};
 use crate::policy::{Micros, SECOND};
 
 static NEEDS_ESCAPE: [bool; 256] = {
@@ -15,11 +16,15 @@ static NEEDS_ESCAPE: [bool; 256] = {
     table
 };
 
+const USUAL_BYTES: usize = 768;
+
+thread_local!(static SPARE_LINES: FreeList<Vec<u8>, 64> = const { FreeList::none() });
+
 pub struct JsonLine(Vec<u8>);
 
 impl JsonLine {
     pub fn new() -> Self {
-        let mut text = Vec::with_capacity(768);
+        let mut text = free_list::take(&SPARE_LINES).unwrap_or_else(|| Vec::with_capacity(USUAL_BYTES));
         text.push(b'{');
         Self(text)
     }
@@ -116,6 +121,15 @@ impl JsonLine {
         self.0.push(b'"');
         self.0.extend_from_slice(plain);
         self.0.push(b'"');
+    }
+}
+
+impl Drop for JsonLine {
+    fn drop(&mut self) {
+        if self.0.capacity() == USUAL_BYTES {
+            self.0.clear();
+            free_list::keep(&SPARE_LINES, std::mem::take(&mut self.0));
+        }
     }
 }
 

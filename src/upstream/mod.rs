@@ -49,7 +49,7 @@ use members::literal_address;
 use outliers::Outliers;
 
 pub struct Upstream {
-    pub name: String,
+    pub name: Arc<str>,
     pub config: Arc<config::Upstream>,
     pub retry_budget: Mutex<Budget>,
     pub failures: failures::Failures,
@@ -128,7 +128,7 @@ impl Upstream {
             || previous.and_then(|previous| previous.outliers.clone()).unwrap_or_else(|| Outliers::new(name));
         let listing = |registry| previous.and_then(|previous| previous.last_listing(registry)).unwrap_or_default();
         let upstream = Arc::new(Self {
-            name: name.to_owned(),
+            name: name.into(),
             config: config.clone(),
             retry_budget: Mutex::new(Budget::new(config.retries.budget)),
             failures: Default::default(),

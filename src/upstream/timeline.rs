@@ -30,7 +30,7 @@ pub struct Timeline {
 }
 
 pub struct Try {
-    pub upstream: String,
+    pub upstream: Arc<str>,
     pub server: Arc<Server>,
     pub is_for_part: bool,
     pub start: Micros,
@@ -76,7 +76,7 @@ pub enum Reason {
 #[derive(Default)]
 pub struct Summary {
     /// The upstream and the server that the answer came from, or else those of the last try.
-    pub source: Option<(String, Arc<Server>)>,
+    pub source: Option<(Arc<str>, Arc<Server>)>,
     pub tries: usize,
     pub waiting: Micros,
     pub connecting: Micros,
@@ -153,7 +153,7 @@ impl<'a> Recorder<'a> {
 
     pub(super) fn begin_try(
         self,
-        upstream: &str,
+        upstream: &Arc<str>,
         server: &Arc<Server>,
         request: &Outgoing,
         start: Micros,
@@ -168,7 +168,7 @@ impl<'a> Recorder<'a> {
             Box::new(TrySpan { id: trace_context::new_span_id(), method: request.method.clone(), path: path.into() })
         });
         tries.push(Try {
-            upstream: upstream.to_owned(),
+            upstream: upstream.clone(),
             server: server.clone(),
             is_for_part: self.is_for_part,
             start,

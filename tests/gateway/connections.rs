@@ -73,6 +73,16 @@ fn a_connection_that_rests_picks_up_where_it_was() {
 }
 
 #[test]
+fn the_last_answer_arrives_though_more_was_sent_behind_its_request() {
+    let upstream = Upstream::named("a");
+    let gateway = in_front_of(&upstream, "");
+    let unread = "x".repeat(30_000);
+    let mut wire = gateway.connect();
+    wire.write(format!("GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n{unread}"));
+    assert_eq!(wire.message().unwrap().status, 200);
+}
+
+#[test]
 fn a_client_that_stops_reading_is_cut_off() {
     let upstream = Upstream::answering(|_| response(200, &[], vec![0; 50_000_000]));
     let gateway = in_front_of(&upstream, QUICK);

@@ -2,12 +2,16 @@
 
 use std::path::Path;
 
+use rustix::net::SendFlags;
 use tokio::net::TcpStream;
 
 use crate::policy::{Micros, SECOND};
 
 /// `OPEN_MAX` on macOS, which may refuse a higher limit even when the hard limit is unlimited.
 const MAX_OPEN_FILES: u64 = 10_240;
+
+/// There is no portable flag for this, so the shutdown takes a packet of its own.
+pub const SEND_WITH_SHUTDOWN: SendFlags = SendFlags::empty();
 
 /// The highest limit on open files that the process can set, given its hard limit. `None` is unlimited.
 pub fn highest_file_limit(hard_limit: Option<u64>) -> Option<u64> {

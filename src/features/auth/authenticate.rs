@@ -7,7 +7,8 @@ use http::{HeaderMap, HeaderValue, Method as HttpMethod, StatusCode};
 
 use super::address_rules;
 use super::credentials::CredentialPlaces;
-use super::providers::forward::Decision;
+use super::providers::forward::{AuthService, Decision};
+use super::providers::jwt::Verifier;
 use super::providers::{Method, Provider, Reason, api_keys};
 use super::refusal::{refuse, refuse_with};
 use crate::config::auth::Access;
@@ -31,6 +32,10 @@ struct Progress {
     /// Why the request is refused. It is `None` once a provider has admitted it.
     reason: Option<Reason>,
     service_answer: Option<Box<Response>>,
+    /// The index of the provider whose turn it is.
+    next: usize,
+    /// The providers that might pass the token once they have fetched their keys again.
+    may_have_newer_keys: Vec<(Arc<Provider>, Arc<Verifier>)>,
 }
 
 fn providers_of(access: &Access, components: &Components) -> Vec<Arc<Provider>> {
@@ -44,32 +49,44 @@ impl Authenticate {
         (!providers.is_empty()).then(|| Self { providers, access: access.clone(), credentials })
     }
 
-    async fn run(&self, request: &mut Request) -> Flow {
-        if request.has_several_authorizations() {
-            return refuse(request, Reason::AmbiguousCredential);
-        }
-        let reason = (!address_rules::is_exempt(&self.access, request)).then_some(Reason::NoCredential);
-        let mut progress = Progress { caller: Box::default(), reason, service_answer: None };
-        let mut may_have_newer_keys = Vec::new();
-        for provider in &self.providers {
-            // A token is checked even after an API key has passed, so that the upstream can get it.
-            let checks_token = matches!(provider.method, Method::Jwt(_)) && request.claims.is_none();
-            if progress.reason.is_none() && !checks_token {
-                continue;
-            }
-            let verdict = ask(provider, request, &mut progress).await;
-            match (&provider.method, verdict) {
-                (Method::Jwt(verifier), Err(reason)) if verifier.may_have_newer_keys(reason) => {
-                    may_have_newer_keys.push((provider, verifier));
+    /// Asks the providers in turn, and stops at one that has to be waited for.
+    fn ask_at_once(&self, request: &mut Request, progress: &mut Progress) {
+        while let Some(provider) = self.providers.get(progress.next) {
+            match &provider.method {
+                // A token is checked even after an API key has passed, so that the upstream can get it.
+                Method::Jwt(verifier) if progress.reason.is_some() || request.claims.is_none() => {
+                    match verifier.identify(request) {
+                        Err(reason) if verifier.may_have_newer_keys(reason) => {
+                            progress.may_have_newer_keys.push((provider.clone(), verifier.clone()));
+                        }
+                        verdict => self.weigh(provider, verdict, request, progress),
+                    }
                 }
-                (_, verdict) => self.weigh(provider, verdict, request, &mut progress),
+                Method::Jwt(_) => {}
+                _ if progress.reason.is_none() => {}
+                Method::ApiKeys(keys) => self.weigh(provider, api_keys::verify(keys, request), request, progress),
+                Method::Basic(_) | Method::Forward(_) => return,
             }
+            progress.next += 1;
+        }
+    }
+
+    async fn ask_the_rest(&self, request: &mut Request, mut progress: Progress) -> Flow {
+        while let Some(provider) = self.providers.get(progress.next) {
+            let verdict = match &provider.method {
+                Method::Basic(basic) => basic.verify(request).await,
+                Method::Forward(service) => Box::pin(ask_service(service, request, &mut progress)).await,
+                Method::ApiKeys(_) | Method::Jwt(_) => unreachable!("these are asked at once"),
+            };
+            self.weigh(provider, verdict, request, &mut progress);
+            progress.next += 1;
+            self.ask_at_once(request, &mut progress);
         }
         // This comes last, so that one issuer's tokens never wait for another issuer's keys.
-        for (provider, verifier) in may_have_newer_keys {
+        for (provider, verifier) in std::mem::take(&mut progress.may_have_newer_keys) {
             if request.claims.is_none() {
                 verifier.catch_up().await;
-                self.weigh(provider, verifier.identify(request), request, &mut progress);
+                self.weigh(&provider, verifier.identify(request), request, &mut progress);
             }
         }
         self.conclude(request, progress)
@@ -100,7 +117,7 @@ impl Authenticate {
     }
 
     fn conclude(&self, request: &mut Request, progress: Progress) -> Flow {
-        let Progress { mut caller, reason, service_answer } = progress;
+        let Progress { mut caller, reason, service_answer, .. } = progress;
         if let Some(reason) = reason.filter(|reason| !admits_without_identity(&self.access, *reason)) {
             request.caller = Some(caller);
             return match service_answer.filter(|_| reason == Reason::RefusedByService) {
@@ -127,25 +144,18 @@ impl Authenticate {
     }
 }
 
-async fn ask(provider: &Provider, request: &Request, progress: &mut Progress) -> Result<Identity, Reason> {
-    match &provider.method {
-        Method::ApiKeys(keys) => api_keys::verify(keys, request),
-        Method::Jwt(verifier) => verifier.identify(request),
-        Method::Basic(basic) => Box::pin(basic.verify(request)).await,
-        Method::Forward(service) => {
-            let mut headers = HeaderMap::new();
-            forwarded::add_headers(request, &mut headers);
-            forwarded::adapt_to_role(Role::Part, &HttpMethod::GET, &mut headers);
-            match Box::pin(service.ask(request, headers)).await? {
-                Decision::Admitted(identity, headers, cookies) => {
-                    (progress.caller.headers, progress.caller.cookies) = (headers, cookies);
-                    Ok(identity)
-                }
-                Decision::Refused(answer) => {
-                    progress.service_answer.get_or_insert(Box::new(answer));
-                    Err(Reason::RefusedByService)
-                }
-            }
+async fn ask_service(service: &AuthService, request: &Request, progress: &mut Progress) -> Result<Identity, Reason> {
+    let mut headers = HeaderMap::new();
+    forwarded::add_headers(request, &mut headers);
+    forwarded::adapt_to_role(Role::Part, &HttpMethod::GET, &mut headers);
+    match service.ask(request, headers).await? {
+        Decision::Admitted(identity, headers, cookies) => {
+            (progress.caller.headers, progress.caller.cookies) = (headers, cookies);
+            Ok(identity)
+        }
+        Decision::Refused(answer) => {
+            progress.service_answer.get_or_insert(Box::new(answer));
+            Err(Reason::RefusedByService)
         }
     }
 }
@@ -176,7 +186,17 @@ fn weight(reason: Reason) -> u8 {
 
 impl RequestFilter for Authenticate {
     fn on_request<'a>(&'a self, request: &'a mut Request, _: &'a RequestBody) -> Filtering<'a> {
-        Filtering::wait(self.run(request))
+        if request.has_several_authorizations() {
+            return Filtering::Done(refuse(request, Reason::AmbiguousCredential));
+        }
+        let reason = (!address_rules::is_exempt(&self.access, request)).then_some(Reason::NoCredential);
+        let mut progress =
+            Progress { caller: Box::default(), reason, service_answer: None, next: 0, may_have_newer_keys: Vec::new() };
+        self.ask_at_once(request, &mut progress);
+        if progress.next == self.providers.len() && progress.may_have_newer_keys.is_empty() {
+            return Filtering::Done(self.conclude(request, progress));
+        }
+        Filtering::wait(self.ask_the_rest(request, progress))
     }
 }
 

@@ -170,7 +170,7 @@ fn of_try(parent: &TraceContext, this: &Try, sent: &TrySpan, earlier: &[Try], cl
     let mut span = child(parent, sent.id, otlp::CLIENT, this.start, this.end);
     set_method(&sent.method, &mut span);
     describe_server(this, sent, client_path, &mut span);
-    span.set("tidegate.upstream", this.upstream.as_str());
+    span.set("tidegate.upstream", &*this.upstream);
     span.set("tidegate.connect_us", this.connecting);
     if this.is_for_part {
         span.set("tidegate.part", true);

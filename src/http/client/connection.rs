@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::request::Encoder;
 use super::response::{Decoder, Head, HeadParser, Step};
 use super::{Error, header_case};
-use crate::net::socket::{LARGE_BUFFERS, Pace, Socket, Transport};
+use crate::net::socket::{LARGE_BUFFERS, Socket, Transport};
 
 const HEAD_READ: usize = 4 << 10;
 /// What a slow reader of a large answer costs.
@@ -26,7 +26,10 @@ const SMALL_READ: usize = 16 << 10;
 const LAST_READ: usize = 48 << 10;
 
 thread_local! {
-    /// Left by a read that found nothing, for the next read on any connection.
+    /// The rest of the last buffer for a head. Most answers have been passed on before the next is read, on whichever
+    /// connection, so the whole buffer can be used again while it is still in the CPU's cache.
+    static HEAD_BUFFER: Cell<BytesMut> = Cell::default();
+    /// Left by a read of a body that found nothing, for the next such read on any connection.
     static UNUSED_BUFFER: Cell<BytesMut> = Cell::default();
 }
 
@@ -38,7 +41,7 @@ struct State {
     /// `None` once the request's body has failed, or an upgrade has taken the stream.
     stream: Option<Transport<Socket>>,
     received: Bytes,
-    pace: Pace,
+    may_read_much: bool,
     /// What is still to be written.
     request: Option<Encoder>,
     /// Writes the rest of a request that was answered early, whether or not the answer is being read.
@@ -76,7 +79,7 @@ impl Connection {
         Self(Rc::new(RefCell::new(State {
             stream: Some(stream),
             received: Bytes::new(),
-            pace: Pace::default(),
+            may_read_much: false,
             request: None,
             upload: None,
             write_failure: None,
@@ -90,8 +93,7 @@ impl Connection {
     pub fn send(&self, request: Encoder, options: Options) -> ResponseFuture {
         let (is_head_request, mut state) = (request.is_head_request, self.0.borrow_mut());
         state.request = Some(request);
-        state.keeps_alive = false;
-        state.pace.note_write();
+        (state.keeps_alive, state.may_read_much) = (false, false);
         ResponseFuture { connection: self.clone(), parser: HeadParser::default(), is_head_request, options }
     }
 
@@ -189,7 +191,7 @@ impl State {
             if self.request.is_some() {
                 self.body_reader = Some(cx.waker().clone());
             }
-            let usual = if self.pace.is_quick() { LARGE_BUFFERS } else { SMALL_READ };
+            let usual = if self.may_read_much { LARGE_BUFFERS } else { SMALL_READ };
             let most = match self.body.bytes_left() {
                 // One byte more than the body shows whether the server has sent too much.
                 Some(left) if left < usual.max(LAST_READ) as u64 => left as usize + 1,
@@ -206,22 +208,27 @@ impl State {
         let stream = self.stream.as_mut().ok_or(Error::RequestBody)?;
         // An empty rest would keep its old buffer alive.
         let started = std::mem::take(&mut self.received);
+        let is_new_head = started.is_empty() && most == HEAD_READ;
         let mut buffer = if started.is_empty() {
-            let unused = UNUSED_BUFFER.take();
-            if (most..2 * most).contains(&unused.capacity()) { unused } else { BytesMut::with_capacity(most) }
+            let mut spare = if is_new_head { HEAD_BUFFER.take() } else { UNUSED_BUFFER.take() };
+            if spare.try_reclaim(most) && spare.capacity() < 2 * most { spare } else { BytesMut::with_capacity(most) }
         } else {
             let mut started = BytesMut::from(started);
             started.reserve(most);
             started
         };
         let read = poll_read_buf(Pin::new(stream), cx, &mut buffer);
-        if buffer.is_empty() {
+        if is_new_head {
+            if !buffer.is_empty() {
+                self.received = buffer.split().freeze();
+            }
+            HEAD_BUFFER.set(buffer);
+        } else if buffer.is_empty() {
             UNUSED_BUFFER.set(buffer);
         } else {
             self.received = buffer.freeze();
         }
         let length = ready!(read).map_err(Error::Io)?;
-        self.pace.note_read(length);
         Poll::Ready(match self.write_failure {
             Some(kind) if length == 0 => Err(Error::Io(kind.into())),
             _ => Ok(length > 0),
@@ -309,6 +316,12 @@ impl Incoming {
             self.0 = None;
         }
         Poll::Ready(frame.map(Ok))
+    }
+
+    pub fn allow_large_reads(&mut self, are_allowed: bool) {
+        if let Some(connection) = &self.0 {
+            connection.0.borrow_mut().may_read_much = are_allowed;
+        }
     }
 
     pub fn bytes_left(&self) -> Option<u64> {

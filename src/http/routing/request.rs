@@ -222,7 +222,9 @@ impl Request {
 
     /// An upstream might then read another one than the gateway does.
     pub fn has_several_authorizations(&self) -> bool {
-        self.headers.get_all(http::header::AUTHORIZATION).iter().nth(1).is_some()
+        // Few requests repeat any header, and counting them costs less than looking this one up.
+        self.headers.len() > self.headers.keys_len()
+            && self.headers.get_all(http::header::AUTHORIZATION).iter().nth(1).is_some()
     }
 
     pub fn identity(&self) -> Option<&Identity> {

@@ -13,7 +13,6 @@ mod tests;
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
 use std::marker::PhantomData;
-use std::net::Shutdown;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -37,7 +36,7 @@ use outbox::Outbox;
 /// A stream in the clear, or under TLS.
 pub type Transport<T> = Either<T, Box<TlsStream<T>>>;
 
-/// Use it on a local runtime. A flush does not wait for held bytes; a shutdown and [`Self::poll_sent`] do.
+/// Use it on a local runtime. A flush does not wait for held bytes; a shutdown does.
 pub struct Socket {
     key: usize,
     _stays_on_its_thread: PhantomData<Rc<()>>,
@@ -71,11 +70,6 @@ impl Socket {
             sockets.insert(Open { stream, inbox: Inbox::default(), outbox: Outbox::default(), relay })
         });
         Self { key, _stays_on_its_thread: PhantomData }
-    }
-
-    /// Ready when the kernel has everything that was written.
-    pub fn poll_sent(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|open| open.outbox.poll_sent(&open.stream, &open.relay, cx))
     }
 
     pub fn reset_on_drop(&self) {
@@ -149,7 +143,7 @@ impl AsyncWrite for Socket {
                 ready!(stream.poll_write_ready(cx))?;
                 match stream.try_write_vectored(slices) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                    written => return Poll::Ready(written),
+                    written => return Poll::Ready(written.inspect(|length| outbox.note_written(*length, stream))),
                 }
             }
         })
@@ -164,7 +158,6 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_sent(cx))?;
-        Poll::Ready(self.with(|open| SockRef::from(&open.stream).shutdown(Shutdown::Write)))
+        self.with(|open| open.outbox.poll_shutdown(&open.stream, &open.relay, cx))
     }
 }

@@ -4,13 +4,15 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
-use std::task::{Context, Poll, Waker};
+use std::net::Shutdown;
+use std::task::{Context, Poll, Waker, ready};
 
 use rustix::net::SendFlags;
+use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use super::{spare, visit};
+use super::{LARGE_BUFFERS, Pace, spare, visit};
 use crate::base::os;
 
 /// More than this is not worth copying, and is written at once.
@@ -28,6 +30,8 @@ pub struct Outbox {
     failure: Option<ErrorKind>,
     /// Counted until the kernel has been given its limit.
     offered: u32,
+    /// How quickly the peer takes large writes. `None` until the kernel has been given its limit.
+    pace: Option<Box<Pace>>,
 }
 
 /// The keys of the sockets of this thread that hold bytes.
@@ -43,11 +47,22 @@ thread_local!(static BATCH: RefCell<Batch> = RefCell::default());
 impl Outbox {
     /// Call this before each write. A connection that carries little is spared the system call.
     pub fn limit_unsent(&mut self, length: usize, stream: &TcpStream) {
-        if self.offered < MAX_UNSENT_BYTES {
+        if self.pace.is_none() {
             self.offered += length.min(MAX_UNSENT_BYTES as usize) as u32;
             if self.offered >= MAX_UNSENT_BYTES {
                 os::limit_unsent_bytes(stream, MAX_UNSENT_BYTES);
+                self.pace = Some(Box::default());
             }
+        }
+    }
+
+    /// Call this after a write that was not held. While the peer is quick, the kernel takes a large write whole.
+    pub fn note_written(&mut self, length: usize, stream: &TcpStream) {
+        let Some(pace) = &mut self.pace else { return };
+        let was_quick = pace.is_quick();
+        pace.note_piece(length);
+        if pace.is_quick() != was_quick {
+            os::limit_unsent_bytes(stream, if was_quick { MAX_UNSENT_BYTES } else { LARGE_BUFFERS as u32 });
         }
     }
 
@@ -79,11 +94,21 @@ impl Outbox {
         Poll::Ready(self.failure.map_or(Ok(()), |kind| Err(kind.into())))
     }
 
+    pub fn poll_shutdown(&mut self, stream: &TcpStream, relay: &Waker, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.send_with(os::SEND_WITH_SHUTDOWN, stream, relay);
+        ready!(self.poll_sent(stream, relay, cx))?;
+        Poll::Ready(SockRef::from(stream).shutdown(Shutdown::Write))
+    }
+
     /// Sends what the kernel takes. If that is not all, `relay` is woken once there is room.
     pub fn send(&mut self, stream: &TcpStream, relay: &Waker) {
+        self.send_with(SendFlags::empty(), stream, relay);
+    }
+
+    fn send_with(&mut self, flags: SendFlags, stream: &TcpStream, relay: &Waker) {
         while !self.bytes.is_empty() {
             // This goes straight to the kernel. The C library's call would also guard against thread cancellation.
-            let send = || Ok(rustix::net::send(stream, &self.bytes, SendFlags::empty())?);
+            let send = || Ok(rustix::net::send(stream, &self.bytes, flags)?);
             let error = match stream.try_io(Interest::WRITABLE, send) {
                 Ok(sent) => {
                     self.bytes.drain(..sent);

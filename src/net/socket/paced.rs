@@ -18,14 +18,15 @@ pub const LARGE_BUFFERS: usize = 1 << 20;
 /// More than the sockets on the way to a slow reader can take in.
 const QUICK_BYTES_PER_SECOND: usize = 512 << 10;
 
-/// Reads are small, except while the stream is quick and memory is plentiful.
-#[derive(Default)]
+/// Buffers are small, except while the stream is quick and memory is plentiful.
+#[derive(Debug, Default)]
 pub struct Pace {
     is_quick: bool,
     counted: usize,
     counting_until: Micros,
-    /// A pause around a write lies between two messages, and does not mean that anyone is slow.
-    has_written: bool,
+    /// The other side has had its turn. A pause around that lies between two messages, and does not mean that anyone
+    /// is slow.
+    has_turned: bool,
 }
 
 /// A stream that holds hyper's reads to its pace.
@@ -45,21 +46,21 @@ impl Pace {
         self.is_quick
     }
 
-    pub fn note_read(&mut self, length: usize) {
+    pub fn note_piece(&mut self, length: usize) {
         if length >= SMALL_READ {
             self.count(length, clock::now());
         }
     }
 
-    pub fn note_write(&mut self) {
-        self.has_written = true;
+    pub fn note_turn(&mut self) {
+        self.has_turned = true;
     }
 
     fn count(&mut self, length: usize, now: Micros) {
         if now >= self.counting_until {
             self.is_quick &=
-                self.has_written || (self.counted >= QUICK_BYTES_PER_SECOND && now < self.counting_until + SECOND);
-            (self.counted, self.counting_until, self.has_written) = (0, now + SECOND, false);
+                self.has_turned || (self.counted >= QUICK_BYTES_PER_SECOND && now < self.counting_until + SECOND);
+            (self.counted, self.counting_until, self.has_turned) = (0, now + SECOND, false);
         }
         self.counted += length;
         self.is_quick |= self.counted >= QUICK_BYTES_PER_SECOND;
@@ -71,14 +72,14 @@ impl<T: AsyncRead + Unpin> AsyncRead for Paced<T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let (before, most) = (buffer.filled().len(), if self.pace.is_quick { u64::MAX } else { SMALL_READ as u64 });
         ready!(Pin::new(&mut (&mut self.inner).take(most)).poll_read(cx, buffer))?;
-        self.pace.note_read(buffer.filled().len() - before);
+        self.pace.note_piece(buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
 
 impl<T: AsyncWrite + Unpin> AsyncWrite for Paced<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.pace.note_write();
+        self.pace.note_turn();
         Pin::new(&mut self.inner).poll_write(cx, bytes)
     }
 
@@ -87,7 +88,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Paced<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.pace.note_write();
+        self.pace.note_turn();
         Pin::new(&mut self.inner).poll_write_vectored(cx, slices)
     }
 
@@ -111,7 +112,7 @@ mod tests {
     #[test]
     fn reads_are_large_from_a_quick_second_until_a_slow_one_within_a_message() {
         let mut pace = Pace::default();
-        for (second, kilobytes, has_written, is_quick) in [
+        for (second, kilobytes, has_turned, is_quick) in [
             (1, 300, true, false),
             (2, 300, false, false),
             (2, 300, false, true),
@@ -120,7 +121,7 @@ mod tests {
             (61, 600, false, true),
             (70, 8, false, false),
         ] {
-            pace.has_written = has_written;
+            pace.has_turned = has_turned;
             pace.count(kilobytes << 10, second * SECOND);
             assert_eq!(pace.is_quick, is_quick, "at {second} s");
         }

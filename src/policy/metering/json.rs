@@ -9,14 +9,22 @@ use smallvec::SmallVec;
 const MAX_KEPT_BYTES: usize = 128;
 /// Below this depth, objects are read as if they were arrays.
 const MAX_DEPTH: usize = u128::BITS as usize;
+/// A longer [`Opening`] is not kept.
+const MAX_OPENING_BYTES: usize = 1024;
 
 /// A `path` has one name for each object around the value. Arrays do not show in it.
+///
+/// What a visitor names and wants must depend on nothing that it has been shown.
 pub trait Visitor {
     /// What a key means to this visitor. The default is for the keys that mean nothing.
     type Name: Copy + Default;
 
     /// `depth` is the number of objects around this key's own.
     fn name(&self, key: &[u8], depth: usize) -> Self::Name;
+
+    fn wants_scalar(&self, _path: &[Self::Name]) -> bool {
+        true
+    }
 
     /// A number, `true`, `false` or `null`.
     fn scalar(&mut self, path: &[Self::Name], text: &[u8]);
@@ -118,27 +126,45 @@ enum Position {
     InCodePoint(Role, u8, u32),
 }
 
-pub struct Scanner<V: Visitor> {
-    pub visitor: V,
-    position: Position,
+/// The containers that are open.
+#[derive(Default)]
+struct Nesting<Name> {
     depth: usize,
     /// A bit for each depth, set if that container is an object.
     objects: u128,
+    path: Vec<Name>,
+}
+
+/// The start of an earlier document, up to the first value that was wanted. Most of an event in a stream is such a
+/// start that repeats the last one's, so it is compared and not read again.
+#[derive(Default)]
+struct Opening<Name> {
+    text: Vec<u8>,
+    nesting: Nesting<Name>,
+}
+
+pub struct Scanner<V: Visitor> {
+    pub visitor: V,
+    position: Position,
+    nesting: Nesting<V::Name>,
     expects_key: bool,
-    path: SmallVec<[V::Name; 16]>,
     text: Text,
+    opening: Opening<V::Name>,
 }
 
 impl<V: Visitor> Scanner<V> {
     pub fn new(visitor: V) -> Self {
-        let (position, path, text) = (Position::BetweenValues, SmallVec::new(), Text::default());
-        Self { visitor, position, depth: 0, objects: 0, expects_key: false, path, text }
+        let (nesting, text, opening) = Default::default();
+        Self { visitor, position: Position::BetweenValues, nesting, expects_key: false, text, opening }
     }
 
     pub fn feed(&mut self, mut bytes: &[u8]) {
+        // The bytes from the start of the document on, until something in it has been wanted.
+        let mut document = None;
         while let Some((&first, rest)) = bytes.split_first() {
             bytes = match self.position {
-                Position::BetweenValues => self.read_structure(bytes),
+                Position::BetweenValues if self.nesting.depth == 0 => self.begin_document(bytes, &mut document),
+                Position::BetweenValues => self.read_structure(bytes, &mut document),
                 Position::InScalar => self.read_scalar(bytes),
                 Position::InString(role) => self.read_string(bytes, role),
                 Position::AfterBackslash(role) if first == b'u' => {
@@ -174,37 +200,69 @@ impl<V: Visitor> Scanner<V> {
     }
 
     /// Each of these returns the bytes that it has not read.
-    fn read_structure<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+    fn begin_document<'a>(&mut self, bytes: &'a [u8], document: &mut Option<&'a [u8]>) -> &'a [u8] {
+        let Some(start) = bytes.iter().position(|byte| matches!(byte, b'{' | b'[')) else { return &[] };
+        let (bytes, Opening { text, nesting }) = (&bytes[start..], &self.opening);
+        if let Some(rest) = bytes.strip_prefix(&text[..]).filter(|_| !text.is_empty()) {
+            self.nesting.copy_from(nesting);
+            *document = None;
+            return rest;
+        }
+        // The objects in an array end without their document ending, and the visitor is told of that.
+        *document = (bytes[0] == b'{').then_some(bytes);
+        self.open(bytes[0] == b'{');
+        &bytes[1..]
+    }
+
+    fn read_structure<'a>(&mut self, bytes: &'a [u8], document: &mut Option<&'a [u8]>) -> &'a [u8] {
         for (index, byte) in bytes.iter().enumerate() {
             match byte {
                 b'{' | b'[' => self.open(*byte == b'{'),
-                _ if self.depth == 0 => {}
-                b'}' | b']' => self.close(),
-                b',' => self.expects_key = self.is_in_object(),
+                b'}' | b']' => {
+                    self.close();
+                    if self.nesting.depth == 0 {
+                        return &bytes[index + 1..];
+                    }
+                }
+                b',' => self.expects_key = self.nesting.is_in_object(),
                 b':' | b' ' | b'\t' | b'\r' | b'\n' => {}
                 b'"' if self.expects_key => return self.read_string(&bytes[index + 1..], Role::Key),
-                b'"' => {
-                    let role = if self.visitor.wants_string(&self.path) { Role::Wanted } else { Role::Skipped };
-                    return self.read_string(&bytes[index + 1..], role);
+                b'"' if self.visitor.wants_string(&self.nesting.path) => {
+                    if let Some(document) = document.take() {
+                        self.keep_opening(&document[..document.len() - bytes[index..].len()]);
+                    }
+                    return self.read_string(&bytes[index + 1..], Role::Wanted);
                 }
-                _ => return self.read_scalar(&bytes[index..]),
+                b'"' => return self.read_string(&bytes[index + 1..], Role::Skipped),
+                _ => {
+                    document.take_if(|_| self.visitor.wants_scalar(&self.nesting.path));
+                    return self.read_scalar(&bytes[index..]);
+                }
             }
         }
         &[]
     }
 
-    fn read_scalar<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
-        let end = bytes.iter().position(|byte| byte.is_ascii_whitespace() || b",:]}\"{[".contains(byte));
-        let (scalar, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
-        self.text.keep(scalar);
-        self.position = Position::InScalar;
-        if end.is_some() {
-            if !self.expects_key {
-                self.visitor.scalar(&self.path, &self.text.start);
-            }
-            self.text.clear();
-            self.position = Position::BetweenValues;
+    fn keep_opening(&mut self, text: &[u8]) {
+        if text.len() <= MAX_OPENING_BYTES {
+            text.clone_into(&mut self.opening.text);
+            self.opening.nesting.copy_from(&self.nesting);
         }
+    }
+
+    fn read_scalar<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let ends_scalar =
+            |byte: &u8| byte.is_ascii_whitespace() || matches!(byte, b',' | b':' | b'"' | b'[' | b']' | b'{' | b'}');
+        let end = bytes.iter().position(ends_scalar);
+        let (scalar, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
+        if !self.expects_key && self.visitor.wants_scalar(&self.nesting.path) {
+            self.text.keep(scalar);
+            if end.is_some() {
+                self.visitor.scalar(&self.nesting.path, &self.text.start);
+                self.text.clear();
+            }
+        }
+        self.position = if end.is_some() { Position::BetweenValues } else { Position::InScalar };
         rest
     }
 
@@ -225,38 +283,48 @@ impl<V: Visitor> Scanner<V> {
     }
 
     fn end_string(&mut self, role: Role) {
-        match (role, self.path.len()) {
-            (Role::Key, length @ 1..) => self.path[length - 1] = self.visitor.name(&self.text.start, length - 1),
-            (Role::Wanted, _) => self.visitor.string(&self.path, &self.text),
+        let path = &mut self.nesting.path;
+        match (role, path.len()) {
+            (Role::Key, length @ 1..) => path[length - 1] = self.visitor.name(&self.text.start, length - 1),
+            (Role::Wanted, _) => self.visitor.string(path, &self.text),
             _ => {}
         }
         self.text.clear();
         (self.position, self.expects_key) = (Position::BetweenValues, false);
     }
 
-    fn is_in_object(&self) -> bool {
-        (1..=MAX_DEPTH).contains(&self.depth) && self.objects >> (self.depth - 1) & 1 == 1
-    }
-
     fn open(&mut self, is_object: bool) {
-        if self.depth < MAX_DEPTH {
-            self.objects = self.objects & !(1 << self.depth) | u128::from(is_object) << self.depth;
+        let nesting = &mut self.nesting;
+        if nesting.depth < MAX_DEPTH {
+            nesting.objects = nesting.objects & !(1 << nesting.depth) | u128::from(is_object) << nesting.depth;
         }
-        self.depth += 1;
-        self.expects_key = self.is_in_object();
+        nesting.depth += 1;
+        self.expects_key = nesting.is_in_object();
         if self.expects_key {
-            self.path.push(V::Name::default());
+            nesting.path.push(V::Name::default());
         }
     }
 
     fn close(&mut self) {
-        if self.is_in_object() {
-            self.path.pop();
-            if self.path.is_empty() {
+        if self.nesting.is_in_object() {
+            self.nesting.path.pop();
+            if self.nesting.path.is_empty() {
                 self.visitor.end_of_object();
             }
         }
-        self.depth -= 1;
+        self.nesting.depth -= 1;
         self.expects_key = false;
+    }
+}
+
+impl<Name: Copy> Nesting<Name> {
+    fn is_in_object(&self) -> bool {
+        (1..=MAX_DEPTH).contains(&self.depth) && self.objects >> (self.depth - 1) & 1 == 1
+    }
+
+    /// Unlike a clone, this keeps the room that the path has.
+    fn copy_from(&mut self, other: &Self) {
+        (self.depth, self.objects) = (other.depth, other.objects);
+        self.path.clone_from(&other.path);
     }
 }

@@ -90,6 +90,10 @@ impl Visitor for ModelAnswer {
         }
     }
 
+    fn wants_scalar(&self, path: &[Name]) -> bool {
+        matches!(path.last(), Some(Name::Count(_)))
+    }
+
     fn scalar(&mut self, path: &[Name], text: &[u8]) {
         let count = match path.strip_prefix(&[Name::Envelope]).unwrap_or(path) {
             [Name::Usage, Name::Count(count)] => *count,

@@ -141,7 +141,9 @@ fn any_bytes_give_the_same_result_in_any_pieces() {
     let (mut random, mut with_output) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..5_000 {
         let body: String = (0..random.usize(..60)).map(|_| PIECES[random.usize(..PIECES.len())]).collect();
-        let text = format!("{{{body}");
+        // Events that begin alike are read by a shorter way, which small pieces never take.
+        let opening: String = (0..random.usize(..6)).map(|_| PIECES[random.usize(..PIECES.len())]).collect();
+        let text = format!("{{{opening}\"delta\":\"ab\"}}}}").repeat(random.usize(..3)) + "{" + &opening + &body;
         let read = |length| scan(ModelAnswer::new(true), text.as_bytes(), length).tokens(0);
         assert_eq!(read(random.usize(1..9)), read(text.len()), "{text}");
         assert!(ModelRequest::read(text.as_bytes()).input > 0);

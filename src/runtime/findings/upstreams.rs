@@ -44,7 +44,7 @@ impl Waiting {
             }
         }
         let longest = waits.iter().map(|wait| now - wait.since).max()?;
-        let bulkhead = snapshot.components.upstream_bulkheads.get(&upstream.name);
+        let bulkhead = snapshot.components.upstream_bulkheads.get(&*upstream.name);
         Some(Self {
             requests: waits.len() as u64,
             longest,

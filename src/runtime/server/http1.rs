@@ -2,12 +2,13 @@
 //! dropped and the bare socket waits for more, so an idle or dripping client costs next to nothing.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
 
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::either::Either;
 
 use super::connection::{Condition, Connection};
@@ -156,7 +157,7 @@ async fn give_up_on_head(connection: &Connection, mut stream: ClientStream, caus
 
 async fn close(connection: &Connection, mut stream: ClientStream) {
     let is_sent = poll_fn(|cx| {
-        let sent = socket_of(&stream).poll_sent(cx);
+        let sent = Pin::new(&mut stream).poll_shutdown(cx);
         connection.activity.is_write_blocked.set(sent.is_pending());
         match sent {
             Poll::Pending if connection.poll_condition(cx) == Some(Condition::Stuck) => Poll::Ready(false),
@@ -166,13 +167,9 @@ async fn close(connection: &Connection, mut stream: ClientStream) {
     if !is_sent.await {
         return reset(&stream);
     }
-    let is_sending = connection.activity.left_unread.get();
-    if is_sending || matches!(stream.inner, Either::Right(_)) {
-        let goodbye = async {
-            stream.shutdown().await?;
-            if is_sending { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await } else { Ok(0) }
-        };
-        Box::pin(connection.before(clock::now() + LINGER, true, goodbye)).await;
+    if connection.activity.left_unread.get() {
+        let discard = async { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await };
+        Box::pin(connection.before(clock::now() + LINGER, true, discard)).await;
     }
 }
 

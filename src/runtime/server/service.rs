@@ -126,12 +126,15 @@ impl http_body::Body for Reply {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
+        let is_client_quick = self.serving.is_client_quick();
+        self.body.allow_large_reads(is_client_quick);
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         self.serving.set_unsent(polled.is_ready());
         match &polled {
             Poll::Ready(Some(Ok(frame))) => {
                 let length = frame.data_ref().map_or(0, Bytes::len);
                 self.unflushed += length;
+                self.serving.note_piece(length);
                 if let Some(record) = &mut self.record {
                     record.bytes_sent += length as u64;
                 }

@@ -2,10 +2,14 @@
 
 mod writers;
 
+use rustix::net::SendFlags;
 use socket2::SockRef;
 use tokio::net::TcpStream;
 
 pub use writers::FileWriters;
+
+/// Holds the bytes of a `send` back for the shutdown that follows, so that both leave in one packet.
+pub const SEND_WITH_SHUTDOWN: SendFlags = SendFlags::MORE;
 
 /// The highest limit on open files that the process can set, given its hard limit. `None` is unlimited.
 pub fn highest_file_limit(hard_limit: Option<u64>) -> Option<u64> {

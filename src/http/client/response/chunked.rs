@@ -9,6 +9,9 @@ use crate::http::headers;
 
 /// For a chunk's size with its extensions, and for all trailers together.
 const MAX_LINE_BYTES: usize = 16 << 10;
+/// Chunks that have arrived together are passed on as one piece, up to this size. Copying them costs less than
+/// taking each through the gateway by itself.
+const MAX_JOINED_BYTES: usize = 16 << 10;
 
 /// What comes next.
 pub enum Chunked {
@@ -36,10 +39,11 @@ impl Chunked {
                 Self::Data { .. } if received.is_empty() => return Ok(Step::NeedsMore),
                 Self::Data { left } => {
                     let data = take_data(received, left);
-                    if *left == 0 {
-                        *self = Self::EndOfData;
+                    if *left > 0 {
+                        return Ok(Step::Data(data));
                     }
-                    return Ok(Step::Data(data));
+                    *self = Self::EndOfData;
+                    return Ok(Step::Data(join_following(data, received)));
                 }
                 Self::EndOfData => {
                     match &received[..] {
@@ -59,6 +63,31 @@ impl Chunked {
             }
         }
     }
+}
+
+/// Adds the whole chunks at the front of `received` to `data`. Whatever is malformed stays there.
+fn join_following(data: Bytes, received: &mut Bytes) -> Bytes {
+    let (mut joined, mut rest) = (Vec::new(), &received[..]);
+    while let Some((next, after)) = whole_chunk(rest)
+        && joined.len().max(data.len()) + next.len() <= MAX_JOINED_BYTES
+    {
+        if joined.is_empty() {
+            joined.reserve_exact(MAX_JOINED_BYTES.min(data.len() + received.len()));
+            joined.extend_from_slice(&data);
+        }
+        joined.extend_from_slice(next);
+        rest = after;
+    }
+    received.advance(received.len() - rest.len());
+    if joined.is_empty() { data } else { joined.into() }
+}
+
+/// `text` follows a chunk's data. Returns the next chunk's data, and what follows that.
+fn whole_chunk(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let text = text.strip_prefix(b"\r\n")?;
+    let line = line_at(text, 0).ok()??;
+    let size = usize::try_from(chunk_size(line)?).ok().filter(|size| *size > 0)?;
+    text[line.len() + 2..].split_at_checked(size)
 }
 
 /// The line that begins at `start`, without its CRLF, once it has arrived.

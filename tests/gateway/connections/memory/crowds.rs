@@ -37,6 +37,7 @@ impl Service {
         let json = format!("200 OK\r\nContent-Type: application/json\r\nContent-Length: {}", MEGABYTE + 1);
         let (head, megabytes) = match request.first_line.split(' ').nth(1).unwrap().rsplit('/').next().unwrap() {
             "ok" => return wire.try_write(response(200, &[], "ok")),
+            "large" => return wire.try_write(response(200, &[], SPACES.as_slice())),
             "endless" => ("200 OK", usize::MAX),
             "tunnel" => ("101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket", usize::MAX),
             "unfinished" => (&*json, 1),

@@ -165,6 +165,10 @@ fn a_slow_reader_costs_under_100_kb() {
     };
     let plain = || in_front_of(&service.upstream, "workers: 1");
     check("HTTP/1", plain(), 1, &|gateway| reader(gateway, "/endless"));
+    check("after a quick client on the same upstream connection", plain(), 1, &|gateway| {
+        assert_eq!(status(gateway, "/large"), Some(200));
+        reader(gateway, "/endless")
+    });
     check("HTTP/2", plain(), 20, &|gateway| http2_readers(gateway, 20));
     check("a tunnel", plain(), 1, &tunnel);
 
