@@ -39,6 +39,10 @@ impl Waits {
 
 impl Drop for Listed<'_> {
     fn drop(&mut self) {
-        self.waits.0.lock().remove(self.key);
+        let mut waits = self.waits.0.lock();
+        waits.remove(self.key);
+        if waits.is_empty() {
+            waits.shrink_to_fit();
+        }
     }
 }

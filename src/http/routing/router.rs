@@ -40,7 +40,7 @@ pub struct Router {
 #[derive(Default)]
 struct Hosts {
     /// A wildcard is kept as `.example.com`.
-    by_host: HashMap<String, Node>,
+    by_host: HashMap<String, Box<Node>>,
     any_host: Node,
 }
 

@@ -170,6 +170,11 @@ impl Controller {
             sockets.publish(gateway);
         }
         self.published.notify_one();
+        if pending.routes {
+            // Left to itself, the allocator keeps the pages of several old sets of routes.
+            drop(old);
+            mimalloc::collect(true);
+        }
     }
 
     /// This publishes all endpoints and certificates too.

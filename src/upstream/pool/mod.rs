@@ -68,6 +68,7 @@ pub fn close_idle(now: Micros) {
             for (connection, _) in idle.extract_if(.., |(connection, expiry)| now >= *expiry || !connection.is_open()) {
                 connection.close();
             }
+            idle.shrink_to_fit();
             let surplus = idle.len().saturating_sub(max_count);
             idle.drain(..surplus);
             pool.multiplexed.close_idle(now, max_idle);

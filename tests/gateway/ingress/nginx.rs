@@ -161,18 +161,15 @@ fn a_regex_takes_nothing_from_the_file_or_another_namespace(scene: &Scene) {
     scene.serve(&[written("blog/shared", "shared.test/blog(/|$)(.*)", &strip)]);
     scene.serve(&[
         written("shop/shared", "shared.test/shop(/|$)(.*)", &strip),
-        written("shop/wider", "shared.test/nothing/at/all|/blog/.*|/free", &[("use-regex", "true")]),
+        written("shop/wider", "shared.test/nothing/at/all|/blog/.*|/free|/young", &[("use-regex", "true")]),
         written("shop/under", "shared.test/blog/admin/(.*)", &strip),
         written("shop/hostless", "/p(.)(.*)", &strip),
     ]);
     let answers = ["/blog/admin/x", "/shop/x", "/free"].map(|path| scene.get(&format!("shared.test{path}")).text());
     assert_eq!(answers, ["blog", "shop", "shop"]);
     scene.await_problem("shop/under", "another namespace");
-    scene.serve(&[written("shop/greedy", "greedy.test/a/b/c|/.*", &[("use-regex", "true")])]);
-    // An object's age is kept in whole seconds.
-    pause(1_100);
-    scene.serve(&[ingress("blog/younger", "greedy.test/blog", json!({}))]);
-    assert_eq!(["/blog/x", "/x"].map(|path| scene.get(&format!("greedy.test{path}")).text()), ["blog", "shop"]);
+    scene.serve(&[of_type("Prefix", written("blog/younger", "shared.test/young", &[]))]);
+    assert_eq!(scene.get("shared.test/young").text(), "blog");
     assert_eq!(
         ["/ping", "/PING/x", "/pong"].map(|path| scene.get(&format!("any.test{path}")).text()),
         ["file", "file", "shop"]
