@@ -181,6 +181,18 @@ fn nothing_is_taken_out_if_all_servers_fail_alike_or_detection_is_off() {
 }
 
 #[test]
+fn the_breaker_opens_when_the_last_server_dies_while_the_others_are_out() {
+    let (first, last) = (Upstream::named("first"), Upstream::named("last"));
+    let breaker = "circuit_breakers: {service: {failure_threshold: 10}}";
+    let gateway = with_upstream(&format!("servers: ['{first}', '{last}']"), breaker);
+    assert_eq!(gateway.statuses(4, "/", &[]), [200; 4]);
+    drop(first);
+    send_until(&gateway, "it is taken out", || !server_status(&gateway, 0)["ejected_at"].is_null());
+    drop(last);
+    assert_eq!(gateway.statuses(12, "/", &[]), [&[502; 10][..], &[503; 2]].concat());
+}
+
+#[test]
 fn a_sick_server_opens_no_breaker_and_holds_no_adaptive_place() {
     let (hung, well) = (Upstream::named("hung"), Upstream::named("well"));
     let breaker = "circuit_breakers: {service: {failure_threshold: 3}}";

@@ -50,7 +50,8 @@ impl Admitted<'_, '_> {
         let Some((breaker, pass)) = pass.take_if(|_| exchange.attempt.abandoned.is_none()) else { return };
         let is_own_fault = matches!(exchange.role, Role::Redelivery(delivery) if delivery.is_suspect)
             && answer.as_ref().is_ok_and(|response| response.status() == StatusCode::INTERNAL_SERVER_ERROR);
-        if !is_own_fault && !exchange.attempt.was_on_sick_server {
+        let is_one_servers_fault = exchange.attempt.was_on_sick_server && !exchange.attempt.has_tried_rotation;
+        if !is_own_fault && !is_one_servers_fault {
             breaker.judge(pass, Some(exchange.method_and_path()), answer, exchange.attempt.latency, exchange.now());
         }
     }

@@ -16,6 +16,8 @@ pub struct Attempt {
     pub may_have_arrived: bool,
     /// The last server was out of rotation, so how it did says nothing about the others.
     pub was_on_sick_server: bool,
+    /// One of the tries has ended on a server in rotation, so how the request ends does say something about the others.
+    pub has_tried_rotation: bool,
     /// The tries that may still follow the one under way, whether as retries or as hedges.
     pub retries_left: u32,
     pub work: Work,
@@ -35,6 +37,7 @@ impl Attempt {
             latency: 0,
             may_have_arrived: false,
             was_on_sick_server: false,
+            has_tried_rotation: false,
             retries_left: 0,
             work: Work::default(),
             abandoned: None,
@@ -48,7 +51,7 @@ impl Attempt {
 
     /// Starts the time that one upstream has for all its tries.
     pub fn start(&mut self, timeout: Micros, upload: &RequestBody) {
-        self.timeout = timeout;
+        (self.timeout, self.has_tried_rotation) = (timeout, false);
         self.deadline_without_client = self.now + timeout - upload.time_on_client();
         self.try_deadline_without_client = self.deadline_without_client;
     }

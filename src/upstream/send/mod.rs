@@ -140,6 +140,7 @@ impl Upstream {
         self.failures.note(&answer, attempt.now);
         attempt.work.judge_try(&answer, attempt.now);
         attempt.was_on_sick_server = attempt.work.is_on_sick_server();
+        attempt.has_tried_rotation |= !attempt.was_on_sick_server;
         match answer {
             Err(refusal) if is_unreachable => Err(refusal.cause),
             answer => Ok(answer),
