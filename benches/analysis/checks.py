@@ -25,6 +25,7 @@ def main() -> int:
     series.add_argument("--at-most", type=float, required=True, help="the mean absolute error to stay within")
     speed = commands.add_parser("speed", help="lines a second and peak memory, on generated logs")
     speed.add_argument("--lines", type=int, default=2_000_000)
+    speed.add_argument("--at-least", type=float, default=1e6, help="the lines a second to reach")
     speed.add_argument("--keep", type=Path, help="a folder in which to keep the logs between runs")
     arguments = parser.parse_args()
     if not arguments.binary.is_file():
@@ -37,5 +38,6 @@ def main() -> int:
         elif arguments.command == "series":
             passed = series_checks.run(tidegate, arguments.file.resolve(), arguments.at_most)
         else:
-            passed = replay_speed.run(tidegate, arguments.lines, (arguments.keep or Path(folder)).resolve())
+            logs = (arguments.keep or Path(folder)).resolve()
+            passed = replay_speed.run(tidegate, arguments.lines, logs, arguments.at_least)
     return 0 if passed else 1

@@ -67,7 +67,7 @@ def measure(tidegate: Tidegate, log: Path, lines: int) -> tuple[float, float, fl
     return time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def run(tidegate: Tidegate, lines: int, folder: Path) -> bool:
+def run(tidegate: Tidegate, lines: int, folder: Path, at_least: float) -> bool:
     tidegate.configure(CONFIG)
     print_header("format", "million lines a second", "per CPU second", "peak MB", "with a tenth of the lines")
     passed = True
@@ -82,5 +82,5 @@ def run(tidegate: Tidegate, lines: int, folder: Path) -> bool:
         print_row(
             name, f"{lines / seconds / 1e6:.1f}", f"{lines / cpu / 1e6:.1f}", f"{memory:.0f}", f"{small_memory:.0f}"
         )
-        passed &= lines / seconds >= 1e6
+        passed &= lines / seconds >= at_least
     return passed

@@ -19,6 +19,7 @@ LOOPBACK = "127.0.0.1"
 PROXY_CORE = 0
 LOAD_CORE = 1
 WAIT_SECONDS = 180
+EXIT_SECONDS = 5
 """LiteLLM takes half a minute of CPU time to start."""
 
 
@@ -84,6 +85,11 @@ def serve(command: Sequence[str], cores: int | str, log: Path, is_ready: Callabl
             error.add_note("\n  ".join([f"{log.name} ends with:", *last_lines]))
         raise
     finally:
+        if "LLVM_PROFILE_FILE" in os.environ:
+            # A build that counts its branches writes the counts only at an orderly exit.
+            server.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(EXIT_SECONDS)
         # Nothing is worth draining, and the group takes nginx's worker along with its master.
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
