@@ -19,8 +19,8 @@ LOOPBACK = "127.0.0.1"
 PROXY_CORE = 0
 LOAD_CORE = 1
 WAIT_SECONDS = 180
-EXIT_SECONDS = 5
 """LiteLLM takes half a minute of CPU time to start."""
+EXIT_SECONDS = 5
 
 
 def find_program(name: str) -> str:

@@ -105,7 +105,7 @@ impl<'a> Pods<'a> {
         wanted.cloned().ok_or("the Service has no such port")
     }
 
-    pub fn speak_h2c(&self, service: &Id, port: &str) -> bool {
+    pub fn port_speaks_h2c(&self, service: &Id, port: &str) -> bool {
         Self::port(self.cluster, service, port).is_ok_and(|port| speaks_h2c(&port))
     }
 

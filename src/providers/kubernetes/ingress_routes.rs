@@ -162,7 +162,7 @@ impl<'a> Routes<'a> {
             self.problems
                 .extend(self.pods.servers(&service, port).err().map(|why| format!("backend {backend}: {why}")));
             let mut upstream = Upstream { servers: Vec::new(), ..settings.template.upstream.clone() };
-            if upstream.protocol == Protocol::Auto && self.pods.speak_h2c(&service, port) {
+            if upstream.protocol == Protocol::Auto && self.pods.port_speaks_h2c(&service, port) {
                 upstream.protocol = Protocol::Http2;
             }
             self.supplies.push(Supply {

@@ -1,4 +1,4 @@
-//! Keeps objects as compressed JSON text, and parses one when it is asked for. That takes a tenth of the memory of their
+//! Keeps objects as compressed JSON text, and parses one when it is asked for. That takes far less memory than their
 //! structs. They have no labels and no annotations.
 
 use std::marker::PhantomData;
