@@ -202,6 +202,55 @@ fn a_redis_cluster_conforms() {
     conforms(&cluster.store(), 40);
 }
 
+/// Asks twice for each of 60 counters in one batch, and checks that each was charged `before` times until now.
+fn charge_batch(subject: &Subject, before: u64) {
+    let rule = rule(Algorithm::FixedWindow, "1000/h");
+    let ask = |index: u8| [ask(Fingerprint::of(&[&[index % 60]]), rule, 1, TAKE)].into();
+    let replies = subject.decide(&(0..120).map(ask).collect::<Vec<_>>(), START);
+    let remaining: Vec<_> = replies.iter().map(|reply| reply.verdict.remaining).collect();
+    assert_eq!(remaining, [[999 - before; 60], [998 - before; 60]].concat());
+}
+
+#[test]
+#[ignore = "needs Redis: run scripts/test"]
+fn a_batch_takes_one_script_for_each_node_and_stays_exact_while_a_slot_moves() {
+    let cluster = Cluster::start();
+    for node in &cluster.0 {
+        // What the manual says that a user needs.
+        let rights = "+@scripting +time +mget +set +@hash +pexpire +select +cluster +asking";
+        assert_eq!(node.cli(&format!("acl setuser gateway on >secret ~tidegate:* {rights}")), "OK");
+    }
+    let subject = Subject::on(&format!("{}, username: gateway, password: secret", cluster.store()));
+    let mut charges = (0..).step_by(2);
+    let mut scripts_for_batch = || {
+        let scripts = || cluster.0.iter().map(Redis::script_calls).sum::<u64>();
+        let before = charges.next().unwrap();
+        let scripts_before = if before == 0 { 0 } else { scripts() };
+        charge_batch(&subject, before);
+        scripts() - scripts_before
+    };
+    assert_eq!([scripts_for_batch(), scripts_for_batch()], [3, 3]);
+
+    let [from, to, _] = &cluster.0;
+    let key = from.cli("randomkey");
+    let slot = from.cli(&format!("cluster keyslot {key}"));
+    let [from_id, to_id] = [from, to].map(|node| node.cli("cluster myid"));
+    assert_eq!(to.cli(&format!("cluster setslot {slot} importing {from_id}")), "OK");
+    assert_eq!(from.cli(&format!("cluster setslot {slot} migrating {to_id}")), "OK");
+    assert_eq!(scripts_for_batch(), 3);
+    for key in from.cli(&format!("cluster getkeysinslot {slot} 100")).lines() {
+        assert_eq!(from.cli(&format!("migrate 127.0.0.1 {} {key} 0 5000", to.port)), "OK");
+    }
+    assert!(scripts_for_batch() > 3);
+    for node in [to, from] {
+        assert_eq!(node.cli(&format!("cluster setslot {slot} node {to_id}")), "OK");
+    }
+    eventually("batches are whole again", || {
+        pause(100);
+        scripts_for_batch() == 3
+    });
+}
+
 #[test]
 #[ignore = "needs Redis: run scripts/test"]
 fn a_sentinel_master_conforms() {

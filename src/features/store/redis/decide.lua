@@ -1,5 +1,6 @@
--- Answers a batch of requests, one for each of KEYS. ARGV[1] holds them as packing.rs packs them. ARGV[2], if
--- given, replaces the server's clock. Each key is read once and written at most once.
+-- Answers a batch of requests, one for each key. ARGV[1] holds them as packing.rs packs them. ARGV[2], if it is a
+-- number, replaces the server's clock. The keys are KEYS, or else the rest of ARGV; cluster.rs says why. Every key is
+-- read before any is written.
 --
 -- A stored value is the rule that it was charged under, the time, and the algorithm's own state.
 local TAKE, TAKE_IF_FREE, REFUND, RESET, REFUND_LATEST, TAKE_ON_CREDIT, OVERDRAW = 1, 2, 4, 5, 6, 7, 8
@@ -50,7 +51,14 @@ local function account_of(key, saved, rule, used_if_lost)
   return account
 end
 
-local saved = {}
+local keys, saved = KEYS, {}
+if #KEYS == 0 then
+  keys = {}
+  for index = 1, #ARGV - 2 do
+    -- One command cannot span slots. This fails if the key is on another node.
+    keys[index], saved[index] = ARGV[index + 2], redis.call('MGET', ARGV[index + 2])[1]
+  end
+end
 for first = 1, #KEYS, 1000 do
   for offset, value in ipairs(redis.call('MGET', unpack(KEYS, first, min(first + 999, #KEYS)))) do
     saved[first + offset - 1] = value
@@ -79,7 +87,7 @@ local function settle_group()
   group_size, is_group_admitted = 0, true
 end
 
-for index, key in ipairs(KEYS) do
+for index, key in ipairs(keys) do
   local joins_group, action, cost, argument, used_if_lost, rule_at =
     unpack_at('<BBddd', ARGV[1], (index - 1) * ASK_BYTES + 1)
   if joins_group == 0 then

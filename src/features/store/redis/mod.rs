@@ -1,11 +1,11 @@
 //! Redis as a store: one server, a cluster, or a master that sentinels name. All the work is done by scripts.
 
+mod cluster;
 mod packing;
 mod script;
 mod sentinels;
 mod target;
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use futures_util::future::{join_all, try_join_all};
@@ -16,6 +16,7 @@ use super::request::{FORMAT, Group, SharedEntry, SharedMap, StoreReply, StoreReq
 use super::session::{Failure, ROUND_TRIPS_TO_CONNECT, in_time};
 use crate::config::stores as config;
 use crate::policy::{MILLISECOND, Micros};
+use cluster::SlotMap;
 use script::{Call, Script};
 use target::{Connection, Target};
 
@@ -42,6 +43,7 @@ static MEMORY_INFO: LazyLock<Script> =
 pub struct Session {
     target: Arc<Target>,
     prefix: String,
+    slots: SlotMap,
     /// Each call takes the connection out, so that a cancelled call closes it.
     connection: Option<Connection>,
     /// Connecting continues after the call that started it is cancelled, because it may take longer than a call's
@@ -51,54 +53,34 @@ pub struct Session {
 
 impl Clone for Session {
     fn clone(&self) -> Self {
-        Self { target: self.target.clone(), prefix: self.prefix.clone(), connection: None, connecting: None }
+        Self::unconnected(self.target.clone(), self.prefix.clone())
     }
 }
 
 impl Session {
     pub fn new(config: &config::Redis, prefix: &str, timeout: Micros) -> Self {
-        let target = Arc::new(Target::new(config, timeout));
-        Self { target, prefix: format!("{prefix}:{FORMAT}"), connection: None, connecting: None }
+        Self::unconnected(Arc::new(Target::new(config, timeout)), format!("{prefix}:{FORMAT}"))
+    }
+
+    fn unconnected(target: Arc<Target>, prefix: String) -> Self {
+        Self { target, prefix, slots: SlotMap::default(), connection: None, connecting: None }
     }
 
     pub async fn decide(&mut self, groups: &[Group], now: Option<Micros>) -> Result<Vec<StoreReply>, Failure> {
+        if self.target.is_cluster() {
+            return self.decide_on_cluster(groups.iter().flatten(), now).await;
+        }
+        let keys: Vec<_> = groups.iter().flatten().map(|request| self.key_of(request)).collect();
         let requests = groups.iter().flat_map(|group| (0..).zip(group).map(|(index, request)| (request, index > 0)));
-        if !self.target.is_cluster() {
-            let call = self.call_for(requests, now);
-            return Ok(self
-                .run::<Vec<u8>>(&[call])
-                .await?
-                .iter()
-                .flat_map(|packed| packing::replies(packed))
-                .collect());
-        }
-        // The keys of one call must share a slot, so each key gets a call of its own.
-        let mut by_counter = HashMap::<_, Vec<(usize, &StoreRequest)>>::new();
-        for (place, (request, _)) in requests.enumerate() {
-            by_counter.entry((&request.limit, request.counter)).or_default().push((place, request));
-        }
-        let call_for = |requests: &Vec<(usize, &StoreRequest)>| {
-            self.call_for(requests.iter().map(|(_, request)| (*request, false)), now)
-        };
-        let calls: Vec<_> = by_counter.values().map(call_for).collect();
-        let mut replies = vec![StoreReply::default(); groups.iter().map(Group::len).sum()];
-        for (requests, packed) in by_counter.values().zip(self.run::<Vec<u8>>(&calls).await?) {
-            requests.iter().zip(packing::replies(&packed)).for_each(|((place, _), reply)| replies[*place] = reply);
-        }
-        Ok(replies)
+        let packed = self.run::<Vec<u8>>(&[DECIDE.call(&keys, packing::arguments(requests, now))]).await?;
+        Ok(packed.iter().flat_map(|packed| packing::replies(packed)).collect())
     }
 
-    /// The flag says whether a request is in the same group as the one before it.
-    fn call_for<'a>(&self, requests: impl Iterator<Item = (&'a StoreRequest, bool)>, now: Option<Micros>) -> Call {
-        let (mut keys, mut packed) = (Vec::new(), Vec::new());
-        for (request, joins_group) in requests {
-            let mut key = String::with_capacity(self.prefix.len() + request.limit.len() + 40);
-            key.extend([&self.prefix, ":limit:", &request.limit, ":"]);
-            request.counter.write_hex(&mut key);
-            keys.push(key);
-            packing::put_request(&mut packed, request, joins_group);
-        }
-        DECIDE.call(&keys, (packed, now))
+    fn key_of(&self, request: &StoreRequest) -> String {
+        let mut key = String::with_capacity(self.prefix.len() + request.limit.len() + 40);
+        key.extend([&self.prefix, ":limit:", &request.limit, ":"]);
+        request.counter.write_hex(&mut key);
+        key
     }
 
     pub async fn shared_map(&mut self, name: &str, entries: &[SharedEntry<'_>]) -> Result<SharedMap, Failure> {
@@ -171,11 +153,9 @@ impl Session {
             Ok(connection) => connection,
             Err(error) => return Ok(Err(error)),
         };
-        let answers = in_time(timeout, join_all(calls.iter().map(|call| connection.run(&call.by_hash)))).await?;
+        let answers = in_time(timeout, join_all(calls.iter().map(|call| connection.run(call)))).await?;
         let complete = async |(call, answer): (&Call, RedisResult<T>)| match answer {
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                connection.run(&call.with_code()).await
-            }
+            Err(error) if script::is_missing(&error) => connection.run(&call.with_code()).await,
             answer => answer,
         };
         let results = in_time(timeout, try_join_all(calls.iter().zip(answers).map(&complete))).await?;

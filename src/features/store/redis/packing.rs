@@ -2,10 +2,25 @@
 //! numbers. A rule's bytes are also stored with each counter, so their layout is part of the stored format.
 
 use crate::features::store::request::{Action, StoreReply, StoreRequest};
+use crate::policy::Micros;
 use crate::policy::limiter::{Algorithm, Bucket, Rule, SlidingWindow, Verdict};
 use crate::policy::rate::Period;
 
-pub fn put_request(out: &mut Vec<u8>, request: &StoreRequest, joins_group: bool) {
+const REQUEST_BYTES: usize = 59;
+
+/// The script's first two arguments. The flag says whether a request is in the same group as the one before it.
+pub fn arguments<'a>(
+    requests: impl Iterator<Item = (&'a StoreRequest, bool)>,
+    now: Option<Micros>,
+) -> (Vec<u8>, String) {
+    let mut packed = Vec::with_capacity(requests.size_hint().0 * REQUEST_BYTES);
+    for (request, joins_group) in requests {
+        put_request(&mut packed, request, joins_group);
+    }
+    (packed, now.map(|now| now.to_string()).unwrap_or_default())
+}
+
+fn put_request(out: &mut Vec<u8>, request: &StoreRequest, joins_group: bool) {
     let (action, argument) = match request.action {
         Action::Take { most } => (1, most),
         Action::TakeIfFree { most } => (2, most),

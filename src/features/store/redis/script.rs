@@ -1,7 +1,8 @@
 //! Calls a Lua script. If a server does not have the script, its source is sent to that server alone. `SCRIPT LOAD` is
 //! avoided because it goes to every node of a cluster, and waits for those that are stuck.
 
-use redis::{Cmd, ToRedisArgs};
+use redis::cluster_routing::Route;
+use redis::{Cmd, ErrorKind, RedisError, ServerErrorKind, ToRedisArgs};
 
 pub struct Script {
     code: &'static str,
@@ -9,8 +10,11 @@ pub struct Script {
 }
 
 pub struct Call {
-    script: &'static Script,
-    pub by_hash: Cmd,
+    /// Empty if the command is not a script.
+    code: &'static str,
+    pub command: Cmd,
+    /// The call goes to this node of a cluster, and gives nil if the node refuses it.
+    pub attempted_on: Option<Route>,
 }
 
 impl Script {
@@ -18,22 +22,34 @@ impl Script {
         Self { code, hash: redis::Script::new(code).get_hash().to_owned() }
     }
 
-    pub fn call(&'static self, keys: &[String], arguments: impl ToRedisArgs) -> Call {
-        let mut by_hash = redis::cmd("EVALSHA");
-        by_hash.arg(&self.hash).arg(keys.len()).arg(keys).arg(arguments);
-        Call { script: self, by_hash }
+    pub fn call(&self, keys: &[impl ToRedisArgs], arguments: impl ToRedisArgs) -> Call {
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(&self.hash).arg(keys.len()).arg(keys).arg(arguments);
+        Call { code: self.code, ..Call::plain(command) }
     }
 }
 
 impl Call {
-    pub fn with_code(&self) -> Cmd {
+    pub fn plain(command: Cmd) -> Self {
+        Self { code: "", command, attempted_on: None }
+    }
+
+    pub fn attempted_on(self, node: Route) -> Self {
+        Self { attempted_on: Some(node), ..self }
+    }
+
+    pub fn with_code(&self) -> Self {
         let mut whole = redis::cmd("EVAL");
-        whole.arg(self.script.code);
-        for argument in self.by_hash.args_iter().skip(2) {
+        whole.arg(self.code);
+        for argument in self.command.args_iter().skip(2) {
             if let redis::Arg::Simple(bytes) = argument {
                 whole.arg(bytes);
             }
         }
-        whole
+        Self { command: whole, ..*self }
     }
+}
+
+pub fn is_missing(error: &RedisError) -> bool {
+    error.kind() == ErrorKind::Server(ServerErrorKind::NoScript)
 }

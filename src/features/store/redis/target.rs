@@ -8,12 +8,14 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClientBuilder;
 use redis::cluster_async::ClusterConnection;
+use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
-    IntoConnectionInfo, RedisError, RedisResult, TlsCertificates,
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
+    IntoConnectionInfo, RedisError, RedisResult, TlsCertificates, Value,
 };
 
+use super::script::{self, Call};
 use super::sentinels::{self, Address, MasterReport};
 use crate::config::stores::{self as config, Layout};
 use crate::features::store::session::ROUND_TRIPS_TO_CONNECT;
@@ -37,10 +39,20 @@ pub enum Connection {
 }
 
 impl Connection {
-    pub async fn run<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
-        match self {
-            Self::Server(connection, _) => command.query_async(&mut connection.clone()).await,
-            Self::Cluster(connection) => command.query_async(&mut connection.clone()).await,
+    pub async fn run<T: FromRedisValue>(&self, Call { command, attempted_on, .. }: &Call) -> RedisResult<T> {
+        match (self, attempted_on) {
+            (Self::Server(connection, _), _) => command.query_async(&mut connection.clone()).await,
+            (Self::Cluster(connection), None) => command.query_async(&mut connection.clone()).await,
+            (Self::Cluster(connection), Some(node)) => {
+                let routing = RoutingInfo::SingleNode(SingleNodeRoutingInfo::SpecificNode(*node));
+                let reply = connection.clone().route_command(command.clone(), routing).await;
+                let reply = match reply.and_then(Value::extract_error) {
+                    // Only an error that the server sent has a code.
+                    Err(error) if error.code().is_some() && !script::is_missing(&error) => Value::Nil,
+                    reply => reply?,
+                };
+                Ok(T::from_redis_value(reply)?)
+            }
         }
     }
 }
