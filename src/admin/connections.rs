@@ -52,6 +52,7 @@ impl Connections {
         });
         loop {
             let (stream, peer) = acceptor.next().await;
+            let Ok(stream) = TcpStream::from_std(stream) else { continue };
             self.make_room();
             self.serve(stream, peer, tls.clone());
             // Yield, so that in a burst each connection is read before later ones can displace it.

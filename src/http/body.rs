@@ -10,6 +10,7 @@ use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use smallvec::SmallVec;
 
+use super::client::Reads;
 use super::request_body::RequestBody;
 use super::source::Source;
 use super::{Cause, grpc};
@@ -39,6 +40,11 @@ pub trait Watcher {
     /// The client has this to take before it is ready for more. It may be empty.
     fn data(&mut self, _data: &Bytes) {}
 
+    /// False if only the length of the data matters. Then it may be shown the placeholder of a spliced piece.
+    fn needs_bytes(&self) -> bool {
+        true
+    }
+
     /// The client is ready for more, and the upstream has sent none yet.
     fn waiting(&mut self) {}
 
@@ -46,6 +52,10 @@ pub trait Watcher {
 }
 
 impl<F: FnOnce(Ending)> Watcher for F {
+    fn needs_bytes(&self) -> bool {
+        false
+    }
+
     fn end(self: Box<Self>, ending: Ending) {
         self(ending);
     }
@@ -165,10 +175,11 @@ impl Body {
         }
     }
 
-    /// A transfer that stalls holds what it has read, so reads are small unless its client has proved to be quick.
-    pub fn allow_large_reads(&mut self, are_allowed: bool) {
-        if let Some(Stream { source: Source::Http1(incoming), .. }) = self.stream.as_deref_mut() {
-            incoming.allow_large_reads(are_allowed);
+    /// Only whoever writes the body to its client may allow splicing.
+    pub fn allow(&mut self, reads: Reads) {
+        if let Some(Stream { source: Source::Http1(incoming), watchers, .. }) = self.stream.as_deref_mut() {
+            let needs_bytes = matches!(reads, Reads::Spliced(_)) && watchers.iter().any(|each| each.needs_bytes());
+            incoming.allow(if needs_bytes { Reads::Large } else { reads });
         }
     }
 

@@ -20,6 +20,8 @@ static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 
 /// The most header lines in an HTTP/1 head. hyper reserves room for this many each time that it parses one.
 pub const MAX_COUNT: usize = 2_000;
+/// A smaller map would have to grow for an answer's headers.
+const MIN_SPARE_CAPACITY: usize = 12;
 /// A larger map is not worth its memory as a spare.
 const MAX_SPARE_CAPACITY: usize = 200;
 
@@ -69,10 +71,10 @@ pub fn number(number: u64) -> HeaderValue {
     value(|text| put_number(text, number))
 }
 
-/// The present second, for `Date`.
-pub fn date() -> HeaderValue {
+/// The value of `Date` at a time from the process's clock.
+pub fn date(time: Micros) -> HeaderValue {
     thread_local!(static LAST: RefCell<(u64, HeaderValue)> = const { RefCell::new((0, HeaderValue::from_static(""))) });
-    let now = clock::wall_time(clock::now()) / SECOND;
+    let now = clock::wall_time(time) / SECOND;
     LAST.with_borrow_mut(|(second, text)| {
         if *second != now
             && let Ok(fresh) = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(now)).try_into()
@@ -98,11 +100,11 @@ pub fn put_number(text: &mut BytesMut, number: u64) {
 
 /// An empty map, with the room that an earlier request left in it.
 pub fn spare_map() -> HeaderMap {
-    free_list::take(&SPARE_MAPS).unwrap_or_else(|| HeaderMap::with_capacity(12))
+    free_list::take(&SPARE_MAPS).unwrap_or_else(|| HeaderMap::with_capacity(MIN_SPARE_CAPACITY))
 }
 
 pub fn recycle(mut map: HeaderMap) {
-    if map.capacity() <= MAX_SPARE_CAPACITY {
+    if (MIN_SPARE_CAPACITY..=MAX_SPARE_CAPACITY).contains(&map.capacity()) {
         map.clear();
         free_list::keep(&SPARE_MAPS, map);
     }

@@ -64,8 +64,12 @@ pub fn sheds(priority: Priority) -> bool {
 /// Whether there is room for work that no client waits for, such as a mirror's copy. It ends before any request is shed.
 pub fn has_spare_capacity() -> bool {
     RECENT_LATENESS.get().iter().any(|late| *late < SPARE_LATENESS)
-        && (socket::open_count() as f64) < *FILE_LIMIT as f64 * SPARE_FILE_SHARE
+        && has_spare_files()
         && budget::has_room(budget::Purpose::SpareCopy, 0)
+}
+
+pub fn has_spare_files() -> bool {
+    (socket::open_count() as f64) < *FILE_LIMIT as f64 * SPARE_FILE_SHARE
 }
 
 /// Whether a request of this priority must do without a new socket.

@@ -53,6 +53,7 @@ pub struct Handled {
     pub response: Response,
     /// Keep this until the body has been sent. Dropping it writes the log line and the trace.
     pub record: Option<Box<OpenRecord>>,
+    pub answered: Micros,
 }
 
 impl Frontend {
@@ -256,7 +257,7 @@ impl Frontend {
         let masked_path = self.ticket_in(request).map(|_| queue::LOCATION);
         let latency = clock::now() - arrived;
         let completion = Completion { request, masked_path, route, exchange: None, disposition, arrived, latency };
-        Box::new(Handled { response, record: self.record(&completion) })
+        Box::new(Handled { response, record: self.record(&completion), answered: arrived + latency })
     }
 
     /// Records a request whose head hyper could not read. hyper has already answered it.
@@ -340,7 +341,7 @@ impl<'a> InProgress<'a> {
         }
         self.route.response_filters.run(&self.exchange, &mut response);
         fit_to_protocol(request, &mut response);
-        Handled { response, record: self.record(disposition) }
+        Handled { response, record: self.record(disposition), answered: self.exchange.now() }
     }
 
     fn record(&mut self, disposition: Disposition) -> Option<Box<OpenRecord>> {

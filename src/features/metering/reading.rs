@@ -207,6 +207,10 @@ struct ByteCount {
 }
 
 impl Watcher for ByteCount {
+    fn needs_bytes(&self) -> bool {
+        false
+    }
+
     fn data(&mut self, data: &Bytes) {
         self.bytes += data.len() as u64;
     }

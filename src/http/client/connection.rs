@@ -11,19 +11,22 @@ use bytes::{Buf, Bytes, BytesMut};
 use http::{Response, StatusCode};
 use http_body::Frame;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::either::Either;
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::request::Encoder;
 use super::response::{Decoder, Head, HeadParser, Step};
 use super::{Error, header_case};
-use crate::net::socket::{LARGE_BUFFERS, Socket, Transport};
+use crate::net::socket::{LARGE_BUFFERS, Socket, SocketKey, Transport};
 
 const HEAD_READ: usize = 4 << 10;
 /// What a slow reader of a large answer costs.
 const SMALL_READ: usize = 16 << 10;
 /// The rest of a body is read at once if it is shorter than this.
 const LAST_READ: usize = 48 << 10;
+/// Less than this is copied more cheaply than it is spliced.
+const LEAST_SPLICE: u64 = 16 << 10;
 
 thread_local! {
     /// The rest of the last buffer for a head. Most answers have been passed on before the next is read, on whichever
@@ -41,7 +44,7 @@ struct State {
     /// `None` once the request's body has failed, or an upgrade has taken the stream.
     stream: Option<Transport<Socket>>,
     received: Bytes,
-    may_read_much: bool,
+    reads: Reads,
     /// What is still to be written.
     request: Option<Encoder>,
     /// Writes the rest of a request that was answered early, whether or not the answer is being read.
@@ -54,6 +57,16 @@ struct State {
     body_failure: Option<Error>,
     /// False from the start of a request until a head that allows another.
     keeps_alive: bool,
+}
+
+/// How a body is read. A transfer that stalls holds what it has read, so reads are small unless its client has proved
+/// to be quick.
+#[derive(Clone, Copy)]
+pub enum Reads {
+    Small,
+    Large,
+    /// Large, and where possible passed to this socket without a copy. Such a piece is given as its placeholder.
+    Spliced(SocketKey),
 }
 
 pub struct Options {
@@ -79,7 +92,7 @@ impl Connection {
         Self(Rc::new(RefCell::new(State {
             stream: Some(stream),
             received: Bytes::new(),
-            may_read_much: false,
+            reads: Reads::Small,
             request: None,
             upload: None,
             write_failure: None,
@@ -93,7 +106,7 @@ impl Connection {
     pub fn send(&self, request: Encoder, options: Options) -> ResponseFuture {
         let (is_head_request, mut state) = (request.is_head_request, self.0.borrow_mut());
         state.request = Some(request);
-        (state.keeps_alive, state.may_read_much) = (false, false);
+        (state.keeps_alive, state.reads) = (false, Reads::Small);
         ResponseFuture { connection: self.clone(), parser: HeadParser::default(), is_head_request, options }
     }
 
@@ -191,7 +204,10 @@ impl State {
             if self.request.is_some() {
                 self.body_reader = Some(cx.waker().clone());
             }
-            let usual = if self.may_read_much { LARGE_BUFFERS } else { SMALL_READ };
+            if let Some(placeholder) = ready!(self.poll_splice(cx))? {
+                return Poll::Ready(Ok(Some(Frame::data(placeholder))));
+            }
+            let usual = if matches!(self.reads, Reads::Small) { SMALL_READ } else { LARGE_BUFFERS };
             let most = match self.body.bytes_left() {
                 // One byte more than the body shows whether the server has sent too much.
                 Some(left) if left < usual.max(LAST_READ) as u64 => left as usize + 1,
@@ -201,6 +217,21 @@ impl State {
                 self.body.close()?;
             }
         }
+    }
+
+    /// `None` if the next bytes have to be read as usual. Call this only while nothing has been received.
+    fn poll_splice(&mut self, cx: &Context<'_>) -> Poll<Result<Option<Bytes>, Error>> {
+        let (Reads::Spliced(target), Some(Either::Left(socket)), Decoder::Length(left @ LEAST_SPLICE..)) =
+            (self.reads, &self.stream, &mut self.body)
+        else {
+            return Poll::Ready(Ok(None));
+        };
+        let most = (*left).min(LARGE_BUFFERS as u64) as usize;
+        let Some(placeholder) = ready!(socket.poll_splice(target, most, cx)).map_err(Error::Io)? else {
+            return Poll::Ready(Ok(None));
+        };
+        *left -= placeholder.len() as u64;
+        Poll::Ready(if placeholder.is_empty() { Err(Error::Closed) } else { Ok(Some(placeholder)) })
     }
 
     /// Adds about `most` bytes at most to `received`. False at the stream's end. It holds no buffer while it waits.
@@ -318,9 +349,9 @@ impl Incoming {
         Poll::Ready(frame.map(Ok))
     }
 
-    pub fn allow_large_reads(&mut self, are_allowed: bool) {
+    pub fn allow(&mut self, reads: Reads) {
         if let Some(connection) = &self.0 {
-            connection.0.borrow_mut().may_read_much = are_allowed;
+            connection.0.borrow_mut().reads = reads;
         }
     }
 

@@ -9,7 +9,7 @@ pub mod response;
 
 use std::{fmt, io};
 
-pub use connection::{Connection, Incoming, Options, ResponseFuture};
+pub use connection::{Connection, Incoming, Options, Reads, ResponseFuture};
 pub use request::{Encoder, HeadWriter};
 
 #[derive(Debug)]

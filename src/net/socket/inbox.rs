@@ -1,15 +1,16 @@
 //! What has been read for a waiting task, before the task runs.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use rustix::buffer::spare_capacity;
 use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncRead, Interest, ReadBuf};
-use tokio::net::TcpStream;
 
 use super::spare;
+use super::stream::Stream;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -20,12 +21,13 @@ pub struct Inbox {
     reader: Option<Waker>,
     /// The last read was large, so the next is better made straight into the reader's buffer.
     is_bulky: bool,
+    has_been_read: bool,
 }
 
 impl Inbox {
     pub fn poll_read(
         &mut self,
-        stream: &mut TcpStream,
+        stream: &mut Stream,
         relay: &Waker,
         cx: &Context<'_>,
         buffer: &mut ReadBuf<'_>,
@@ -33,6 +35,10 @@ impl Inbox {
         if let Some(reader) = &mut self.reader {
             reader.clone_from(cx.waker());
             return Poll::Pending;
+        }
+        // A client sends as soon as it has connected, so its first bytes are often there before anyone waits.
+        if !std::mem::replace(&mut self.has_been_read, true) {
+            self.fill(stream);
         }
         if !self.bytes.is_empty() {
             let length = self.bytes.len().min(buffer.remaining());
@@ -46,7 +52,7 @@ impl Inbox {
             return Poll::Ready(ending);
         }
         let before = buffer.filled().len();
-        let polled = Pin::new(stream).poll_read(&mut Context::from_waker(relay), buffer);
+        let polled = Pin::new(stream.registered()?).poll_read(&mut Context::from_waker(relay), buffer);
         match polled {
             Poll::Ready(_) => self.is_bulky = buffer.filled().len() - before >= spare::LEAST_CAPACITY,
             Poll::Pending => self.reader = Some(cx.waker().clone()),
@@ -54,17 +60,53 @@ impl Inbox {
         polled
     }
 
+    /// Nothing has been read ahead, and nobody waits.
+    pub fn is_idle(&self) -> bool {
+        self.bytes.is_empty() && self.ending.is_none() && self.reader.is_none()
+    }
+
+    /// Lets `read` take from the socket itself. The inbox must be idle.
+    pub fn poll_directly<T>(
+        &mut self,
+        stream: &mut Stream,
+        relay: &Waker,
+        cx: &Context<'_>,
+        read: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+    ) -> Poll<io::Result<T>> {
+        self.is_bulky = true;
+        let polled = stream.poll_io(Interest::READABLE, relay, read);
+        if polled.is_pending() {
+            self.reader = Some(cx.waker().clone());
+        }
+        polled
+    }
+
+    /// Ready once the stream has ended or failed with nothing left to read. Call it from the task that reads.
+    pub fn poll_closed(&mut self, stream: &mut Stream, relay: &Waker, cx: &Context<'_>) -> Poll<()> {
+        while self.is_idle() {
+            match stream.poll_ready(Interest::READABLE, relay) {
+                Poll::Ready(Ok(())) => self.fill(stream),
+                Poll::Ready(failure) => self.ending = Some(failure),
+                Poll::Pending => self.reader = Some(cx.waker().clone()),
+            }
+        }
+        if self.ending.is_some() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
     /// Reads for the task that waits, if one does, and wakes it.
-    pub fn receive(&mut self, stream: &TcpStream) {
+    pub fn receive(&mut self, stream: &Stream) {
         let Some(reader) = self.reader.take() else { return };
         reader.wake();
-        if self.is_bulky {
-            return;
+        if !self.is_bulky {
+            self.fill(stream);
         }
+    }
+
+    fn fill(&mut self, stream: &Stream) {
         self.bytes = spare::take();
         let room = self.bytes.capacity();
-        let read = stream.try_io(Interest::READABLE, || {
-            match recv(stream, spare_capacity(&mut self.bytes), RecvFlags::empty())?.0 {
+        let read = stream.try_io(Interest::READABLE, |socket| {
+            match recv(socket, spare_capacity(&mut self.bytes), RecvFlags::empty())?.0 {
                 // A short read has emptied the socket. Saying so spares the call that would find that out.
                 length if (1..room).contains(&length) => Err(ErrorKind::WouldBlock.into()),
                 _ => Ok(()),

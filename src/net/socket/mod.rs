@@ -7,6 +7,8 @@ mod inbox;
 mod outbox;
 mod paced;
 pub mod spare;
+mod splice;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +22,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use slab::Slab;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -32,6 +35,8 @@ pub use paced::{LARGE_BUFFERS, Pace, Paced};
 use crate::base::system::budget::{self, Purpose};
 use inbox::Inbox;
 use outbox::Outbox;
+use splice::Pipe;
+use stream::Stream;
 
 /// A stream in the clear, or under TLS.
 pub type Transport<T> = Either<T, Box<TlsStream<T>>>;
@@ -42,8 +47,12 @@ pub struct Socket {
     _stays_on_its_thread: PhantomData<Rc<()>>,
 }
 
+/// Names a socket that hyper owns. Use it only while that socket is open.
+#[derive(Clone, Copy, Debug)]
+pub struct SocketKey(u32);
+
 struct Open {
-    stream: TcpStream,
+    stream: Stream,
     inbox: Inbox,
     outbox: Outbox,
     /// The runtime wakes this, and it wakes the task.
@@ -57,13 +66,33 @@ thread_local!(static SOCKETS: RefCell<Slab<Open>> = const { RefCell::new(Slab::n
 
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
-/// In the whole process.
+/// In the whole process, with the ends of pipes.
 pub fn open_count() -> usize {
     OPEN.load(Relaxed)
 }
 
+impl SocketKey {
+    pub fn is_registered(self) -> bool {
+        with_open(self.0 as usize, |open| open.stream.is_registered())
+    }
+
+    /// Ready once the peer has closed, and all that it sent has been read. Call it from the task that reads.
+    pub fn poll_closed(self, cx: &Context<'_>) -> Poll<()> {
+        with_open(self.0 as usize, |open| open.inbox.poll_closed(&mut open.stream, &open.relay, cx))
+    }
+}
+
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
+        Self::of(Stream::Registered(stream))
+    }
+
+    /// The stream must not block.
+    pub fn accepted(stream: std::net::TcpStream) -> Self {
+        Self::of(Stream::Unregistered(stream))
+    }
+
+    fn of(stream: Stream) -> Self {
         OPEN.fetch_add(1, Relaxed);
         let key = SOCKETS.with_borrow_mut(|sockets| {
             let relay = Arc::new(Relay(sockets.vacant_key())).into();
@@ -73,12 +102,41 @@ impl Socket {
     }
 
     pub fn reset_on_drop(&self) {
-        _ = self.with(|open| SockRef::from(&open.stream).set_linger(Some(Duration::ZERO)));
+        _ = self.with(|open| SockRef::from(&open.stream.fd()?).set_linger(Some(Duration::ZERO)));
+    }
+
+    pub fn key(&self) -> SocketKey {
+        SocketKey(self.key as u32)
+    }
+
+    /// Takes up to `most` bytes for `target` without copying them, and returns their placeholder, which must be written
+    /// to `target` unchanged. It is empty at the stream's end. `None` if these bytes have to be read as usual.
+    pub fn poll_splice(&self, target: SocketKey, most: usize, cx: &Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+        SOCKETS.with_borrow_mut(|sockets| {
+            let Some((Open { stream, inbox, relay, .. }, target)) = sockets.get2_mut(self.key, target.0 as usize)
+            else {
+                return Poll::Ready(Ok(None));
+            };
+            let Some(mut pipe) = (inbox.is_idle() && target.outbox.takes_pipe()).then(Pipe::take).flatten() else {
+                return Poll::Ready(Ok(None));
+            };
+            let polled = inbox.poll_directly(stream, relay, cx, |socket| pipe.fill(socket, most));
+            if pipe.is_empty() {
+                pipe.give_back()
+            } else {
+                target.outbox.queue_pipe(pipe)
+            }
+            polled.map_ok(Some)
+        })
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Open) -> T) -> T {
-        SOCKETS.with_borrow_mut(|sockets| work(&mut sockets[self.key]))
+        with_open(self.key, work)
     }
+}
+
+fn with_open<T>(key: usize, work: impl FnOnce(&mut Open) -> T) -> T {
+    SOCKETS.with_borrow_mut(|sockets| work(&mut sockets[key]))
 }
 
 /// Does nothing if the socket has closed. If another has its key by now, that one is only looked at needlessly.
@@ -102,8 +160,10 @@ impl Drop for Socket {
     fn drop(&mut self) {
         OPEN.fetch_sub(1, Relaxed);
         // This fails only while the thread is ending, and then the stream has been closed already.
-        if let Ok(Open { stream, mut outbox, .. }) = SOCKETS.try_with(|sockets| sockets.borrow_mut().remove(self.key)) {
-            outbox.send(&stream, Waker::noop());
+        if let Ok(Open { mut stream, mut outbox, .. }) =
+            SOCKETS.try_with(|sockets| sockets.borrow_mut().remove(self.key))
+        {
+            outbox.send(&mut stream, Waker::noop());
         }
     }
 }
@@ -132,21 +192,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.with(|Open { stream, outbox, relay, .. }| {
-            let length = slices.iter().map(|slice| slice.len()).sum();
-            outbox.limit_unsent(length, stream);
-            if outbox.hold(slices, length, self.key) {
-                return Poll::Ready(Ok(length));
-            }
-            ready!(outbox.poll_sent(stream, relay, cx))?;
-            loop {
-                ready!(stream.poll_write_ready(cx))?;
-                match stream.try_write_vectored(slices) {
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                    written => return Poll::Ready(written.inspect(|length| outbox.note_written(*length, stream))),
-                }
-            }
-        })
+        self.with(|open| open.outbox.poll_write(&mut open.stream, self.key, &open.relay, cx, slices))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -158,6 +204,6 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|open| open.outbox.poll_shutdown(&open.stream, &open.relay, cx))
+        self.with(|open| open.outbox.poll_shutdown(&mut open.stream, &open.relay, cx))
     }
 }

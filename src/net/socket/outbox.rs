@@ -5,13 +5,15 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
+use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll, Waker, ready};
 
 use rustix::net::SendFlags;
 use socket2::SockRef;
 use tokio::io::Interest;
-use tokio::net::TcpStream;
 
+use super::splice::{self, Pipe};
+use super::stream::Stream;
 use super::{LARGE_BUFFERS, Pace, spare, visit};
 use crate::base::os;
 
@@ -30,8 +32,17 @@ pub struct Outbox {
     failure: Option<ErrorKind>,
     /// Counted until the kernel has been given its limit.
     offered: u32,
-    /// How quickly the peer takes large writes. `None` until the kernel has been given its limit.
-    pace: Option<Box<Pace>>,
+    /// `None` until the kernel has been given its limit.
+    bulk: Option<Box<Bulk>>,
+}
+
+/// What only a connection that carries much needs.
+#[derive(Default)]
+struct Bulk {
+    /// How quickly the peer takes large writes.
+    pace: Pace,
+    /// Holds the bytes that the next placeholder stands for.
+    pipe: Option<Pipe>,
 }
 
 /// The keys of the sockets of this thread that hold bytes.
@@ -45,29 +56,84 @@ struct Batch {
 thread_local!(static BATCH: RefCell<Batch> = RefCell::default());
 
 impl Outbox {
-    /// Call this before each write. A connection that carries little is spared the system call.
-    pub fn limit_unsent(&mut self, length: usize, stream: &TcpStream) {
-        if self.pace.is_none() {
-            self.offered += length.min(MAX_UNSENT_BYTES as usize) as u32;
-            if self.offered >= MAX_UNSENT_BYTES {
-                os::limit_unsent_bytes(stream, MAX_UNSENT_BYTES);
-                self.pace = Some(Box::default());
+    pub fn poll_write(
+        &mut self,
+        stream: &mut Stream,
+        key: usize,
+        relay: &Waker,
+        cx: &Context<'_>,
+        mut slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if self.bulk.as_ref().is_some_and(|bulk| bulk.pipe.is_some()) {
+            match slices.iter().position(|slice| splice::is_placeholder(slice)) {
+                Some(0) => return self.poll_write_from_pipe(stream, relay, cx, slices[0].len()),
+                Some(placeholder) => slices = &slices[..placeholder],
+                None => {}
             }
         }
+        let length = slices.iter().map(|slice| slice.len()).sum();
+        self.limit_unsent(length, stream)?;
+        if self.hold(slices, length, key) {
+            return Poll::Ready(Ok(length));
+        }
+        ready!(self.poll_sent(stream, relay, cx))?;
+        let write = |socket: BorrowedFd<'_>| Ok(rustix::io::writev(socket, slices)?);
+        let written = ready!(stream.poll_io(Interest::WRITABLE, cx.waker(), write))?;
+        Poll::Ready(self.note_written(written, stream))
     }
 
-    /// Call this after a write that was not held. While the peer is quick, the kernel takes a large write whole.
-    pub fn note_written(&mut self, length: usize, stream: &TcpStream) {
-        let Some(pace) = &mut self.pace else { return };
+    /// True if a pipe can be queued, to be sent in the place of its placeholder.
+    pub fn takes_pipe(&self) -> bool {
+        self.bulk.as_ref().is_some_and(|bulk| bulk.pipe.is_none())
+    }
+
+    pub fn queue_pipe(&mut self, pipe: Pipe) {
+        self.bulk.get_or_insert_default().pipe = Some(pipe);
+    }
+
+    fn poll_write_from_pipe(
+        &mut self,
+        stream: &mut Stream,
+        relay: &Waker,
+        cx: &Context<'_>,
+        most: usize,
+    ) -> Poll<io::Result<usize>> {
+        self.send_with(os::SEND_WITH_NEXT, stream, relay);
+        ready!(self.poll_sent(stream, relay, cx))?;
+        let queued = &mut self.bulk.get_or_insert_default().pipe;
+        let pipe = queued.as_mut().ok_or(ErrorKind::BrokenPipe)?;
+        let written = ready!(stream.poll_io(Interest::WRITABLE, cx.waker(), |socket| pipe.drain(socket, most)))?;
+        if let Some(empty) = queued.take_if(|pipe| pipe.is_empty()) {
+            empty.give_back();
+        }
+        Poll::Ready(self.note_written(written, stream))
+    }
+
+    /// A connection that carries little is spared the system call.
+    fn limit_unsent(&mut self, length: usize, stream: &Stream) -> io::Result<()> {
+        if self.bulk.is_none() {
+            self.offered += length.min(MAX_UNSENT_BYTES as usize) as u32;
+            if self.offered >= MAX_UNSENT_BYTES {
+                os::limit_unsent_bytes(stream.fd()?, MAX_UNSENT_BYTES);
+                self.bulk = Some(Box::default());
+            }
+        }
+        Ok(())
+    }
+
+    /// While the peer is quick, the kernel takes a large write whole. Returns `length`.
+    fn note_written(&mut self, length: usize, stream: &Stream) -> io::Result<usize> {
+        let Some(Bulk { pace, .. }) = self.bulk.as_deref_mut() else { return Ok(length) };
         let was_quick = pace.is_quick();
         pace.note_piece(length);
         if pace.is_quick() != was_quick {
-            os::limit_unsent_bytes(stream, if was_quick { MAX_UNSENT_BYTES } else { LARGE_BUFFERS as u32 });
+            os::limit_unsent_bytes(stream.fd()?, if was_quick { MAX_UNSENT_BYTES } else { LARGE_BUFFERS as u32 });
         }
+        Ok(length)
     }
 
     /// False if `slices`, of this `length` together, must be written at once.
-    pub fn hold(&mut self, slices: &[IoSlice<'_>], length: usize, key: usize) -> bool {
+    fn hold(&mut self, slices: &[IoSlice<'_>], length: usize, key: usize) -> bool {
         if self.bytes.len() + length > MAX_HELD_BYTES || self.is_blocked || self.failure.is_some() {
             return false;
         }
@@ -85,7 +151,7 @@ impl Outbox {
         self.is_blocked
     }
 
-    pub fn poll_sent(&mut self, stream: &TcpStream, relay: &Waker, cx: &Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_sent(&mut self, stream: &mut Stream, relay: &Waker, cx: &Context<'_>) -> Poll<io::Result<()>> {
         self.send(stream, relay);
         if self.is_blocked {
             self.writer = Some(cx.waker().clone());
@@ -94,35 +160,29 @@ impl Outbox {
         Poll::Ready(self.failure.map_or(Ok(()), |kind| Err(kind.into())))
     }
 
-    pub fn poll_shutdown(&mut self, stream: &TcpStream, relay: &Waker, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        self.send_with(os::SEND_WITH_SHUTDOWN, stream, relay);
+    pub fn poll_shutdown(&mut self, stream: &mut Stream, relay: &Waker, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.send_with(os::SEND_WITH_NEXT, stream, relay);
         ready!(self.poll_sent(stream, relay, cx))?;
-        Poll::Ready(SockRef::from(stream).shutdown(Shutdown::Write))
+        Poll::Ready(SockRef::from(&stream.fd()?).shutdown(Shutdown::Write))
     }
 
     /// Sends what the kernel takes. If that is not all, `relay` is woken once there is room.
-    pub fn send(&mut self, stream: &TcpStream, relay: &Waker) {
+    pub fn send(&mut self, stream: &mut Stream, relay: &Waker) {
         self.send_with(SendFlags::empty(), stream, relay);
     }
 
-    fn send_with(&mut self, flags: SendFlags, stream: &TcpStream, relay: &Waker) {
+    fn send_with(&mut self, flags: SendFlags, stream: &mut Stream, relay: &Waker) {
         while !self.bytes.is_empty() {
             // This goes straight to the kernel. The C library's call would also guard against thread cancellation.
-            let send = || Ok(rustix::net::send(stream, &self.bytes, flags)?);
-            let error = match stream.try_io(Interest::WRITABLE, send) {
-                Ok(sent) => {
-                    self.bytes.drain(..sent);
-                    continue;
+            let send = |socket: BorrowedFd<'_>| Ok(rustix::net::send(socket, &self.bytes, flags)?);
+            match stream.poll_io(Interest::WRITABLE, relay, send) {
+                Poll::Ready(Ok(sent)) => drop(self.bytes.drain(..sent)),
+                Poll::Ready(Err(error)) => {
+                    self.failure = Some(error.kind());
+                    break;
                 }
-                Err(error) if error.kind() != ErrorKind::WouldBlock => error,
-                Err(_) => match stream.poll_write_ready(&mut Context::from_waker(relay)) {
-                    Poll::Ready(Ok(())) => continue,
-                    Poll::Ready(Err(error)) => error,
-                    Poll::Pending => return self.is_blocked = true,
-                },
-            };
-            self.failure = Some(error.kind());
-            break;
+                Poll::Pending => return self.is_blocked = true,
+            }
         }
         spare::give_back(&mut self.bytes);
         self.is_blocked = false;
@@ -145,7 +205,7 @@ impl Batch {
 
     fn send(&mut self, cx: &Context<'_>) -> Poll<()> {
         for key in self.sockets.drain(..) {
-            visit(key, |open| open.outbox.send(&open.stream, &open.relay));
+            visit(key, |open| open.outbox.send(&mut open.stream, &open.relay));
         }
         self.sender = Some(cx.waker().clone());
         Poll::Pending

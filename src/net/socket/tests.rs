@@ -50,7 +50,7 @@ fn a_reset_does_not_pass_for_the_end() {
 #[test]
 fn held_bytes_leave_once_there_is_room_though_the_writer_has_moved_on() {
     with_pair(async |mut socket, mut peer| {
-        std::future::poll_fn(|cx| socket.with(|open| open.stream.poll_write_ready(cx))).await.unwrap();
+        std::future::poll_fn(|cx| socket.with(|open| open.stream.registered()?.poll_write_ready(cx))).await.unwrap();
         let mut written = 0;
         while !socket.with(|open| open.outbox.is_blocked()) {
             written += socket.write(&[7; 10_000]).await.unwrap();

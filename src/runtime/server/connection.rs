@@ -8,8 +8,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tokio::net::TcpStream;
-
 use super::connection_timers::TimerSlot;
 use super::rewind::{ClientStream, RewindStream};
 use super::tunnel::Tunnel;
@@ -20,7 +18,7 @@ use crate::config::Networks;
 use crate::config::listeners::Clients;
 use crate::http::activity::Activity;
 use crate::http::routing::Peer;
-use crate::net::socket::Socket;
+use crate::net::socket::{Socket, SocketKey};
 use crate::policy::{Micros, SECOND};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -38,6 +36,8 @@ pub struct Connection {
     pub tunnel: Cell<Option<Box<Tunnel>>>,
     /// The last request was HTTP/1.0, where a close is how a body ends.
     pub is_http10: Cell<bool>,
+    /// `None` under TLS.
+    pub plain_socket: Option<SocketKey>,
     /// It came to the rate limit service.
     pub decides: bool,
     listener: SocketAddr,
@@ -58,13 +58,15 @@ pub enum Condition {
     Stuck,
 }
 
-pub fn spawn(worker: &Rc<Worker>, Arrival { stream, peer, listener, place }: Arrival<TcpStream>) {
+pub fn spawn(worker: &Rc<Worker>, Arrival { stream, peer, listener, place }: Arrival) {
+    let socket = Socket::accepted(stream);
     let connection = Rc::new(Connection {
         worker: worker.clone(),
         activity: Rc::default(),
         peer: RefCell::default(),
         tunnel: Cell::default(),
         is_http10: Cell::new(false),
+        plain_socket: listener.tls.is_none().then(|| socket.key()),
         decides: listener.decides,
         listener: listener.address,
         listener_name: listener.name.clone(),
@@ -74,7 +76,6 @@ pub fn spawn(worker: &Rc<Worker>, Arrival { stream, peer, listener, place }: Arr
         _place: place,
     });
     // The large futures are boxed, so that the task, which lasts as long as the connection, stays small.
-    let socket = Socket::new(stream);
     let opening = connection.clone();
     let open = boxed(|| async move {
         let deadline = opening.progress_at.get() + opening.limits().header_timeout;
@@ -151,6 +152,11 @@ impl Connection {
         let limits = self.limits();
         let shortest = limits.header_timeout.min(limits.idle_timeout).min(limits.send_timeout);
         self.worker.connection_timers.set(&self.timer_slot, now + (shortest / 4).min(SECOND));
+    }
+
+    /// Has the watchdog look at the worker's next tick.
+    pub fn watch_soon(&self) {
+        self.worker.connection_timers.set(&self.timer_slot, self.progress_at.get());
     }
 
     /// The watchdog's finding, whenever it is time for one.

@@ -35,6 +35,7 @@ enum Ending {
     Shed,
     Done,
     Failed(hyper::Error),
+    ClientLeft,
     Stuck,
 }
 
@@ -74,13 +75,24 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
         .header_read_timeout(None)
         // hyper would read the clock each time that it is polled.
         .auto_date_header(false)
+        // Otherwise hyper may copy the pieces of a body, and the socket would not recognize a placeholder.
+        .writev(true)
+        // To notice that a client has left, hyper would read while a request still holds its buffer, and so allocate
+        // another for each request. Under TLS only a read can tell, because the close comes after a last message.
+        .half_close(connection.plain_socket.is_some())
         .max_header_size(limits.max_header_size)
         .max_headers(headers::MAX_COUNT)
         .preserve_header_case(limits.preserve_header_case)
         .title_case_headers(limits.preserve_header_case);
     budget::charge(BUFFER_BYTES + stream.unread.len());
     let mut serving = builder.serve_connection(TokioIo::new(Paced::new(stream)), Proxy::on(connection));
-    connection.watch(clock::now());
+    // Most first answers come before the watchdog's first look, and a socket that closes by then is never registered.
+    let mut is_new = connection.plain_socket.is_some_and(|socket| !socket.is_registered());
+    if is_new {
+        connection.watch_soon()
+    } else {
+        connection.watch(clock::now())
+    }
     let ending = poll_fn(|cx| {
         if let Poll::Ready(result) = serving.poll_without_shutdown(cx) {
             return Poll::Ready(result.map_or_else(Ending::Failed, |()| Ending::Done));
@@ -88,7 +100,16 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
         if awaits_long_head(connection) && budget::is_used_up(Purpose::LowRequest) {
             return Poll::Ready(Ending::Shed);
         }
-        match connection.poll_condition(cx) {
+        let condition = connection.poll_condition(cx);
+        is_new &= condition.is_none();
+        if let Some(socket) = connection.plain_socket
+            && connection.activity.requests.get() > 0
+            && (!is_new || socket.is_registered())
+            && socket.poll_closed(cx).is_ready()
+        {
+            return Poll::Ready(Ending::ClientLeft);
+        }
+        match condition {
             Some(Condition::Stuck) => Poll::Ready(Ending::Stuck),
             Some(Condition::Idle(quiet)) if quiet > 0 || connection.should_end() => Poll::Ready(Ending::Quiet),
             _ => Poll::Pending,
@@ -125,7 +146,7 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
         // An orderly close would pass a broken body off as a complete one, or queue behind bytes that nobody takes.
         (Ending::Failed(error), _) if error.is_user() && connection.is_http10.get() => reset(&stream),
         (Ending::Stuck, _) => reset(&stream),
-        (Ending::Failed(_), _) => {}
+        (Ending::Failed(_) | Ending::ClientLeft, _) => {}
     }
     None
 }

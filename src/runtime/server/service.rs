@@ -13,11 +13,15 @@ use hyper::body::Incoming;
 
 use super::connection::Connection;
 use super::tunnel::Tunnel;
+use crate::base::clock;
 use crate::base::system::budget::{self, Purpose};
 use crate::http::activity::Serving;
+use crate::http::client::Reads;
 use crate::http::routing::Peer;
 use crate::http::source::Source;
 use crate::http::{Body, Cause, grpc, headers};
+use crate::net::socket::SocketKey;
+use crate::policy::Micros;
 use crate::proxy::decision::Decided;
 use crate::proxy::{Handled, OpenRecord};
 
@@ -47,41 +51,61 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let (connection, peer, version) = (self.connection.clone(), self.peer.clone(), request.version());
-        let serving = Serving::begin(&connection.activity);
         connection.is_http10.set(version == Version::HTTP_10);
         let is_http2 = version == Version::HTTP_2;
         if is_http2 {
             budget::charge(STREAM_BYTES);
         }
+        // Over HTTP/2, hyper frames the bytes, and a request can outlive its socket.
+        let plain_socket = connection.plain_socket.filter(|_| !is_http2);
+        let serving = Serving::begin(&connection.activity);
         if connection.decides {
             return super::boxed(|| async move {
                 let snapshot = connection.worker.snapshot();
                 let Decided { mut response, owes_grpc_status } =
                     snapshot.decider().handle(request.map(Source::from), &connection.activity).await;
                 announce_close(&connection, version, &mut response);
-                add_date(&mut response);
-                Ok(response.map(|body| Reply { body, serving, is_http2, record: None, owes_grpc_status, unflushed: 0 }))
+                add_date(&mut response, clock::now());
+                let (record, unflushed) = (None, 0);
+                Ok(response.map(|body| Reply {
+                    body,
+                    serving,
+                    is_http2,
+                    plain_socket,
+                    record,
+                    owes_grpc_status,
+                    unflushed,
+                }))
             });
         }
         super::boxed(|| async move {
             let snapshot = connection.worker.snapshot();
-            let Handled { mut response, mut record } =
+            let Handled { mut response, mut record, answered } =
                 snapshot.frontend.handle(request.map(Source::from), peer, &connection.activity).await;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 connection.tunnel.set(Some(Box::new(Tunnel::from(&mut response, record.take()))));
             } else {
                 announce_close(&connection, version, &mut response);
             }
-            add_date(&mut response);
-            Ok(response.map(|body| Reply { body, serving, is_http2, record, owes_grpc_status: false, unflushed: 0 }))
+            add_date(&mut response, answered);
+            let (owes_grpc_status, unflushed) = (false, 0);
+            Ok(response.map(|body| Reply {
+                body,
+                serving,
+                is_http2,
+                plain_socket,
+                record,
+                owes_grpc_status,
+                unflushed,
+            }))
         })
     }
 }
 
-fn add_date(response: &mut Response<Body>) {
+fn add_date(response: &mut Response<Body>, now: Micros) {
     // A look through the names costs less than hashing this one.
     if !response.headers().keys().any(|name| name == DATE) {
-        response.headers_mut().insert(DATE, headers::date());
+        response.headers_mut().insert(DATE, headers::date(now));
     }
 }
 
@@ -100,6 +124,7 @@ pub struct Reply {
     body: Body,
     serving: Serving,
     is_http2: bool,
+    plain_socket: Option<SocketKey>,
     record: Option<Box<OpenRecord>>,
     owes_grpc_status: bool,
     /// The bytes that hyper has taken since it was last made to write.
@@ -126,8 +151,12 @@ impl http_body::Body for Reply {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let is_client_quick = self.serving.is_client_quick();
-        self.body.allow_large_reads(is_client_quick);
+        let reads = if self.serving.is_client_quick() {
+            self.plain_socket.map_or(Reads::Large, Reads::Spliced)
+        } else {
+            Reads::Small
+        };
+        self.body.allow(reads);
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         self.serving.set_unsent(polled.is_ready());
         match &polled {

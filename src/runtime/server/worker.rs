@@ -2,11 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::net::TcpStream;
 use tokio::runtime::{self, LocalOptions};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -40,7 +39,7 @@ pub struct Worker {
     worker_pool: Arc<WorkerPool>,
     snapshot: RefCell<Rc<Held>>,
     /// None while draining.
-    open_listeners: RefCell<Vec<config::Listener>>,
+    open_listeners: RefCell<Vec<Watched>>,
     is_closing_some: Cell<bool>,
     /// Set when a quiet connection gives up its buffers.
     pub has_freed_buffers: Cell<bool>,
@@ -60,8 +59,8 @@ impl std::ops::Deref for Held {
 }
 
 /// A connection on its way to the worker that will serve it.
-pub struct Arrival<Stream = std::net::TcpStream> {
-    pub stream: Stream,
+pub struct Arrival {
+    pub stream: TcpStream,
     pub peer: SocketAddr,
     pub listener: config::Listener,
     pub place: ConnectionSlot,
@@ -104,10 +103,8 @@ pub fn spawn(
         runtime.spawn_local(worker.clone().tick());
         runtime.spawn_local(worker.clone().await_leaving());
         runtime.block_on(async {
-            while let Some(Arrival { stream, peer, listener, place }) = inbox.recv().await {
-                if let Ok(stream) = TcpStream::from_std(stream) {
-                    connection::spawn(&worker, Arrival { stream, peer, listener, place });
-                }
+            while let Some(arrival) = inbox.recv().await {
+                connection::spawn(&worker, arrival);
             }
         });
     })?;
@@ -141,11 +138,12 @@ impl Worker {
     }
 
     fn is_open(&self, address: SocketAddr, name: &str) -> bool {
-        self.open_listeners.borrow().iter().any(|open| open.address == address && *open.name == *name)
+        self.open_listeners.borrow().iter().any(|(_, open)| open.address == address && *open.name == *name)
     }
 
     async fn follow(self: Rc<Self>, mut listeners: watch::Receiver<Listeners>, mut open: Vec<Watched>) {
         _ = self.gateway.phase.subscribe().wait_for(|phase| *phase != Phase::Starting).await;
+        let mut closing = JoinSet::new();
         loop {
             let wanted = listeners.borrow_and_update().clients.clone();
             let mut old = std::mem::take(&mut open);
@@ -157,32 +155,51 @@ impl Worker {
                     Err(error) => tracing::error!("a worker cannot watch {}: {error}", listener.address),
                 }
             }
-            let before = self.open_listeners.replace(open.iter().map(|(_, listener)| listener.clone()).collect());
-            if before.iter().any(|listener| !self.is_open(listener.address, &listener.name)) {
+            let before = self.open_listeners.replace(open.clone());
+            if before.into_iter().any(|(_, listener)| !self.is_open(listener.address, &listener.name)) {
                 self.is_closing_some.set(true);
                 self.connection_timers.ring_all();
             }
             for (acceptor, listener) in old {
-                // Closing a socket resets the connections that wait in its backlog.
-                std::iter::from_fn(|| acceptor.waiting())
-                    .take(u16::MAX.into())
-                    .for_each(|accepted| self.admit(accepted, &listener));
+                let deferred_until = acceptor.stop_deferring();
+                // After a take-over, the socket stays open in the new process.
+                if clock::now() < deferred_until && !self.is_replaced() {
+                    closing.spawn_local(self.clone().close_at(deferred_until, acceptor, listener));
+                } else {
+                    self.close(&acceptor, &listener);
+                }
             }
             if open.is_empty() && *self.gateway.phase.borrow() >= Phase::Draining {
+                closing.join_all().await;
                 return;
             }
+            while closing.try_join_next().is_some() {}
             let mut tasks = JoinSet::new();
             for (acceptor, listener) in open.clone() {
                 let worker = self.clone();
-                tasks.spawn_local(async move {
-                    loop {
-                        worker.admit(acceptor.next().await, &listener);
-                    }
-                });
+                tasks.spawn_local(async move { worker.accept_all(&acceptor, &listener).await });
             }
             _ = listeners.changed().await;
             tasks.shutdown().await;
         }
+    }
+
+    async fn accept_all(self: &Rc<Self>, acceptor: &Acceptor, listener: &config::Listener) {
+        loop {
+            self.admit(acceptor.next().await, listener);
+        }
+    }
+
+    /// Closing a socket resets the connections that wait in its backlog, so those are admitted first.
+    fn close(self: &Rc<Self>, acceptor: &Acceptor, listener: &config::Listener) {
+        for accepted in std::iter::from_fn(|| acceptor.waiting()).take(u16::MAX.into()) {
+            self.admit(accepted, listener);
+        }
+    }
+
+    async fn close_at(self: Rc<Self>, time: Micros, acceptor: Rc<Acceptor>, listener: config::Listener) {
+        clock::within(time.saturating_sub(clock::now()), self.accept_all(&acceptor, &listener)).await;
+        self.close(&acceptor, &listener);
     }
 
     fn admit(self: &Rc<Self>, (stream, peer): (TcpStream, SocketAddr), listener: &config::Listener) {
@@ -190,11 +207,11 @@ impl Worker {
         let Some(place) = place.filter(|_| budget::try_charge(Purpose::CriticalRequest, CONNECTION_BYTES)) else {
             return turn_away(stream, listener);
         };
-        let listener = listener.clone();
-        if place.worker == self.index {
-            connection::spawn(self, Arrival { stream, peer, listener, place });
-        } else if let Ok(stream) = stream.into_std() {
-            _ = self.worker_pool.worker_handles[place.worker].inbox.send(Arrival { stream, peer, listener, place });
+        let arrival = Arrival { stream, peer, listener: listener.clone(), place };
+        if arrival.place.worker == self.index {
+            connection::spawn(self, arrival);
+        } else {
+            _ = self.worker_pool.worker_handles[arrival.place.worker].inbox.send(arrival);
         }
     }
 
@@ -210,6 +227,9 @@ impl Worker {
             let now = clock::now();
             pressure::note_lateness(now.saturating_sub(due));
             self.connection_timers.ring_due(now);
+            for (acceptor, _) in self.open_listeners.borrow().iter() {
+                acceptor.follow_rate(now.saturating_sub(due) + TICK);
+            }
             budget::tick(now);
             let is_short_of_memory = budget::is_used_up(Purpose::SpareCopy);
             if ticks % 10 == 0 || is_short_of_memory {
@@ -225,9 +245,9 @@ impl Worker {
     }
 }
 
-fn turn_away(stream: TcpStream, listener: &config::Listener) {
+fn turn_away(mut stream: TcpStream, listener: &config::Listener) {
     METRICS.connections_refused.with_label_values(NO_LABELS).inc();
-    if let (None, Ok(mut stream)) = (&listener.tls, stream.into_std()) {
+    if listener.tls.is_none() {
         // Closing with a request unread would reset the connection and could destroy the answer.
         _ = stream.read(&mut [0; 8192]);
         _ = stream.write(super::http1::last_words(Cause::Overloaded).as_bytes());

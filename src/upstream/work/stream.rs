@@ -96,6 +96,10 @@ impl Stream {
 }
 
 impl Watcher for Stream {
+    fn needs_bytes(&self) -> bool {
+        false
+    }
+
     fn data(&mut self, data: &Bytes) {
         let Some(bytes_left) = &mut self.bytes_left else { return };
         *bytes_left = bytes_left.saturating_sub(data.len() as u64);

@@ -7,6 +7,8 @@ mod edits;
 mod expectations;
 mod framing;
 mod heads;
+mod large_answers;
+mod one_request;
 mod unix_sockets;
 
 use crate::support::*;

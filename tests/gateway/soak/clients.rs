@@ -59,6 +59,8 @@ struct Asking {
     id: String,
     has_bad_credential: bool,
     output_tokens: u64,
+    /// It is the only request on its connection, and says so.
+    is_alone: bool,
 }
 
 impl Asking {
@@ -76,6 +78,7 @@ impl Asking {
             id: fastrand::u64(..).to_string(),
             has_bad_credential: route == "account" && fastrand::u8(..8) == 0,
             output_tokens: fastrand::u64(1..=MAX_TOKENS),
+            is_alone: fastrand::u8(..20) == 0,
         }
     }
 
@@ -87,6 +90,7 @@ impl Asking {
         } else {
             headers.push(format!("X-User: {}", self.user));
         }
+        headers.extend(self.is_alone.then(|| "Connection: close".to_owned()));
         let (method, body) = match self.route {
             "orders" => ("POST", self.id.clone()),
             "chat" => {
@@ -140,7 +144,8 @@ impl Client<'_> {
     pub fn http1(self, route: &'static str, every: u64) {
         let mut kept = None;
         while self.goes_on_after(every) {
-            let (asking, mut wire) = (Asking::new(route), kept.take().unwrap_or_else(|| Wire::to(self.address)));
+            let asking = Asking::new(route);
+            let mut wire = kept.take().filter(|_| !asking.is_alone).unwrap_or_else(|| Wire::to(self.address));
             asking.send(&mut wire);
             let head = unless_broken(wire.head());
             let whole = head.clone().and_then(|head| unless_broken(wire.with_body(head)));
@@ -164,8 +169,8 @@ impl Client<'_> {
                 assert_eq!(sides.entry(asking.user).or_insert(version.to_owned()), version, "a user changed sides");
             }
             self.seen.accepted_orders.lock().extend((status == 202).then_some(asking.id));
-            let is_open = whole.is_some() && head.header("connection") != Some("close");
-            kept = Some(wire).filter(|_| is_open && fastrand::u8(..50) > 0);
+            let is_open = whole.is_some() && !asking.is_alone && head.header("connection") != Some("close");
+            kept = Some(wire).filter(|_| is_open);
         }
     }
 

@@ -22,7 +22,7 @@ use rig::Rig;
 const FAULT_LENGTH: u64 = 1_500;
 
 /// Each HTTP/1 client's route, and its pause between requests in milliseconds.
-const LOAD: [(&str, u64); 9] = [
+const LOAD: [(&str, u64); 10] = [
     ("pages", 50),
     ("limited", 100),
     ("orders", 100),
@@ -32,6 +32,7 @@ const LOAD: [(&str, u64); 9] = [
     ("canary", 60),
     ("chat", 150),
     ("quota", 500),
+    ("downloads", 300),
 ];
 
 /// Kilobytes of memory, and open files.

@@ -72,6 +72,7 @@ routes:
   canary: {{prefix: /canary, upstream: app, canary: {{upstream: next, steps: [25%, 50%], every: 10s}}}}
   chat: {{prefix: /chat, upstream: app, auth: [keys, passwords, tokens], rate_limits: [tokens, billed]}}
   quota: {{prefix: /quota, upstream: app, rate_limits: quota}}
+  downloads: {{prefix: /downloads, upstream: app}}
   secure: {{host: {HOST}, respond: {{}}}}
   other: {{upstream: app, priority: low}}
 "

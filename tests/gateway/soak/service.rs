@@ -36,7 +36,8 @@ pub struct Service {
 pub fn echo(path: &str, user: &str) -> String {
     let user = if path.starts_with("/catalog") { "everyone" } else { user };
     // The queue keeps each order's answer for a day.
-    let repeats = if path.starts_with("/orders") { 1 } else { 1 + path.len() % 7 * 300 };
+    let usual = if path.starts_with("/orders") { 1 } else { 1 + path.len() % 7 * 300 };
+    let repeats = if path.starts_with("/downloads") { 20_000 } else { usual };
     format!("{path} for {user};").repeat(repeats)
 }
 
