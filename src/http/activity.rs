@@ -20,6 +20,8 @@ pub struct Activity {
     pub backlog: Cell<u32>,
     pub is_write_blocked: Cell<bool>,
     pub has_served: Cell<bool>,
+    /// The client had closed the connection by the time that its request was read.
+    pub has_left: Cell<bool>,
     /// A request body was dropped unread, so closing at once could destroy the answer.
     pub left_unread: Cell<bool>,
     /// How quickly the client takes its answers.

@@ -129,7 +129,13 @@ impl Frontend {
         };
         request.upgrade = request.upgrade_among(&route.config.upgrades);
         let reservation = admission::reserve_request(route, &request, source.size_hint().lower(), arrived);
-        let body = match RequestBody::from_client(source, activity, route.body_rules) {
+        // After a stall, many waiting requests are from clients that have given up.
+        let body = if activity.has_left.get() {
+            Err(Cause::ClientLeft)
+        } else {
+            RequestBody::from_client(source, activity, route.body_rules)
+        };
+        let body = match body {
             Ok(body) if reservation.is_some() => body.with_priority(route.config.priority),
             refused => {
                 let answer = Err(refused.err().unwrap_or(Cause::Overloaded).into());

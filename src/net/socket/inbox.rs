@@ -38,7 +38,7 @@ impl Inbox {
         }
         // A client sends as soon as it has connected, so its first bytes are often there before anyone waits.
         if !std::mem::replace(&mut self.has_been_read, true) {
-            self.fill(stream);
+            self.read_ahead(stream);
         }
         if !self.bytes.is_empty() {
             let length = self.bytes.len().min(buffer.remaining());
@@ -79,6 +79,14 @@ impl Inbox {
             self.reader = Some(cx.waker().clone());
         }
         polled
+    }
+
+    /// Reads what has arrived, unless something is already waiting to be taken. True if that was the stream's end.
+    pub fn read_ahead(&mut self, stream: &Stream) -> bool {
+        if self.is_idle() {
+            self.fill(stream);
+        }
+        self.ending.is_some()
     }
 
     /// Ready once the stream has ended or failed with nothing left to read. Call it from the task that reads.

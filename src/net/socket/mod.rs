@@ -76,7 +76,12 @@ impl SocketKey {
         with_open(self.0 as usize, |open| open.stream.is_registered())
     }
 
-    /// Ready once the peer has closed, and all that it sent has been read. Call it from the task that reads.
+    /// Whether the peer has closed, and all that it sent has been read.
+    pub fn has_closed(self) -> bool {
+        with_open(self.0 as usize, |open| open.inbox.read_ahead(&open.stream))
+    }
+
+    /// Waits for [`Self::has_closed`], which registers the socket. Call it from the task that reads.
     pub fn poll_closed(self, cx: &Context<'_>) -> Poll<()> {
         with_open(self.0 as usize, |open| open.inbox.poll_closed(&mut open.stream, &open.relay, cx))
     }
@@ -204,6 +209,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|open| open.outbox.poll_shutdown(&mut open.stream, &open.relay, cx))
+        self.with(|Open { stream, inbox, outbox, relay }| {
+            // Some clients send a line break after a body. Left unread, it would turn the close into a reset.
+            inbox.read_ahead(stream);
+            outbox.poll_shutdown(stream, relay, cx)
+        })
     }
 }

@@ -14,7 +14,7 @@ use tokio::io::Interest;
 
 use super::splice::{self, Pipe};
 use super::stream::Stream;
-use super::{LARGE_BUFFERS, Pace, spare, visit};
+use super::{spare, visit};
 use crate::base::os;
 
 /// More than this is not worth copying, and is written at once.
@@ -32,17 +32,8 @@ pub struct Outbox {
     failure: Option<ErrorKind>,
     /// Counted until the kernel has been given its limit.
     offered: u32,
-    /// `None` until the kernel has been given its limit.
-    bulk: Option<Box<Bulk>>,
-}
-
-/// What only a connection that carries much needs.
-#[derive(Default)]
-struct Bulk {
-    /// How quickly the peer takes large writes.
-    pace: Pace,
     /// Holds the bytes that the next placeholder stands for.
-    pipe: Option<Pipe>,
+    pipe: Option<Box<Pipe>>,
 }
 
 /// The keys of the sockets of this thread that hold bytes.
@@ -64,7 +55,7 @@ impl Outbox {
         cx: &Context<'_>,
         mut slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if self.bulk.as_ref().is_some_and(|bulk| bulk.pipe.is_some()) {
+        if self.pipe.is_some() {
             match slices.iter().position(|slice| splice::is_placeholder(slice)) {
                 Some(0) => return self.poll_write_from_pipe(stream, relay, cx, slices[0].len()),
                 Some(placeholder) => slices = &slices[..placeholder],
@@ -78,17 +69,16 @@ impl Outbox {
         }
         ready!(self.poll_sent(stream, relay, cx))?;
         let write = |socket: BorrowedFd<'_>| Ok(rustix::io::writev(socket, slices)?);
-        let written = ready!(stream.poll_io(Interest::WRITABLE, cx.waker(), write))?;
-        Poll::Ready(self.note_written(written, stream))
+        stream.poll_io(Interest::WRITABLE, cx.waker(), write)
     }
 
     /// True if a pipe can be queued, to be sent in the place of its placeholder.
     pub fn takes_pipe(&self) -> bool {
-        self.bulk.as_ref().is_some_and(|bulk| bulk.pipe.is_none())
+        self.pipe.is_none() && self.offered >= MAX_UNSENT_BYTES
     }
 
     pub fn queue_pipe(&mut self, pipe: Pipe) {
-        self.bulk.get_or_insert_default().pipe = Some(pipe);
+        self.pipe = Some(Box::new(pipe));
     }
 
     fn poll_write_from_pipe(
@@ -100,36 +90,23 @@ impl Outbox {
     ) -> Poll<io::Result<usize>> {
         self.send_with(os::SEND_WITH_NEXT, stream, relay);
         ready!(self.poll_sent(stream, relay, cx))?;
-        let queued = &mut self.bulk.get_or_insert_default().pipe;
-        let pipe = queued.as_mut().ok_or(ErrorKind::BrokenPipe)?;
+        let pipe = self.pipe.as_mut().ok_or(ErrorKind::BrokenPipe)?;
         let written = ready!(stream.poll_io(Interest::WRITABLE, cx.waker(), |socket| pipe.drain(socket, most)))?;
-        if let Some(empty) = queued.take_if(|pipe| pipe.is_empty()) {
+        if let Some(empty) = self.pipe.take_if(|pipe| pipe.is_empty()) {
             empty.give_back();
         }
-        Poll::Ready(self.note_written(written, stream))
+        Poll::Ready(Ok(written))
     }
 
     /// A connection that carries little is spared the system call.
     fn limit_unsent(&mut self, length: usize, stream: &Stream) -> io::Result<()> {
-        if self.bulk.is_none() {
+        if self.offered < MAX_UNSENT_BYTES {
             self.offered += length.min(MAX_UNSENT_BYTES as usize) as u32;
             if self.offered >= MAX_UNSENT_BYTES {
                 os::limit_unsent_bytes(stream.fd()?, MAX_UNSENT_BYTES);
-                self.bulk = Some(Box::default());
             }
         }
         Ok(())
-    }
-
-    /// While the peer is quick, the kernel takes a large write whole. Returns `length`.
-    fn note_written(&mut self, length: usize, stream: &Stream) -> io::Result<usize> {
-        let Some(Bulk { pace, .. }) = self.bulk.as_deref_mut() else { return Ok(length) };
-        let was_quick = pace.is_quick();
-        pace.note_piece(length);
-        if pace.is_quick() != was_quick {
-            os::limit_unsent_bytes(stream.fd()?, if was_quick { MAX_UNSENT_BYTES } else { LARGE_BUFFERS as u32 });
-        }
-        Ok(length)
     }
 
     /// False if `slices`, of this `length` together, must be written at once.

@@ -58,6 +58,7 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
         }
         // Over HTTP/2, hyper frames the bytes, and a request can outlive its socket.
         let plain_socket = connection.plain_socket.filter(|_| !is_http2);
+        connection.activity.has_left.set(plain_socket.is_some_and(SocketKey::has_closed));
         let serving = Serving::begin(&connection.activity);
         if connection.decides {
             return super::boxed(|| async move {

@@ -53,3 +53,42 @@ fn a_silent_connection_from_a_surge_is_served_during_a_drain() {
     pause(300);
     assert_eq!(silent.get("/").status, 200);
 }
+
+#[test]
+fn a_request_whose_client_left_during_a_stall_is_not_forwarded() {
+    let upstream = Upstream::named("app");
+    let gateway = in_front_of(&upstream, "");
+    let mut kept = gateway.connect();
+    kept.get("/");
+    gateway.signal(Signal::STOP);
+    pause(100);
+    for mut wire in [kept, gateway.connect(), gateway.connect()] {
+        wire.begin("GET /", &[], b"");
+    }
+    gateway.signal(Signal::CONT);
+    assert_eq!(gateway.get("/").status, 200);
+    eventually("all are counted", || gateway.metric("requests_total", &["status=499"]) == 3.0);
+    assert_eq!(upstream.hits(), 2);
+}
+
+#[test]
+fn a_line_break_after_the_body_does_not_cut_the_answer_short() {
+    let upstream = Upstream::answering(|_| response(200, &[], [7; 40_000]));
+    let gateway = in_front_of(&upstream, "");
+    for round in 1..=5 {
+        // With a small window, most of the answer is still unsent when the gateway closes.
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        gateway.signal(Signal::STOP);
+        socket.connect(&gateway.address.into()).unwrap();
+        let mut wire = Wire::on(socket.into());
+        upstream.hold(true);
+        wire.begin("POST /", &["Connection: close"], b"body");
+        gateway.signal(Signal::CONT);
+        upstream.await_hits(round);
+        wire.write("\r\n");
+        upstream.hold(false);
+        pause(100);
+        assert_eq!(wire.message().unwrap().body.len(), 40_000);
+    }
+}
