@@ -43,8 +43,9 @@ class Speed:
 
             def take_turn() -> Figures:
                 nonlocal proxy, prepared, started
-                # After a minute, nginx would admit each key again.
-                if load.status == 429 and time.monotonic() + seconds + 1 > started + NGINX_KEY_LIFETIME_SECONDS:
+                # After a minute, nginx would admit each key again. Tidegate's counters would survive a restart.
+                forgets_keys = load.status == 429 and launcher.contender.program != "tidegate"
+                if forgets_keys and time.monotonic() + seconds + 1 > started + NGINX_KEY_LIFETIME_SECONDS:
                     stack.close()
                     proxy, prepared, started = start()
                 try:
