@@ -230,6 +230,8 @@ fn a_shared_port_stays_with_the_gateway_that_had_it(scene: &Scene) {
     ]);
     scene.await_status("gateway/blog/older", "Address already in use");
     drop(busy);
+    // A process that another test is starting may hold the socket for a moment, and would reset a connection to it.
+    eventually("the gateway has the port", || !scene.read("gateway/blog/older").to_string().contains("already in use"));
     await_answer(busy_address, "a.test/", "blog");
 
     scene.await_status("gateway/shop/younger", "PodPorts");
