@@ -48,9 +48,10 @@ func TestChart(t *testing.T) {
 		install(t, "one-namespace", "namespaces={shop}", "replicas=1", "gatewayAPI.className=shop",
 			"ingress.enabled=true", "ingress.className=shop")
 		run(t, "kubectl", "apply", "--namespace=shop", "--filename=shop.yaml")
+		// With an index, `kubectl wait` would fail while a list is still empty.
 		for object, address := range map[string]string{
-			"ingress/shop": "{.status.loadBalancer.ingress[0].ip}",
-			"gateway/shop": "{.status.addresses[0].value}",
+			"ingress/shop": "{.status.loadBalancer.ingress[*].ip}",
+			"gateway/shop": "{.status.addresses[*].value}",
 		} {
 			run(t, "kubectl", "wait", object, "--namespace=shop", "--timeout=2m", "--for=jsonpath="+address)
 			expectShop(t, run(t, "kubectl", "get", object, "--namespace=shop", "--output=jsonpath="+address))
