@@ -16,8 +16,12 @@ pub async fn get(
     RawQuery(text): RawQuery,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let (query, config) = (read_query(&text, &headers)?, admin.gateway.snapshot.load().config.clone());
-    let mut report = Report::new(&query, &config).map_err(|mistake| Problem::bad_request(format!("{mistake}.")))?;
+    let (query, snapshot) = (read_query(&text, &headers)?, admin.gateway.snapshot.load_full());
+    let config = snapshot.config.clone();
+    // A client for each report would leave its connections open, and Consul takes only 200 from one address.
+    let session_with = |store: &str| snapshot.components.stores[store].session();
+    let mut report =
+        Report::new(&query, &config, session_with).map_err(|mistake| Problem::bad_request(format!("{mistake}.")))?;
     let (sender, mut parts) = mpsc::channel(1);
     tokio::task::spawn_local(async move {
         let write = async {

@@ -6,6 +6,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::check;
 use super::run::on_main_thread;
+use crate::features::store::Session;
 use crate::features::usage::{Query, Report};
 
 #[derive(clap::Args)]
@@ -19,7 +20,8 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (_, config) = check::load(&args.file.config)?;
     on_main_thread(LevelFilter::OFF, async {
-        let mut report = Report::new(&args.query, &config)?;
+        let session_with = |store: &str| Session::new(store, &config.stores[store], &config.dns_servers);
+        let mut report = Report::new(&args.query, &config, session_with)?;
         while let Some(part) = report.next().await? {
             std::io::stdout().write_all(&part)?;
         }

@@ -62,8 +62,8 @@ struct Row<'a> {
 }
 
 impl Report {
-    /// Call this on a local runtime. An error is a mistake in the query.
-    pub fn new(query: &Query, config: &Config) -> Result<Self> {
+    /// `session_with` is given the name of the limit's store. An error is a mistake in the query.
+    pub fn new(query: &Query, config: &Config, session_with: impl FnOnce(&str) -> Session) -> Result<Self> {
         let limit = choose_limit(query.limit.as_deref(), config)?;
         let last_day = query.to.unwrap_or_else(Day::today);
         let first_day = query.from.unwrap_or(Day(last_day.0 + 1 - last_day.date().day() as u32));
@@ -78,7 +78,7 @@ impl Report {
         };
         Ok(Self {
             folder: Folder::new(&config.state_dir, &limit),
-            session: store.map(|name| Session::new(name, &config.stores[name], &config.dns_servers)),
+            session: store.map(|name| session_with(name)),
             limit,
             format: query.format,
             has_tokens,

@@ -150,3 +150,15 @@ fn usage_is_summed_through_consul() {
     let consul = Consul::start();
     a_fleet_s_usage_is_summed(&consul.store(), || assert_eq!(consul.call("DELETE /v1/kv/?recurse", "").status, 200));
 }
+
+#[test]
+#[ignore = "needs Consul: run scripts/test"]
+fn many_reports_do_not_use_up_the_connections_that_consul_allows() {
+    let consul = Consul::with("limits { http_max_conns_per_client = 20 }");
+    let stores = format!("stores: {{main: {{{}, timeout: 5s}}}}", consul.store());
+    let gateway = billed(&Upstream::named("shop"), "rate: 1000/s, store: main", &stores);
+    for _ in 0..40 {
+        let report = gateway.admin("GET /api/usage", "");
+        assert_eq!(report.status, 200, "{}", report.text());
+    }
+}
