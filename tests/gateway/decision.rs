@@ -1,5 +1,7 @@
 //! The decision endpoint, asked by real nginx and Traefik on the shipped examples, and by a service.
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 fn example(name: &str) -> String {
@@ -70,6 +72,19 @@ fn a_service_asks_before_it_calls_its_database() {
     assert_eq!(["/check/nothing", "/check", "/reports/a", "/check/database/x"].map(&mut ask), [404; 4]);
     assert_eq!(["/check/tenant?cost=0", "/auth-request/tenant", "/forward-auth/tenant"].map(&mut ask), [400; 3]);
     assert_eq!((gateway.get("/reports/a").status, gateway.get("/check/database").status), (429, 404));
+}
+
+#[test]
+fn a_call_whose_caller_left_during_a_stall_is_not_charged() {
+    let gateway = start(&format!("{CONFIG}    workers: 1"));
+    let connect = || Wire::to(gateway.listeners[1]);
+    gateway.signal(Signal::STOP);
+    pause(100);
+    for _ in 0..5 {
+        connect().begin("GET /check/database", &[], b"");
+    }
+    gateway.signal(Signal::CONT);
+    assert_eq!(connect().get("/check/database?cost=5").status, 200);
 }
 
 #[test]

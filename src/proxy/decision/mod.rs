@@ -51,6 +51,12 @@ struct Charges<'a> {
 
 impl Decider<'_> {
     pub async fn handle(self, request: http::Request<Source>, activity: &Rc<Activity>) -> Decided {
+        // After a stall, many waiting calls are from proxies that have given up and decided for themselves.
+        if activity.has_left.get() {
+            let mut response = Response::default();
+            *response.status_mut() = Cause::ClientLeft.facts().status;
+            return Decided { response, owes_grpc_status: false };
+        }
         if over_grpc::is_call(&request) {
             return self.answer_grpc(request, activity).await;
         }
