@@ -226,8 +226,7 @@ impl State {
         else {
             return Poll::Ready(Ok(None));
         };
-        let most = (*left).min(LARGE_BUFFERS as u64) as usize;
-        let Some(placeholder) = ready!(socket.poll_splice(target, most, cx)).map_err(Error::Io)? else {
+        let Some(placeholder) = ready!(socket.poll_splice(target, *left, cx)).map_err(Error::Io)? else {
             return Poll::Ready(Ok(None));
         };
         *left -= placeholder.len() as u64;

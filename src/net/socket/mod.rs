@@ -116,7 +116,7 @@ impl Socket {
 
     /// Takes up to `most` bytes for `target` without copying them, and returns their placeholder, which must be written
     /// to `target` unchanged. It is empty at the stream's end. `None` if these bytes have to be read as usual.
-    pub fn poll_splice(&self, target: SocketKey, most: usize, cx: &Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+    pub fn poll_splice(&self, target: SocketKey, most: u64, cx: &Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         SOCKETS.with_borrow_mut(|sockets| {
             let Some((Open { stream, inbox, relay, .. }, target)) = sockets.get2_mut(self.key, target.0 as usize)
             else {

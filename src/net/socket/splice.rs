@@ -6,14 +6,15 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{LARGE_BUFFERS, OPEN};
-use crate::base::os;
+use crate::base::{clock, os};
 use crate::net::pressure;
+use crate::policy::SECOND;
 
 /// Half of what Linux allows all of one user's pipes by default (`pipe-user-pages-soft`).
 const MAX_PIPES: usize = 32;
@@ -23,6 +24,8 @@ const MAX_IDLE_PIPES: usize = 4;
 static PLACEHOLDER: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; LARGE_BUFFERS]);
 static IDLE: Mutex<Vec<Pipe>> = Mutex::new(Vec::new());
 static PIPES: AtomicUsize = AtomicUsize::new(0);
+/// Where the system refuses a pipe, it is not asked again for every piece.
+static RETRY_AT: AtomicU64 = AtomicU64::new(0);
 
 pub struct Pipe {
     reader: OwnedFd,
@@ -42,10 +45,13 @@ impl Pipe {
     }
 
     fn open() -> Option<Self> {
-        if PIPES.load(Relaxed) >= MAX_PIPES || !pressure::has_spare_files() {
+        if PIPES.load(Relaxed) >= MAX_PIPES || !pressure::has_spare_files() || clock::now() < RETRY_AT.load(Relaxed) {
             return None;
         }
-        let (reader, writer) = os::open_splice_pipe(LARGE_BUFFERS).ok()?;
+        let Ok((reader, writer)) = os::open_splice_pipe(LARGE_BUFFERS) else {
+            RETRY_AT.store(clock::now() + SECOND, Relaxed);
+            return None;
+        };
         PIPES.fetch_add(1, Relaxed);
         OPEN.fetch_add(2, Relaxed);
         Some(Self { reader, writer, held: 0 })
@@ -65,8 +71,8 @@ impl Pipe {
 
     /// Returns the placeholder, which is empty at the stream's end. Call it on an empty pipe only: a full one would
     /// block, and that would pass for an empty socket.
-    pub fn fill(&mut self, from: BorrowedFd<'_>, most: usize) -> io::Result<Bytes> {
-        self.held = os::splice(from, &self.writer, most.min(LARGE_BUFFERS))?;
+    pub fn fill(&mut self, from: BorrowedFd<'_>, most: u64) -> io::Result<Bytes> {
+        self.held = os::splice(from, &self.writer, most.min(LARGE_BUFFERS as u64) as usize)?;
         Ok(Bytes::from_static(&PLACEHOLDER[..self.held]))
     }
 
