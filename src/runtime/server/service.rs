@@ -52,13 +52,10 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let (connection, peer, version) = (self.connection.clone(), self.peer.clone(), request.version());
         connection.is_http10.set(version == Version::HTTP_10);
-        let is_http2 = version == Version::HTTP_2;
-        if is_http2 {
+        if version == Version::HTTP_2 {
             budget::charge(STREAM_BYTES);
         }
-        // Over HTTP/2, hyper frames the bytes, and a request can outlive its socket.
-        let plain_socket = connection.plain_socket.filter(|_| !is_http2);
-        connection.activity.has_left.set(plain_socket.is_some_and(SocketKey::has_closed));
+        connection.activity.has_left.set(own_socket(&connection, version).is_some_and(SocketKey::has_closed));
         let serving = Serving::begin(&connection.activity);
         if connection.decides {
             return super::boxed(|| async move {
@@ -67,16 +64,7 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
                     snapshot.decider().handle(request.map(Source::from), &connection.activity).await;
                 announce_close(&connection, version, &mut response);
                 add_date(&mut response, clock::now());
-                let (record, unflushed) = (None, 0);
-                Ok(response.map(|body| Reply {
-                    body,
-                    serving,
-                    is_http2,
-                    plain_socket,
-                    record,
-                    owes_grpc_status,
-                    unflushed,
-                }))
+                Ok(response.map(|body| Reply { owes_grpc_status, ..Reply::new(body, serving, &connection, version) }))
             });
         }
         super::boxed(|| async move {
@@ -89,18 +77,14 @@ impl hyper::service::Service<Request<Incoming>> for Proxy {
                 announce_close(&connection, version, &mut response);
             }
             add_date(&mut response, answered);
-            let (owes_grpc_status, unflushed) = (false, 0);
-            Ok(response.map(|body| Reply {
-                body,
-                serving,
-                is_http2,
-                plain_socket,
-                record,
-                owes_grpc_status,
-                unflushed,
-            }))
+            Ok(response.map(|body| Reply { record, ..Reply::new(body, serving, &connection, version) }))
         })
     }
+}
+
+/// The plain socket that a request has to itself. Over HTTP/2, hyper frames the bytes, and a request can outlive its socket.
+fn own_socket(connection: &Connection, version: Version) -> Option<SocketKey> {
+    connection.plain_socket.filter(|_| version != Version::HTTP_2)
 }
 
 fn add_date(response: &mut Response<Body>, now: Micros) {
@@ -130,6 +114,13 @@ pub struct Reply {
     owes_grpc_status: bool,
     /// The bytes that hyper has taken since it was last made to write.
     unflushed: usize,
+}
+
+impl Reply {
+    fn new(body: Body, serving: Serving, connection: &Connection, version: Version) -> Self {
+        let (is_http2, plain_socket) = (version == Version::HTTP_2, own_socket(connection, version));
+        Self { body, serving, is_http2, plain_socket, record: None, owes_grpc_status: false, unflushed: 0 }
+    }
 }
 
 impl http_body::Body for Reply {

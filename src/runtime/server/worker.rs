@@ -87,19 +87,19 @@ pub fn spawn(
         };
         drop(started);
         let snapshot = RefCell::new(Rc::new(Held(gateway.snapshot.load_full())));
-        let (open_listeners, is_closing_some, has_freed_buffers, is_leaving) = Default::default();
+        let (is_closing_some, has_freed_buffers, is_leaving) = Default::default();
         let worker = Rc::new(Worker {
             connection_timers: ConnectionTimers::default(),
             index,
             gateway,
             worker_pool,
             snapshot,
-            open_listeners,
+            open_listeners: open.into(),
             is_closing_some,
             has_freed_buffers,
             is_leaving,
         });
-        runtime.spawn_local(worker.clone().follow(listeners, open));
+        runtime.spawn_local(worker.clone().follow(listeners));
         runtime.spawn_local(worker.clone().tick());
         runtime.spawn_local(worker.clone().await_leaving());
         runtime.block_on(async {
@@ -141,25 +141,11 @@ impl Worker {
         self.open_listeners.borrow().iter().any(|(_, open)| open.address == address && *open.name == *name)
     }
 
-    async fn follow(self: Rc<Self>, mut listeners: watch::Receiver<Listeners>, mut open: Vec<Watched>) {
+    async fn follow(self: Rc<Self>, mut listeners: watch::Receiver<Listeners>) {
         _ = self.gateway.phase.subscribe().wait_for(|phase| *phase != Phase::Starting).await;
         let mut closing = JoinSet::new();
         loop {
-            let wanted = listeners.borrow_and_update().clients.clone();
-            let mut old = std::mem::take(&mut open);
-            for listener in wanted {
-                let kept = old.iter().position(|(acceptor, _)| acceptor.is_on(&listener.socket));
-                match kept.map_or_else(|| Acceptor::new(&listener.socket).map(Rc::new), |index| Ok(old.remove(index).0))
-                {
-                    Ok(acceptor) => open.push((acceptor, listener.config)),
-                    Err(error) => tracing::error!("a worker cannot watch {}: {error}", listener.address),
-                }
-            }
-            let before = self.open_listeners.replace(open.clone());
-            if before.into_iter().any(|(_, listener)| !self.is_open(listener.address, &listener.name)) {
-                self.is_closing_some.set(true);
-                self.connection_timers.ring_all();
-            }
+            let old = self.replace_listeners(&listeners.borrow_and_update());
             for (acceptor, listener) in old {
                 let deferred_until = acceptor.stop_deferring();
                 // After a take-over, the socket stays open in the new process.
@@ -169,19 +155,37 @@ impl Worker {
                     self.close(&acceptor, &listener);
                 }
             }
-            if open.is_empty() && *self.gateway.phase.borrow() >= Phase::Draining {
+            if self.open_listeners.borrow().is_empty() && *self.gateway.phase.borrow() >= Phase::Draining {
                 closing.join_all().await;
                 return;
             }
             while closing.try_join_next().is_some() {}
             let mut tasks = JoinSet::new();
-            for (acceptor, listener) in open.clone() {
+            for (acceptor, listener) in self.open_listeners.borrow().clone() {
                 let worker = self.clone();
                 tasks.spawn_local(async move { worker.accept_all(&acceptor, &listener).await });
             }
             _ = listeners.changed().await;
             tasks.shutdown().await;
         }
+    }
+
+    /// Returns the listeners whose sockets are no longer wanted.
+    fn replace_listeners(&self, wanted: &Listeners) -> Vec<Watched> {
+        let mut old = self.open_listeners.take();
+        let names: Vec<_> = old.iter().map(|(_, listener)| (listener.address, listener.name.clone())).collect();
+        for listener in &wanted.clients {
+            let kept = old.iter().position(|(acceptor, _)| acceptor.is_on(&listener.socket));
+            match kept.map_or_else(|| Acceptor::new(&listener.socket).map(Rc::new), |index| Ok(old.remove(index).0)) {
+                Ok(acceptor) => self.open_listeners.borrow_mut().push((acceptor, listener.config.clone())),
+                Err(error) => tracing::error!("a worker cannot watch {}: {error}", listener.address),
+            }
+        }
+        if names.iter().any(|(address, name)| !self.is_open(*address, name)) {
+            self.is_closing_some.set(true);
+            self.connection_timers.ring_all();
+        }
+        old
     }
 
     async fn accept_all(self: &Rc<Self>, acceptor: &Acceptor, listener: &config::Listener) {

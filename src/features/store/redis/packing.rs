@@ -10,10 +10,10 @@ const REQUEST_BYTES: usize = 59;
 
 /// The script's first two arguments. The flag says whether a request is in the same group as the one before it.
 pub fn arguments<'a>(
-    requests: impl Iterator<Item = (&'a StoreRequest, bool)>,
+    requests: impl Iterator<Item = (&'a StoreRequest, bool)> + Clone,
     now: Option<Micros>,
 ) -> (Vec<u8>, String) {
-    let mut packed = Vec::with_capacity(requests.size_hint().0 * REQUEST_BYTES);
+    let mut packed = Vec::with_capacity(requests.clone().count() * REQUEST_BYTES);
     for (request, joins_group) in requests {
         put_request(&mut packed, request, joins_group);
     }
