@@ -200,6 +200,39 @@ fn an_evicted_quota_is_put_back_and_a_reset_one_is_not() {
 }
 
 #[test]
+#[ignore = "needs Consul and Redis: run scripts/test"]
+fn a_reset_through_one_gateway_holds_on_all_when_the_store_then_fails_or_loses_it() {
+    let (redis, consul) = (Redis::start(), Consul::start());
+    let flush_redis = || _ = redis.cli("flushall");
+    let flush_consul = || _ = consul.call("DELETE /v1/kv/tidegate?recurse", "");
+    let stores: [(_, _, &(dyn Fn() + Sync)); 2] =
+        [(redis.store(), &redis.process, &flush_redis), (consul.store(), &consul.process, &flush_consul)];
+    together(2, |index| {
+        let (store, server, lose_data) = &stores[index];
+        let [gateway, other, _third] = fleet(&sharing(&format!("{store}, timeout: 2s"), QUOTA));
+        for key in ["stalled", "lost", "never-reset"] {
+            assert_eq!(gateway.passes(&format!("/?k={key}"), &[]), 20);
+        }
+        for key in ["stalled", "lost", "used-again"] {
+            other.admin(&format!("DELETE /api/rate_limits/shared/counter?key={key}"), "");
+        }
+        assert_eq!(gateway.statuses(15, "/?k=used-again", &[]), [200; 15]);
+        // Nothing shows when a gateway has heard of a reset, which takes two seconds at most.
+        pause(4_000);
+
+        server.signal(Signal::STOP);
+        eventually("the stall is noticed", || !is_up(&gateway) && !is_up(&other));
+        assert_eq!([&gateway, &other].map(|each| each.passes("/?k=stalled", &[])), [6, 6], "a third of the limit");
+        server.signal(Signal::CONT);
+        eventually("sharing resumes", || is_up(&gateway));
+
+        lose_data();
+        let passes = |key| gateway.passes(&format!("/?k={key}"), &[]);
+        assert_eq!(["lost", "used-again", "never-reset"].map(passes), [20, 5, 0]);
+    });
+}
+
+#[test]
 #[ignore = "needs Consul: run scripts/test"]
 fn a_quota_that_consul_has_lost_is_put_back() {
     let consul = Consul::start();

@@ -3,7 +3,6 @@
 use parking_lot::Mutex;
 
 use super::{Charge, Limit, Tier};
-use crate::features::store::request::Action;
 use crate::http::routing::keys::Key;
 use crate::policy::limiter::Verdict;
 use crate::policy::{MINUTE, Micros};
@@ -105,12 +104,8 @@ impl Limit {
                 tier.table.forget(charge.key, now);
             }
             charge.verdict = match &tier.shared {
-                Some(shared) if is_reset => {
-                    let verdict = shared.counter_of(&charge).on_all_shards(Action::Reset).await?;
-                    shared.standings.forget(charge.key);
-                    verdict
-                }
-                Some(shared) => shared.counter_of(&charge).on_all_shards(Action::Peek).await?,
+                Some(shared) if is_reset => shared.counter_of(&charge).reset().await?,
+                Some(shared) => shared.counter_of(&charge).peek().await?,
                 None => tier.table.peek(charge.key, now),
             };
             standings.push((tier, Verdict { remaining: charge.remaining(), ..charge.verdict }));

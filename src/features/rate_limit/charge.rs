@@ -3,7 +3,7 @@
 use super::{Limit, Tier};
 use crate::config::limits::OnStoreFailure;
 use crate::features::store::memory::{Demand, KeyHash};
-use crate::features::store::request::{Action, Fingerprint};
+use crate::features::store::request::Fingerprint;
 use crate::policy::Micros;
 use crate::policy::lease::Receipt;
 use crate::policy::limiter::Verdict;
@@ -162,7 +162,7 @@ impl<'a> Charge<'a> {
 
     pub async fn has_anything_left(&self, now: Micros) -> bool {
         let on_store = match self.tier.shared.as_ref().filter(|shared| shared.store.is_up()) {
-            Some(shared) => shared.counter_of(self).on_all_shards(Action::Peek).await,
+            Some(shared) => shared.counter_of(self).peek().await,
             None => None,
         };
         on_store.unwrap_or_else(|| self.tier.table.peek(self.key, now)).admitted

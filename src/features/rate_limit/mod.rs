@@ -243,6 +243,7 @@ impl Limit {
             tier.table.sweep(now);
             if let Some(shared) = &tier.shared {
                 shared.notes.sweep(now);
+                shared.standings.note_resets(&shared.store.recent_resets());
                 shared.standings.sweep(now);
                 outage::write_back_all(shared, &tier.table, self.in_force(tier));
             }

@@ -237,20 +237,31 @@ impl Counter {
     }
 
     /// The verdict on a cost of one, with what all shards have left.
-    pub async fn on_all_shards(&self, action: Action) -> Option<Verdict> {
+    pub async fn peek(&self) -> Option<Verdict> {
+        Some(self.on_all_shards(Action::Peek).await?.verdict)
+    }
+
+    /// Empties the counter, and then is like [`Self::peek`].
+    pub async fn reset(&self) -> Option<Verdict> {
+        let (asked_at, standings) = (clock::now(), &self.shared.standings);
+        let reply = self.on_all_shards(Action::Reset).await?;
+        standings.forget(self.key);
+        let verdict = Verdict { remaining: reply.verdict.left_before(1), ..reply.verdict };
+        standings.remember((self.key, self.fingerprint), &self.rule, StoreReply { verdict, ..reply }, 1, asked_at);
+        self.shared.store.announce_reset(self.fingerprint, reply.at);
+        Some(reply.verdict)
+    }
+
+    async fn on_all_shards(&self, action: Action) -> Option<StoreReply> {
         let asks =
             (0..self.shared.config.shards).map(|shard| self.shared.store.ask([self.ask(shard, 1, action)].into()));
         let replies = join_all(asks).await.into_iter().collect::<Option<Vec<_>>>()?;
         self.shared.notes.with(self.key, false, CachedLease::forget_refusals);
-        let verdicts = || replies.iter().flatten().map(|reply| reply.verdict);
-        let left: u64 = verdicts()
-            .filter(|verdict| verdict.admitted && verdict.wait == 0)
-            .map(|verdict| verdict.remaining + 1)
-            .sum();
-        Some(Verdict {
-            remaining: left.saturating_sub(1),
-            ..verdicts().min_by_key(|verdict| (!verdict.admitted, verdict.wait))?
-        })
+        let verdicts = replies.iter().flatten().map(|reply| reply.verdict);
+        let left: u64 =
+            verdicts.filter(|verdict| verdict.admitted && verdict.wait == 0).map(|verdict| verdict.remaining + 1).sum();
+        let best = *replies.iter().flatten().min_by_key(|reply| (!reply.verdict.admitted, reply.verdict.wait))?;
+        Some(StoreReply { verdict: Verdict { remaining: left.saturating_sub(1), ..best.verdict }, ..best })
     }
 
     fn ask(&self, shard: u8, cost: u64, action: Action) -> StoreRequest {
@@ -276,9 +287,10 @@ impl Counter {
         self.shared.store.ask([self.ask(shard, 1, action)].into()).await?.first().copied()
     }
 
-    fn remember(&self, cost: u64, StoreReply { verdict, taken, .. }: StoreReply, asked_at: Micros) {
-        let remaining = verdict.left_before(cost).saturating_sub(taken) * u64::from(self.shared.config.shards);
-        self.shared.standings.remember(self.key, &self.rule, Verdict { remaining, ..verdict }, cost, asked_at);
+    fn remember(&self, cost: u64, mut reply: StoreReply, asked_at: Micros) {
+        let left = reply.verdict.left_before(cost).saturating_sub(reply.taken);
+        reply.verdict.remaining = left * u64::from(self.shared.config.shards);
+        self.shared.standings.remember((self.key, self.fingerprint), &self.rule, reply, cost, asked_at);
     }
 
     async fn renew(self, shard: u8, most: u64) {

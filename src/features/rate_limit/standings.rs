@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
+use crate::features::store::ResetTimes;
 use crate::features::store::memory::{Allowance, KeyHash};
-use crate::features::store::request::Fingerprint;
+use crate::features::store::request::{Fingerprint, StoreReply};
 use crate::policy::Micros;
+use crate::policy::limiter::Rule;
 use crate::policy::limiter::outage::{LastKnown, Outage};
-use crate::policy::limiter::{Rule, Verdict};
 
 const STRIPES: usize = 64;
 /// While the store is up, more keys than this are not remembered. It fills a table of 4,096 buckets.
@@ -30,6 +31,8 @@ struct Standing {
     key: KeyHash,
     fingerprint: Fingerprint,
     known: Option<LastKnown>,
+    /// When the store said that, on its own clock.
+    known_at: Micros,
     unreported: u64,
     forget_at: Micros,
 }
@@ -40,12 +43,20 @@ impl Standings {
         Self { stripes, debtors: 0.into(), next_to_sweep: 0.into(), allowance }
     }
 
-    /// Notes the store's `verdict` on `cost`.
-    pub fn remember(&self, key: KeyHash, rule: &Rule, verdict: Verdict, cost: u64, asked_at: Micros) {
+    /// Notes the store's `reply` on `cost`.
+    pub fn remember(
+        &self,
+        (key, fingerprint): (KeyHash, Fingerprint),
+        rule: &Rule,
+        reply: StoreReply,
+        cost: u64,
+        asked_at: Micros,
+    ) {
         self.with(key, KNOWN_PER_SHELF, |standing| {
-            let known = LastKnown::new(rule, verdict, cost, standing.known, asked_at);
+            let known = LastKnown::new(rule, reply.verdict, cost, standing.known, asked_at);
             let owed_until = if standing.unreported > 0 { standing.forget_at } else { 0 };
             (standing.known, standing.forget_at) = (Some(known), known.lapses_at(rule).max(owed_until));
+            (standing.fingerprint, standing.known_at) = (fingerprint, reply.at);
         });
     }
 
@@ -107,6 +118,21 @@ impl Standings {
         self.with(key, 0, |standing| (standing.known, standing.unreported) = (None, 0));
     }
 
+    /// Empties the levels that the store gave before their counters were reset.
+    pub fn note_resets(&self, resets: &ResetTimes) {
+        if resets.is_empty() {
+            return;
+        }
+        for stripe in &self.stripes {
+            for standing in stripe.lock().iter_mut() {
+                let is_outdated = resets.get(&standing.fingerprint).is_some_and(|at| standing.known_at < *at);
+                if is_outdated && let Some(known) = &mut standing.known {
+                    known.used = 0;
+                }
+            }
+        }
+    }
+
     pub fn sweep(&self, now: Micros) {
         for _ in 0..STRIPES_PER_SWEEP {
             let mut stripe = self.stripes[self.next_to_sweep.fetch_add(1, Relaxed) % STRIPES].lock();
@@ -133,7 +159,8 @@ impl Standings {
                 }
                 stripe.reserve(1, |standing| standing.key.0);
                 self.allowance.change_bytes(bytes, stripe.allocation_size());
-                let new = Standing { key, fingerprint: Default::default(), known: None, unreported: 0, forget_at: 0 };
+                let fingerprint = Fingerprint::default();
+                let new = Standing { key, fingerprint, known: None, known_at: 0, unreported: 0, forget_at: 0 };
                 stripe.insert_unique(key.0, new, |standing| standing.key.0).into_mut()
             }
         };

@@ -12,7 +12,7 @@ pub(super) const FORMAT: &str = "v1";
 
 /// A hash of a caller's key. The key itself is never sent to a store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Fingerprint([u8; 16]);
+pub struct Fingerprint(pub(super) [u8; 16]);
 
 impl Fingerprint {
     pub fn of(parts: &[&[u8]]) -> Self {

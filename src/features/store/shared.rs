@@ -11,7 +11,8 @@ use prometheus::Histogram;
 use tokio::sync::oneshot;
 
 use super::batcher::{self, Batcher, Job, Replies};
-use super::request::{Action, Group, SharedEntry, StoreRequest};
+use super::request::{Action, Fingerprint, Group, SharedEntry, StoreRequest};
+use super::resets::{ResetTimes, Resets};
 use super::session::{Failure, Session};
 use crate::base::clock;
 use crate::config::stores::{self as config, Server};
@@ -43,6 +44,7 @@ pub struct Store {
     is_up: AtomicBool,
     outage: Mutex<Option<Outage>>,
     gateways: AtomicUsize,
+    resets: Mutex<Resets>,
     loss_reported_at: AtomicU64,
 }
 
@@ -76,6 +78,7 @@ impl Store {
             is_up: true.into(),
             outage: Mutex::default(),
             gateways: previous.map_or(1, |previous| previous.gateways()).into(),
+            resets: Mutex::default(),
             loss_reported_at: 0.into(),
         });
         tokio::task::spawn_local(heartbeat(Arc::downgrade(&store), store.session()));
@@ -98,6 +101,16 @@ impl Store {
     /// How many gateways were last seen on this store and prefix, including this one.
     pub fn gateways(&self) -> usize {
         self.gateways.load(Relaxed)
+    }
+
+    /// `at` is on the store's clock.
+    pub fn announce_reset(&self, counter: Fingerprint, at: Micros) {
+        self.resets.lock().add(counter, at);
+    }
+
+    /// The counters that were reset in the last few seconds, through any gateway.
+    pub fn recent_resets(&self) -> Arc<ResetTimes> {
+        self.resets.lock().heard.clone()
     }
 
     /// A separate connection, for background work.
@@ -161,8 +174,11 @@ impl Store {
     async fn beat(&self, session: &mut Session) -> Result<(), Failure> {
         let suspects = self.outage.lock().as_ref().map(|outage| outage.suspects.clone());
         session.keep_time().await?;
-        let presence = SharedEntry { name: &GATEWAY_ID, value: b"", ttl: PRESENCE, is_claim: false };
-        self.gateways.store(session.shared_map("gateways", &[presence]).await?.len().max(1), Relaxed);
+        let announcement = self.resets.lock().announcement();
+        let presence = SharedEntry { name: &GATEWAY_ID, value: &announcement, ttl: PRESENCE, is_claim: false };
+        let heartbeats = session.shared_map("gateways", &[presence]).await?;
+        self.gateways.store(heartbeats.len().max(1), Relaxed);
+        self.resets.lock().note_heartbeats(&heartbeats);
         if let Some(suspects) = suspects {
             session.decide(&suspects, None).await?;
             let mut outage = self.outage.lock();
