@@ -84,7 +84,7 @@ impl Outliers {
         if (ejection.is_confirmed || now >= ejection.since + MORE_THAN_A_HICCUP) && server.begin_ejection_report() {
             let (subject, symptom) = (subject(), describe(ejection.symptom));
             let message =
-                format!("upstream {subject} {symptom} while its peers do not; it is out of rotation and gets probes");
+                format!("upstream {subject} {symptom} while its peers did not; it is out of rotation and gets probes");
             events::trouble(Kind::Server, &subject, message);
         }
     }
@@ -92,9 +92,9 @@ impl Outliers {
 
 fn describe(symptom: Symptom) -> &'static str {
     match symptom {
-        Symptom::Failing => "fails its requests",
-        Symptom::Silent => "leaves its requests unanswered",
-        Symptom::Slow => "answers slowly",
+        Symptom::Failing => "failed its requests",
+        Symptom::Silent => "left its requests unanswered",
+        Symptom::Slow => "answered slowly",
     }
 }
 

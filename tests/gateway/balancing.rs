@@ -111,14 +111,14 @@ fn send_until(gateway: &Gateway, what: &str, is_done: impl Fn() -> bool) -> Vec<
 
 #[test]
 fn a_sick_server_is_taken_out_named_and_probed_back_in_and_the_others_keep_their_weights() {
-    for (sickness, logged) in [("not_answering", "leaves its requests unanswered"), ("failing", "fails its requests")] {
+    for (sickness, logged) in [("not_answering", "left its requests unanswered"), ("failing", "failed its requests")] {
         let [sick, light, heavy] = ["sick", "light", "heavy"].map(Upstream::named);
         let settings = format!("servers: ['{sick}', '{light}', {{url: '{heavy}', weight: 3}}]");
         let gateway = with_upstream(&settings, "");
         assert_eq!(gateway.statuses(20, "/", &[]), [200; 20]);
         sick.hold(sickness == "not_answering");
         sick.set_status(500);
-        let message = format!("upstream service at {} {logged} while its peers do not", sick.address);
+        let message = format!("upstream service at {} {logged} while its peers did not", sick.address);
         let stuck = send_until(&gateway, "it is taken out", || gateway.log().contains(&message));
         gateway.reload(&format!(
             "upstreams: {{service: {{{settings}, timeout: 50s}}}}\nroutes: {{all: {{upstream: service}}}}"
