@@ -77,6 +77,9 @@ class H2load:
     status: int = 200
     rate: int | None = None
     """Requests a second, over HTTP/1.1. Without it, as many as HTTP/2 will carry."""
+    path: str = "/small"
+    batch: int | None = None
+    """Requests for each second of a run, for answers so long that a timed run would cut many of them off."""
     # h2load cannot vary a header between requests.
     keys = 1
 
@@ -87,9 +90,10 @@ class H2load:
             options = ["--h1", f"-c{self.rate // pace}", f"--rps={pace}", f"-n{self.rate * seconds}"]
             options += ["-r2", "--rate-period=1ms"]
         else:
-            options = [f"-c{CONNECTIONS}", f"-m{STREAMS_PER_CONNECTION}", f"-D{seconds}"]
+            options = [f"-c{CONNECTIONS}", f"-m{STREAMS_PER_CONNECTION}"]
+            options += [f"-n{self.batch * seconds}" if self.batch else f"-D{seconds}"]
         options += ["-H", f"{KEY_HEADER}: {KEY_FORMAT % 0}"]
-        answers = h2load(options, f"http://{LOOPBACK}:{port}/small", directory / "h2load.tsv")
+        answers = h2load(options, f"http://{LOOPBACK}:{port}{self.path}", directory / "h2load.tsv")
         _check_statuses(self.status, Counter(answer.status for answer in answers))
         latencies = [answer.microseconds for answer in answers]
         if self.rate:

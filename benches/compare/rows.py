@@ -105,6 +105,18 @@ PEER_ROWS = {
         Speed(Wrk(shape=Shape("/large"))),
         features=(Feature.UNREACHED_LIMIT, Feature.BIG_BODIES),
     ),
+    "large-tls": Row(
+        "Guarded, with 1 MB answers over TLS, which cannot be spliced.",
+        Speed(Wrk(shape=Shape("/large"), scheme="https")),
+        features=(Feature.UNREACHED_LIMIT, Feature.BIG_BODIES, Feature.TLS),
+        contenders=(TIDEGATE, NGINX, HAPROXY),
+    ),
+    "large-h2": Row(
+        f"Guarded, with 1 MB answers. {HTTP2_LOAD}",
+        Speed(H2load(path="/large", batch=2048)),
+        features=(Feature.UNREACHED_LIMIT, Feature.BIG_BODIES, Feature.HTTP2),
+        contenders=(TIDEGATE, NGINX, HAPROXY),
+    ),
     "new-connection": Row(
         "Guarded, with a new client connection for each request.",
         Speed(Wrk(shape=Shape(headers=(WITH_KEY, "Connection: close")))),
