@@ -33,6 +33,10 @@ impl Activity {
         self.progress.set(self.progress.get().wrapping_add(1));
     }
 
+    pub fn is_client_quick(&self) -> bool {
+        self.pace.borrow().is_quick()
+    }
+
     pub fn note_read(&self, length: usize) {
         self.backlog.update(|backlog| backlog.saturating_add(length as u32));
     }
@@ -70,7 +74,7 @@ impl Serving {
     }
 
     pub fn is_client_quick(&self) -> bool {
-        self.activity.pace.borrow().is_quick()
+        self.activity.is_client_quick()
     }
 
     pub fn note_piece(&self, length: usize) {

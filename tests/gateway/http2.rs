@@ -73,6 +73,20 @@ fn a_drain_lets_streams_finish() {
     assert!(client.join().unwrap() == "late" && gateway.process.wait().success());
 }
 
+#[test]
+#[ignore = "needs curl: run scripts/test"]
+fn a_large_answer_arrives_whole_though_the_gateway_drains_meanwhile() {
+    let body: String = (0..3_000_000).map(|number| format!("{number}\n")).collect();
+    let sent = body.clone();
+    let upstream = Upstream::answering(move |_| response(200, &[], &sent));
+    let mut gateway = in_front_of(&upstream, "");
+    let url = gateway.url("/");
+    let client = std::thread::spawn(move || curl(&url, &["--limit-rate", "10M"]));
+    upstream.await_hits(1);
+    gateway.signal(Signal::TERM);
+    assert!(client.join().unwrap() == body && gateway.process.wait().success());
+}
+
 #[tokio::test]
 async fn hosts_must_agree_and_a_flood_of_resets_ends_only_its_own_connection() {
     let upstream = Upstream::named("a");

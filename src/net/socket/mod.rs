@@ -76,6 +76,16 @@ impl SocketKey {
         with_open(self.0 as usize, |open| open.stream.is_registered())
     }
 
+    /// A quick reader is worth larger buffers, here and in the kernel.
+    pub fn set_reader_quick(self, is_quick: bool) {
+        with_open(self.0 as usize, |open| open.outbox.set_reader_quick(is_quick, &open.stream));
+    }
+
+    /// Whether the kernel has yet to take some of what was written. Closing the socket would lose that.
+    pub fn holds_bytes(self) -> bool {
+        with_open(self.0 as usize, |open| open.outbox.held() > 0)
+    }
+
     /// Whether the peer has closed, and all that it sent has been read.
     pub fn has_closed(self) -> bool {
         with_open(self.0 as usize, |open| open.inbox.read_ahead(&open.stream))

@@ -14,11 +14,15 @@ use tokio::io::Interest;
 
 use super::splice::{self, Pipe};
 use super::stream::Stream;
-use super::{spare, visit};
+use super::{LARGE_BUFFERS, spare, visit};
 use crate::base::os;
 
 /// More than this is not worth copying, and is written at once.
 const MAX_HELD_BYTES: usize = 16 << 10;
+/// A whole HTTP/2 frame, with its head and what TLS adds. Each is written by itself.
+const MAX_FRAME_BYTES: usize = 17 << 10;
+/// For a quick reader, frames are gathered up to this much. Copying them costs less than a system call for each.
+const MAX_GATHERED_BYTES: usize = 128 << 10;
 /// Left alone, the kernel queues megabytes for a peer that reads nothing. Bytes in flight do not count against this.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
@@ -27,6 +31,7 @@ pub struct Outbox {
     bytes: Vec<u8>,
     /// The kernel has no room for them, and the runtime has the relay.
     is_blocked: bool,
+    has_quick_reader: bool,
     /// The task that waits for them to leave.
     writer: Option<Waker>,
     failure: Option<ErrorKind>,
@@ -68,8 +73,20 @@ impl Outbox {
             return Poll::Ready(Ok(length));
         }
         ready!(self.poll_sent(stream, relay, cx))?;
+        if self.hold(slices, length, key) {
+            return Poll::Ready(Ok(length));
+        }
         let write = |socket: BorrowedFd<'_>| Ok(rustix::io::writev(socket, slices)?);
         stream.poll_io(Interest::WRITABLE, cx.waker(), write)
+    }
+
+    pub fn set_reader_quick(&mut self, is_quick: bool, stream: &Stream) {
+        if std::mem::replace(&mut self.has_quick_reader, is_quick) != is_quick
+            && let Ok(socket) = stream.fd()
+        {
+            self.offered = MAX_UNSENT_BYTES;
+            os::limit_unsent_bytes(socket, if is_quick { LARGE_BUFFERS as u32 } else { MAX_UNSENT_BYTES });
+        }
     }
 
     /// True if a pipe can be queued, to be sent in the place of its placeholder.
@@ -111,17 +128,25 @@ impl Outbox {
 
     /// False if `slices`, of this `length` together, must be written at once.
     fn hold(&mut self, slices: &[IoSlice<'_>], length: usize, key: usize) -> bool {
-        if self.bytes.len() + length > MAX_HELD_BYTES || self.is_blocked || self.failure.is_some() {
+        let most = if self.has_quick_reader && length <= MAX_FRAME_BYTES { MAX_GATHERED_BYTES } else { MAX_HELD_BYTES };
+        if self.bytes.len() + length > most || self.is_blocked || self.failure.is_some() {
             return false;
         }
         if self.bytes.is_empty() {
             self.bytes = spare::take();
             BATCH.with_borrow_mut(|batch| batch.add(key));
         }
+        if self.bytes.len() + length > MAX_HELD_BYTES {
+            self.bytes.reserve_exact(most - self.bytes.len());
+        }
         for slice in slices {
             self.bytes.extend_from_slice(slice);
         }
         true
+    }
+
+    pub fn held(&self) -> usize {
+        self.bytes.len()
     }
 
     pub fn is_blocked(&self) -> bool {

@@ -3,6 +3,8 @@
 use crate::base::free_list::{self, FreeList};
 
 pub const LEAST_CAPACITY: usize = 4096;
+/// A larger buffer is not worth its memory as a spare.
+const MOST_CAPACITY: usize = 32 << 10;
 
 thread_local!(static BUFFERS: FreeList<Vec<u8>, 256> = const { FreeList::none() });
 
@@ -12,8 +14,9 @@ pub fn take() -> Vec<u8> {
 
 /// Leaves `buffer` empty and without room.
 pub fn give_back(buffer: &mut Vec<u8>) {
-    if buffer.capacity() > 0 {
+    let mut buffer = std::mem::take(buffer);
+    if (1..=MOST_CAPACITY).contains(&buffer.capacity()) {
         buffer.clear();
-        free_list::keep(&BUFFERS, std::mem::take(buffer));
+        free_list::keep(&BUFFERS, buffer);
     }
 }

@@ -61,3 +61,29 @@ fn held_bytes_leave_once_there_is_room_though_the_writer_has_moved_on() {
         assert!(received.iter().all(|byte| *byte == 7));
     });
 }
+
+#[test]
+fn frames_are_gathered_only_for_a_quick_reader_and_keep_their_place_among_larger_writes() {
+    const FRAME: usize = 16_393;
+    for is_quick in [false, true] {
+        with_pair(async |mut socket, mut peer| {
+            let mut random = fastrand::Rng::with_seed(0);
+            let sent: Vec<u8> = (0..4 << 20).map(|_| random.u8(..)).collect();
+            socket.key().set_reader_quick(is_quick);
+            socket.write_all(&sent[..FRAME]).await.unwrap();
+            assert_eq!(socket.with(|open| open.outbox.held()), if is_quick { FRAME } else { 0 });
+
+            let reading = spawn_local(async move {
+                let mut received = Vec::new();
+                peer.read_to_end(&mut received).await.map(|_| received)
+            });
+            let mut rest = &sent[FRAME..];
+            while !rest.is_empty() {
+                let length = if random.u8(..40) == 0 { random.usize(1..300_000) } else { FRAME };
+                rest = &rest[socket.write(&rest[..length.min(rest.len())]).await.unwrap()..];
+            }
+            socket.shutdown().await.unwrap();
+            assert!(reading.await.unwrap().unwrap() == sent);
+        });
+    }
+}

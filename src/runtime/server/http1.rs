@@ -9,7 +9,6 @@ use std::task::Poll;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio_util::either::Either;
 
 use super::connection::{Condition, Connection};
 use super::rewind::ClientStream;
@@ -17,7 +16,7 @@ use super::service::Proxy;
 use crate::base::clock;
 use crate::base::system::budget::{self, Purpose};
 use crate::http::{Cause, headers};
-use crate::net::socket::{Paced, Socket};
+use crate::net::socket::Paced;
 use crate::policy::{MILLISECOND, Micros, SECOND};
 
 /// How long a client that is still sending gets to notice its answer before the socket closes under it.
@@ -85,6 +84,7 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
         .preserve_header_case(limits.preserve_header_case)
         .title_case_headers(limits.preserve_header_case);
     budget::charge(BUFFER_BYTES + stream.unread.len());
+    let socket = stream.socket().key();
     let mut serving = builder.serve_connection(TokioIo::new(Paced::new(stream)), Proxy::on(connection));
     // Most first answers come before the watchdog's first look, and a socket that closes by then is never registered.
     let mut is_new = connection.plain_socket.is_some_and(|socket| !socket.is_registered());
@@ -94,6 +94,10 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
         connection.watch(clock::now())
     }
     let ending = poll_fn(|cx| {
+        // A plain answer is spliced, which does better with small buffers.
+        if connection.plain_socket.is_none() {
+            socket.set_reader_quick(connection.activity.is_client_quick());
+        }
         if let Poll::Ready(result) = serving.poll_without_shutdown(cx) {
             return Poll::Ready(result.map_or_else(Ending::Failed, |()| Ending::Done));
         }
@@ -195,14 +199,7 @@ async fn close(connection: &Connection, mut stream: ClientStream) {
 }
 
 fn reset(stream: &ClientStream) {
-    socket_of(stream).reset_on_drop();
-}
-
-fn socket_of(stream: &ClientStream) -> &Socket {
-    match &stream.inner {
-        Either::Left(plain) => &plain.inner,
-        Either::Right(tls) => &tls.get_ref().0.inner,
-    }
+    stream.socket().reset_on_drop();
 }
 
 /// A whole response, for a connection that is closed before it has a request.

@@ -40,7 +40,7 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
 }
 
 pub async fn serve(connection: &Rc<Connection>, stream: ClientStream) {
-    let limits = connection.limits();
+    let (limits, socket) = (connection.limits(), stream.socket().key());
     budget::charge(BUFFER_BYTES);
     let mut serving = http2::Builder::new(LocalExecutor)
         .auto_date_header(false)
@@ -60,6 +60,7 @@ pub async fn serve(connection: &Rc<Connection>, stream: ClientStream) {
                 if connection.activity.has_served.get() { limits.idle_timeout } else { limits.header_timeout };
             match condition {
                 Condition::Stuck => return Poll::Ready(()),
+                Condition::Idle(quiet) if has_said_goodbye && socket.holds_bytes() && quiet < limits.send_timeout => {}
                 Condition::Idle(quiet) if has_said_goodbye && quiet >= GOODBYE => return Poll::Ready(()),
                 _ if has_said_goodbye => {}
                 Condition::Idle(quiet) if quiet >= patience => has_said_goodbye = true,
@@ -70,6 +71,7 @@ pub async fn serve(connection: &Rc<Connection>, stream: ClientStream) {
                 Pin::new(&mut serving).graceful_shutdown();
             }
         }
+        socket.set_reader_quick(connection.activity.is_client_quick());
         let polled = Pin::new(&mut serving).poll(cx).map(drop);
         // A window cannot be taken back, so only a close stops the client from filling it.
         if has_backlog(connection) && budget::is_used_up(Purpose::Finishing) { Poll::Ready(()) } else { polled }

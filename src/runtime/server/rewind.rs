@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::either::Either;
 
 use crate::http::activity::Activity;
 use crate::net::socket::{Socket, Transport};
@@ -20,6 +21,15 @@ pub struct RewindStream<T> {
     /// Read first.
     pub unread: Bytes,
     activity: Option<Rc<Activity>>,
+}
+
+impl ClientStream {
+    pub fn socket(&self) -> &Socket {
+        match &self.inner {
+            Either::Left(plain) => &plain.inner,
+            Either::Right(tls) => &tls.get_ref().0.inner,
+        }
+    }
 }
 
 impl<T: AsyncRead + Unpin> RewindStream<T> {
