@@ -200,7 +200,8 @@ impl Client<'_> {
                 let body = body.collect().await.ok().map(|body| body.to_bytes());
                 self.check(&asking, head.status.as_u16(), head.headers["x-request-id"].to_str().ok(), body.as_deref());
             };
-            let streams = futures_util::future::join_all((0..5).map(|_| one(Asking::new("pages"))));
+            let route = || if fastrand::u8(..15) == 0 { "downloads" } else { "pages" };
+            let streams = futures_util::future::join_all((0..5).map(|_| one(Asking::new(route()))));
             runtime.block_on(async { tokio::time::timeout(PATIENCE, streams).await }).expect("a stream hangs");
         }
     }
