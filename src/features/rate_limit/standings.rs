@@ -56,7 +56,11 @@ impl Standings {
             let known = LastKnown::new(rule, reply.verdict, cost, standing.known, asked_at);
             let owed_until = if standing.unreported > 0 { standing.forget_at } else { 0 };
             (standing.known, standing.forget_at) = (Some(known), known.lapses_at(rule).max(owed_until));
-            (standing.fingerprint, standing.known_at) = (fingerprint, reply.at);
+            standing.fingerprint = fingerprint;
+            // A refusal may only carry an earlier level on, which a reset has still to empty.
+            if reply.verdict.admitted || known == LastKnown::new(rule, reply.verdict, cost, None, asked_at) {
+                standing.known_at = reply.at;
+            }
         });
     }
 
