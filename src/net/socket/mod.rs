@@ -76,9 +76,15 @@ impl SocketKey {
         with_open(self.0 as usize, |open| open.stream.is_registered())
     }
 
-    /// A quick reader is worth larger buffers, here and in the kernel.
-    pub fn set_reader_quick(self, is_quick: bool) {
-        with_open(self.0 as usize, |open| open.outbox.set_reader_quick(is_quick, &open.stream));
+    /// Lets the kernel queue more, which spares wake-ups. Not for HTTP/2: a window update that arrived after the close
+    /// would make the kernel discard that queue.
+    pub fn set_long_queue(self, is_long: bool) {
+        with_open(self.0 as usize, |open| open.outbox.set_long_queue(is_long, &open.stream));
+    }
+
+    /// Lets HTTP/2 frames share their system calls, at the price of a larger buffer.
+    pub fn set_gathering(self, gathers_frames: bool) {
+        with_open(self.0 as usize, |open| open.outbox.gathers_frames = gathers_frames);
     }
 
     /// Whether the kernel has yet to take some of what was written. Closing the socket would lose that.

@@ -22,7 +22,7 @@ const MAX_HELD_BYTES: usize = 16 << 10;
 /// A whole HTTP/2 frame, with its head and what TLS adds. Each is written by itself.
 const MAX_FRAME_BYTES: usize = 17 << 10;
 /// For a quick reader, frames are gathered up to this much. Copying them costs less than a system call for each.
-const MAX_GATHERED_BYTES: usize = 128 << 10;
+const MAX_GATHERED_BYTES: usize = 256 << 10;
 /// Left alone, the kernel queues megabytes for a peer that reads nothing. Bytes in flight do not count against this.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
@@ -31,7 +31,8 @@ pub struct Outbox {
     bytes: Vec<u8>,
     /// The kernel has no room for them, and the runtime has the relay.
     is_blocked: bool,
-    has_quick_reader: bool,
+    pub gathers_frames: bool,
+    has_long_queue: bool,
     /// The task that waits for them to leave.
     writer: Option<Waker>,
     failure: Option<ErrorKind>,
@@ -80,12 +81,12 @@ impl Outbox {
         stream.poll_io(Interest::WRITABLE, cx.waker(), write)
     }
 
-    pub fn set_reader_quick(&mut self, is_quick: bool, stream: &Stream) {
-        if std::mem::replace(&mut self.has_quick_reader, is_quick) != is_quick
+    pub fn set_long_queue(&mut self, is_long: bool, stream: &Stream) {
+        if std::mem::replace(&mut self.has_long_queue, is_long) != is_long
             && let Ok(socket) = stream.fd()
         {
             self.offered = MAX_UNSENT_BYTES;
-            os::limit_unsent_bytes(socket, if is_quick { LARGE_BUFFERS as u32 } else { MAX_UNSENT_BYTES });
+            os::limit_unsent_bytes(socket, if is_long { LARGE_BUFFERS as u32 } else { MAX_UNSENT_BYTES });
         }
     }
 
@@ -128,7 +129,7 @@ impl Outbox {
 
     /// False if `slices`, of this `length` together, must be written at once.
     fn hold(&mut self, slices: &[IoSlice<'_>], length: usize, key: usize) -> bool {
-        let most = if self.has_quick_reader && length <= MAX_FRAME_BYTES { MAX_GATHERED_BYTES } else { MAX_HELD_BYTES };
+        let most = if self.gathers_frames && length <= MAX_FRAME_BYTES { MAX_GATHERED_BYTES } else { MAX_HELD_BYTES };
         if self.bytes.len() + length > most || self.is_blocked || self.failure.is_some() {
             return false;
         }

@@ -69,7 +69,7 @@ fn frames_are_gathered_only_for_a_quick_reader_and_keep_their_place_among_larger
         with_pair(async |mut socket, mut peer| {
             let mut random = fastrand::Rng::with_seed(0);
             let sent: Vec<u8> = (0..4 << 20).map(|_| random.u8(..)).collect();
-            socket.key().set_reader_quick(is_quick);
+            socket.key().set_gathering(is_quick);
             socket.write_all(&sent[..FRAME]).await.unwrap();
             assert_eq!(socket.with(|open| open.outbox.held()), if is_quick { FRAME } else { 0 });
 

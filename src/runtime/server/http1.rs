@@ -96,7 +96,7 @@ async fn serve_while_busy(connection: &Rc<Connection>, stream: ClientStream) -> 
     let ending = poll_fn(|cx| {
         // A plain answer is spliced, which does better with small buffers.
         if connection.plain_socket.is_none() {
-            socket.set_reader_quick(connection.activity.is_client_quick());
+            socket.set_long_queue(connection.activity.is_client_quick());
         }
         if let Poll::Ready(result) = serving.poll_without_shutdown(cx) {
             return Poll::Ready(result.map_or_else(Ending::Failed, |()| Ending::Done));

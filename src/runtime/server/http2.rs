@@ -71,7 +71,7 @@ pub async fn serve(connection: &Rc<Connection>, stream: ClientStream) {
                 Pin::new(&mut serving).graceful_shutdown();
             }
         }
-        socket.set_reader_quick(connection.activity.is_client_quick());
+        socket.set_gathering(connection.activity.is_client_quick());
         let polled = Pin::new(&mut serving).poll(cx).map(drop);
         // A window cannot be taken back, so only a close stops the client from filling it.
         if has_backlog(connection) && budget::is_used_up(Purpose::Finishing) { Poll::Ready(()) } else { polled }
